@@ -1,0 +1,162 @@
+"""One column of a user's data, read as numbers or as levels."""
+
+import numbers
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from bayesml.core.errors import listing
+
+BLANK = None  # the level of every missing or empty cell
+
+
+def cells_of(values: Any) -> np.ndarray:
+    """A series, list or array as NumPy. Text and categories come back as objects; dates as days since 1970."""
+    if nw.dependencies.is_into_series(values) and not nw.dependencies.is_pandas_series(values):
+        values = nw.from_native(values, series_only=True)
+    if isinstance(values, nw.Series):
+        cells = values.to_numpy()
+    elif nw.dependencies.is_pandas_series(values) and values.dtype.kind == "M":
+        cells = values.to_numpy("datetime64[us]")
+    else:
+        cells = np.asarray(values)
+    if cells.dtype.kind in "US":
+        cells = np.array(values, dtype=object)  # from the source: NumPy has turned its NaN into "nan"
+    if cells.dtype.kind in "mM":
+        cells = (cells - cells.dtype.type(0, "D")) / np.timedelta64(1, "D")
+    return cells
+
+
+def blanks_among(cells: np.ndarray) -> np.ndarray:
+    if cells.dtype != object:
+        return cells != cells
+    import pandas as pd
+
+    return pd.isna(cells)
+
+
+def holds_numbers(cells: np.ndarray) -> bool:
+    """Whether every cell that is not blank is a number. Yes/no answers with blanks among them are levels."""
+    if cells.dtype != object:
+        return True
+    if cells.size and isinstance(cells.flat[0], str):
+        return False
+    present = cells[~blanks_among(cells)]
+    kinds = set(map(type, present))
+    if kinds <= {bool, np.bool_}:
+        return present.size == cells.size
+    return all(issubclass(kind, numbers.Number | np.bool_) for kind in kinds)
+
+
+def as_numbers(cells: np.ndarray, what: str) -> np.ndarray:
+    """Booleans, int64 or float64, with NaN for a blank."""
+    if cells.dtype == object:
+        blank = blanks_among(cells)
+        for position in np.argwhere(~blank) if not holds_numbers(cells) else ():
+            if not isinstance(cell := cells[tuple(position)], numbers.Number | np.bool_):
+                raise ValueError(f"{what} must hold numbers, but row {position[0]} is {cell!r}.")
+        return np.where(blank, np.nan, cells).astype(np.float64)
+    if cells.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must hold real numbers. {cells.dtype.name.capitalize()} data is not supported.")
+    if cells.dtype.kind == "b":
+        return cells
+    return cells.astype(np.int64 if np.can_cast(cells.dtype, np.int64) else np.float64, copy=False)
+
+
+def require_finite(values: np.ndarray, what: str, remedy: str) -> None:
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        position = tuple(np.argwhere(np.atleast_1d(~finite))[0])
+        raise not_finite(what, position[0], np.atleast_1d(values)[position], remedy)
+
+
+def not_finite(what: str, row: int, value: float, remedy: str) -> ValueError:
+    return ValueError(f"{what} is {'blank (NaN)' if np.isnan(value) else 'infinite'} in row {row}. {remedy}")
+
+
+FILL_IN = "Fill such cells in (for example with sklearn.impute.SimpleImputer), or drop the rows."
+
+
+def _level_of(cell: Any) -> Hashable:
+    """The one spelling of a cell's value: 3.0 is 3, and every kind of blank is `BLANK`."""
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if isinstance(cell, str):
+        return cell if cell.strip() else BLANK
+    if cell is None or (cell == cell) is not True:  # NaN and NaT differ from themselves, and pandas.NA gives NA
+        return BLANK
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _in_order(levels: set[Hashable]) -> tuple[Hashable, ...]:
+    def rank(level: Any) -> tuple[Any, ...]:
+        return (0, level) if isinstance(level, numbers.Real) else (2 if level is BLANK else 1, str(level))
+
+    return tuple(sorted(levels, key=rank))
+
+
+def levels_in(cells: np.ndarray) -> tuple[Hashable, ...]:
+    """The distinct values, in an order that depends on the values alone."""
+    return _in_order(set(map(_level_of, set(cells.tolist()) if cells.dtype == object else np.unique(cells))))
+
+
+@dataclass(frozen=True)
+class Column:
+    """What fitting learned of a column: its levels if it has any, otherwise the shape of one row's numbers."""
+
+    name: Hashable
+    levels: tuple[Hashable, ...] | None = None
+    row_shape: tuple[int, ...] | None = ()  # None for a lone number in a dict, which all rows share
+    is_group: bool = False
+
+    @cached_property
+    def _codes(self) -> dict[Hashable, int]:
+        return {level: code for code, level in enumerate(self.levels or ())}
+
+    @property
+    def level_names(self) -> list[Any]:
+        return ["(blank)" if level is BLANK else level for level in self.levels or ()]
+
+    @property
+    def feature_names(self) -> list[str]:
+        if self.is_group or self.row_shape is None:
+            return []
+        if self.levels is not None:
+            return [f"{self.name}={level}" for level in self.level_names]
+        return [f"{self.name}{list(index) if index else ''}" for index in np.ndindex(self.row_shape)]
+
+    def numbers(self, cells: np.ndarray) -> np.ndarray:
+        if cells.dtype.kind in "bi" or cells.dtype == np.float64:
+            values = cells if cells.dtype.itemsize == 8 or cells.dtype.kind == "b" else cells.astype(np.int64)
+        else:
+            values = as_numbers(cells, f"Column {self.name!r}")
+        require_finite(values, f"Column {self.name!r}", FILL_IN)
+        if self.row_shape is not None and values.shape[1:] != self.row_shape:
+            raise ValueError(f"Rows of column {self.name!r} have shape {values.shape[1:]}; expected {self.row_shape}.")
+        return values
+
+    def codes(self, cells: np.ndarray) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+        """Each cell's place among the levels, and the unseen levels, whose codes follow those of the known ones."""
+        if cells.dtype == object:
+            listed = cells.tolist()
+            distinct = {cell: number for number, cell in enumerate(dict.fromkeys(listed))}
+            which = np.fromiter(map(distinct.__getitem__, listed), np.int64, len(listed))
+        else:
+            distinct, which = np.unique(cells, return_inverse=True)  # type: ignore[assignment]
+        levels = [_level_of(cell) for cell in distinct]
+        known, unseen = self._codes, _in_order({level for level in levels if level not in self._codes})
+        if unseen:
+            self._refuse_retyped(unseen)
+            known = known | {level: len(known) + number for number, level in enumerate(unseen)}
+        return np.array([known[level] for level in levels], np.int64)[which], unseen
+
+    def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
+        spelled = {str(level): level for level in self._codes if level is not BLANK}
+        if retyped := [level for level in unseen if level is not BLANK and str(level) in spelled]:
+            raise ValueError(
+                f"Column {self.name!r} holds {listing(retyped)} where the training data had "
+                f"{listing(spelled[str(level)] for level in retyped)}. Give the column the type that it had then."
+            )

@@ -1,0 +1,148 @@
+"""The design matrix of a linear model, standardised without being copied."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.core.features import Features, Matrix, shifted
+from bayesml.core.loops import CORES, in_parallel
+
+BLOCK = 2**18  # numbers in one block of intermediate results, which then stays in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Working coordinates: a coefficient for each `(x - centre) / scale`, then the intercept if there is one."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    shift: np.ndarray  # the part of `centre` that is subtracted from the data itself
+    has_intercept: bool
+
+    @classmethod
+    def of(cls, features: Features, has_intercept: bool) -> "Basis":
+        magnitude = features.magnitude(has_intercept)
+        scale = np.where(features.is_level | (magnitude == 0), 1.0, magnitude)
+        return cls(features.mean * has_intercept, scale, features.shift * has_intercept, has_intercept)
+
+    @property
+    def size(self) -> int:
+        return len(self.scale) + self.has_intercept
+
+    def split(self, working: np.ndarray, origin: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients in the data's units, and the linear predictor at `origin`. Further axes are kept."""
+        coef = (working[: len(self.scale)].T / self.scale).T
+        if not self.has_intercept:
+            return coef, np.zeros(working.shape[1:])
+        lever = origin - self.centre
+        return coef, working[-1] + (lever @ coef if coef.ndim < 3 else np.tensordot(lever, coef, 1))
+
+
+class Design:
+    """Products with the standardised features of some rows. Coefficients are (basis.size, columns)."""
+
+    def __init__(self, matrix: Matrix, basis: Basis, already_shifted: bool = False) -> None:
+        self.matrix = matrix if already_shifted else shifted(matrix, basis.shift)
+        self.basis = basis
+        self.n_rows = matrix.shape[0]
+        self._is_sparse = sp.issparse(matrix)
+        self._offset = basis.centre - basis.shift
+        self._blocks: dict[int, list[tuple[slice, Matrix]]] = {}
+
+    def subset(self, rows: slice | np.ndarray) -> "Design":
+        matrix = self.matrix[rows]
+        return Design(matrix if self._is_sparse else np.ascontiguousarray(matrix), self.basis, already_shifted=True)
+
+    def apply(self, working: np.ndarray) -> np.ndarray:
+        coef, constant = self.basis.split(working, self.basis.shift)
+        return self.matrix @ coef + constant
+
+    def blocks(self, columns: int) -> list[tuple[slice, Matrix]]:
+        """Runs of rows, for `columns` results a row. SciPy's products use one core, so each core gets a sparse run."""
+        if columns not in self._blocks:
+            count = -(-self.n_rows * columns // BLOCK)
+            if self._is_sparse:
+                count = CORES if self.matrix.nnz * columns > BLOCK else 1
+            size = max(-(-self.n_rows // max(count, 1)), 1)
+            spans = [slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows, size)]
+            self._blocks[columns] = [(rows, self._rows(rows)) for rows in spans]
+        return self._blocks[columns]
+
+    def _rows(self, rows: slice) -> Matrix:
+        if not self._is_sparse:
+            return self.matrix[rows]
+        starts = self.matrix.indptr[rows.start : rows.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        parts = self.matrix.data[entries], self.matrix.indices[entries], starts - starts[0]
+        return sp.csr_array(parts, shape=(len(starts) - 1, self.matrix.shape[1]))
+
+    def sweep(
+        self, working: np.ndarray, respond: Callable[[slice, np.ndarray], tuple[np.ndarray | None, Any]]
+    ) -> tuple[np.ndarray, list[Any]]:
+        """One pass over the rows. `respond(rows, predictors)` gives residuals, or None, and any other result.
+
+        Returns the transposed design times the residuals, and the other results, block by block.
+        """
+        coef, constant = self.basis.split(working, self.basis.shift)
+
+        def visit(block: tuple[slice, Matrix]) -> tuple[Any, Any, Any]:
+            rows, matrix = block
+            predictors = matrix @ coef
+            predictors += constant
+            residuals, other = respond(rows, predictors)
+            if residuals is None:
+                return 0.0, 0.0, other
+            return (residuals.T @ matrix).T, np.ones(len(residuals)) @ residuals, other
+
+        blocks = self.blocks(working.shape[1])
+        result, others = np.zeros_like(working), []
+        products, totals = result[: len(coef)], np.zeros(working.shape[1])
+        for product, total, other in (in_parallel if self._is_sparse and len(blocks) > 1 else map)(visit, blocks):
+            products += product
+            totals += total
+            others.append(other)
+        if self.basis.has_intercept:
+            products -= self._offset[:, None] * totals
+            result[-1] = totals
+        products /= self.basis.scale[:, None]
+        return result, others
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """Zᵀ diag(weights) Z, for weights that are not negative."""
+        size, roots = self.matrix.shape[1], np.sqrt(weights)
+        gram = np.zeros((self.basis.size, self.basis.size))
+        inner, sums = gram[:size, :size], np.zeros(size)
+        for rows, matrix in self.blocks(1 if self._is_sparse else min(size, 256)):
+            scaled = sp.diags_array(roots[rows]) @ matrix if self._is_sparse else matrix * roots[rows, None]
+            inner += (scaled.T @ scaled).toarray() if self._is_sparse else scaled.T @ scaled
+            sums += roots[rows] @ scaled
+        if self.basis.has_intercept:
+            centred_sums = sums - weights.sum() * self._offset
+            inner -= np.outer(self._offset, sums) + np.outer(centred_sums, self._offset)
+            gram[-1, :size] = gram[:size, -1] = centred_sums / self.basis.scale
+            gram[-1, -1] = weights.sum()
+        inner /= self.basis.scale * self.basis.scale[:, None]
+        return gram
+
+    @cached_property
+    def _squares(self) -> Matrix:
+        return self.matrix.power(2) if self._is_sparse else self.matrix**2
+
+    def gram_diagonal(self, weights: np.ndarray) -> np.ndarray:
+        """The diagonal of `gram` for each column of weights."""
+        offset, totals = self._offset[:, None], weights.sum(0)
+        squares = self._squares.T @ weights - 2 * offset * (self.matrix.T @ weights) + offset**2 * totals
+        squares = np.maximum(squares, 0) / self.basis.scale[:, None] ** 2
+        return np.vstack([squares, totals]) if self.basis.has_intercept else squares
+
+    def apply_squared(self, variances: np.ndarray) -> np.ndarray:
+        """The variance of each row's predictor, for independent coefficients with these variances."""
+        scaled = variances[: len(self._offset)] / self.basis.scale[:, None] ** 2
+        spread = (
+            self._squares @ scaled - 2 * (self.matrix @ (self._offset[:, None] * scaled)) + self._offset**2 @ scaled
+        )
+        return np.maximum(spread, 0) + (variances[-1] if self.basis.has_intercept else 0)

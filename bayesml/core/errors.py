@@ -1,0 +1,45 @@
+"""The errors and warnings that users see."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import jax
+
+
+class NoEstimateError(ValueError):
+    """The estimate that was asked for does not exist, or is not unique."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An answer was computed but is not to be trusted. The message gives the remedy."""
+
+
+def warn_unconverged(message: str) -> None:
+    """Warn at the line that called the library."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("bayesml."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], limit: int = 6) -> str:
+    """The first few items, quoted for a message."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Restate what goes wrong while a user's function is traced, in the user's terms."""
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(
+            f"{culprit} needs the concrete value of a parameter or column, but it is compiled before any value is "
+            "known. Use jax.numpy in place of numpy and math, and jnp.where in place of `if` and boolean masks."
+        ) from error
+    except (TypeError, IndexError, ValueError) as error:
+        raise ValueError(f"{culprit} failed: {error}") from error

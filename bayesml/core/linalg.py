@@ -1,0 +1,77 @@
+"""Linear algebra on the host."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+
+def cholesky(matrix: np.ndarray, least_pivot: float = 0.0) -> np.ndarray | None:
+    """The lower factor, or None unless each variable keeps more than `least_pivot` of its variance given earlier ones."""
+    factor, failure = scipy.linalg.lapack.dpotrf(matrix, lower=True)
+    return factor if not failure and (np.diag(factor) ** 2 > least_pivot * np.diag(matrix)).all() else None
+
+
+def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return scipy.linalg.cho_solve((factor, True), right, check_finite=False)
+
+
+def covariance_root(precision_factor: np.ndarray) -> np.ndarray:
+    """R such that R Rᵀ is the inverse of the matrix with this Cholesky factor."""
+    return scipy.linalg.lapack.dtrtri(precision_factor, lower=True)[0].T
+
+
+def scaled_spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Eigenvalues and eigenvectors in the units that make the diagonal ±1, and those units."""
+    diagonal = np.abs(np.diag(matrix))
+    unit = np.where(diagonal > 1e-300, diagonal, 1) ** -0.5
+    values, vectors = np.linalg.eigh(matrix * unit * unit[:, None])
+    return values, vectors, unit
+
+
+def flat_coordinates(matrix: np.ndarray, threshold: float) -> np.ndarray:
+    """Which coordinates take part in a direction along which a Hessian has no curvature."""
+    values, vectors, _ = scaled_spectrum(matrix)
+    return np.linalg.norm(vectors[:, values < threshold], axis=1) > 1e-4
+
+
+def conjugate_gradients(
+    multiply: Operator, right: np.ndarray, precondition: Operator, tolerance: float, max_steps: int = 1000
+) -> np.ndarray:
+    """Solve to a relative `tolerance`. At negative curvature it stops, with a result that is still a descent step."""
+    solution, residual = np.zeros_like(right), right.copy()
+    search = precondition(residual)
+    size = first_size = np.vdot(residual, search)
+    for step in range(max_steps):
+        if size <= tolerance**2 * first_size:
+            break
+        image = multiply(search)
+        curvature = np.vdot(search, image)
+        if not curvature > 0:
+            return solution if step else search
+        solution += size / curvature * search
+        residual -= size / curvature * image
+        corrected = precondition(residual)
+        size, previous = np.vdot(residual, corrected), size
+        search *= size / previous
+        search += corrected
+    return solution
+
+
+def balanced_normals(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Evenly spread standard normal points with mean zero and, given enough of them, exactly unit covariance.
+
+    An average over them is exact for a quadratic, so what is Gaussian stays exact when it is carried by draws.
+    """
+    if 4 * size > count:
+        half = rng.standard_normal((count // 2, size))
+        half /= np.sqrt(np.mean(half**2, axis=0))
+    else:
+        from scipy.stats.qmc import Sobol
+
+        half = scipy.special.ndtri(Sobol(size, rng=rng).random(count // 2) + 2.0**-31)
+        half = half @ covariance_root(np.linalg.cholesky(half.T @ half / len(half)))
+    return np.concatenate([half, -half])

@@ -1,0 +1,176 @@
+"""The intake for `X`: learn its columns once, then encode any later rows in the same way."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.core.columns import FILL_IN, Column, as_numbers, cells_of, holds_numbers, levels_in, not_finite
+from bayesml.core.errors import listing
+from bayesml.core.table import Rows, table_of
+
+FEATURES = "features"
+Unseen = dict[Hashable, tuple[Hashable, ...]]
+
+
+class Source(NamedTuple):
+    """A user's `X` in NumPy: named cells, or else a matrix, or neither."""
+
+    cells: dict[Hashable, np.ndarray] | None = None
+    categorical: Collection[Hashable] = ()
+    matrix: Any = None
+    positional: bool = False  # the names are ours, for an array that holds text
+
+
+def read_source(X: Any) -> Source:
+    if X is None:
+        return Source()
+    if sp.issparse(X):
+        return Source(matrix=_sparse_matrix(X))
+    if nw.dependencies.is_pandas_dataframe(X):  # directly: on one row, Narwhals would cost more than the prediction
+        if X.columns.has_duplicates:
+            raise ValueError(f"X has more than one column named {listing(X.columns[X.columns.duplicated()].unique())}.")
+        X = dict(X.items())
+    elif nw.dependencies.is_into_dataframe(X):
+        X = nw.from_native(X, eager_only=True).to_dict()
+    if isinstance(X, Mapping):
+        categorical = {name for name, values in X.items() if _is_categorical(values)}
+        return Source({name: cells_of(values) for name, values in X.items()}, categorical)
+    cells = cells_of(X)
+    if cells.ndim == 0:
+        raise ValueError(f"X must be an array, a sparse matrix, a data frame, a dict of arrays or None; got {X!r}.")
+    if cells.ndim == 2 and not holds_numbers(cells):
+        return Source({f"x{number}": column for number, column in enumerate(cells.T)}, positional=True)
+    return Source(matrix=as_numbers(cells, "X"))
+
+
+def _is_categorical(values: Any) -> bool:
+    return getattr(getattr(values, "dtype", None), "name", None) == "category"
+
+
+def _sparse_matrix(X: Any) -> sp.csr_array:
+    if X.ndim != 2:
+        raise ValueError(f"A sparse X must have two dimensions; got shape {X.shape}.")
+    matrix = sp.csr_array(X)
+    matrix.data = as_numbers(matrix.data, "X").astype(np.float64, copy=False)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()  # it shares its arrays with the user's
+        matrix.sum_duplicates()
+    return matrix
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a table, or the shape of one row of an array, or neither where there is no `X`."""
+
+    columns: tuple[Column, ...] | None = None
+    row_shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> "Schema":
+        """`groups` are the columns that some prior is `per`. Only the given `rows` contribute levels."""
+        if missing := [name for name in groups if name not in (source.cells or ())]:
+            found = f"X has {listing(source.cells, 20)}" if source.cells else "X must be a data frame or a dict"
+            raise ValueError(f"A prior is per={missing[0]!r}, but there is no such column: {found}.")
+        if source.cells is None:
+            return cls(row_shape=None if source.matrix is None else source.matrix.shape[1:])
+        columns = []
+        for name, cells in source.cells.items():
+            if name in groups or name in source.categorical or not holds_numbers(cells):
+                if cells.ndim != 1:
+                    raise ValueError(
+                        f"Column {name!r} holds levels, so it needs one a row; its shape is {cells.shape}."
+                    )
+                columns.append(Column(name, levels_in(cells if rows is None else cells[rows]), is_group=name in groups))
+            else:
+                columns.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
+        return cls(tuple(columns))
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        if self.columns is not None:
+            return [name for column in self.columns for name in column.feature_names]
+        return [] if self.row_shape is None else [f"x{number}" for number in range((self.row_shape or (1,))[-1])]
+
+    @cached_property
+    def level_features(self) -> dict[Hashable, slice]:
+        """Where the 0/1 features of each column of levels lie."""
+        spans, start = {}, 0
+        for column in self.columns or ():
+            width = len(column.feature_names)
+            if column.levels is not None and not column.is_group:
+                spans[column.name] = slice(start, start + width)
+            start += width
+        return spans
+
+    @property
+    def axes(self) -> dict[Hashable, list[Any]]:
+        """The labels along each named axis that a prior may use."""
+        groups = {column.name: column.level_names for column in self.columns or () if column.is_group}
+        return groups | ({} if self.columns is None and self.row_shape is None else {FEATURES: self.feature_names})
+
+    def encode(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
+        """The rows as a model sees them, and the levels that the schema has not met."""
+        if self.columns is not None:
+            return self._encode_table(self.columns, source, ragged)
+        if source.cells is not None and self.row_shape is not None:
+            numbers = [Column(name).numbers(cells) for name, cells in source.cells.items()]
+            source = Source(matrix=np.column_stack(numbers))
+        matrix = source.matrix
+        if matrix is None or self.row_shape is None:
+            if matrix is not None or self.row_shape is not None or source.cells is not None:
+                raise ValueError(
+                    f"The model was fitted with{'' if self.row_shape is not None else 'out'} X; so must this call be."
+                )
+            return None, {}
+        if matrix.shape[1:] != self.row_shape:
+            raise ValueError(f"X has shape {matrix.shape}, but the model was fitted on rows of shape {self.row_shape}.")
+        _require_finite_matrix(matrix)
+        return matrix, {}
+
+    @staticmethod
+    def _encode_table(columns: tuple[Column, ...], source: Source, ragged: bool) -> tuple[Rows, Unseen]:
+        names = [column.name for column in columns]
+        cells = source.cells
+        if cells is None or source.positional:
+            unnamed = list(cells.values()) if cells else _columns_of(source.matrix)
+            if len(unnamed) != len(names):
+                raise ValueError(
+                    f"X must have the {len(names)} columns that the model was fitted on: {listing(names)}."
+                )
+            cells = dict(zip(names, unnamed, strict=True))
+        if missing := [name for name in names if name not in cells]:
+            raise ValueError(f"X lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
+        arrays, unseen = [], {}
+        for column in columns:
+            if column.levels is None:
+                arrays.append(column.numbers(cells[column.name]))
+            else:
+                codes, unseen[column.name] = column.codes(np.atleast_1d(cells[column.name]))
+                arrays.append(codes)
+        lengths = {len(array): name for name, array in zip(names, arrays, strict=True) if array.ndim}
+        if len(lengths) > 1 and not ragged:
+            found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+            raise ValueError(f"The columns of X must have the same number of rows: {found}.")
+        return table_of(columns, arrays), {name: levels for name, levels in unseen.items() if levels}
+
+
+def _columns_of(matrix: Any) -> list[np.ndarray]:
+    return list(matrix.T) if isinstance(matrix, np.ndarray) and matrix.ndim == 2 else []
+
+
+def _require_finite_matrix(matrix: Any) -> None:
+    stored = matrix.data if sp.issparse(matrix) else matrix
+    if stored.dtype.kind != "f":
+        return
+    flat = stored.ravel(order="K")
+    with np.errstate(all="ignore"):
+        if np.isfinite(flat @ flat) or np.isfinite(flat).all():  # the product is the quickest scan, but can overflow
+            return
+    entries = sp.coo_array(matrix.reshape(matrix.shape[0], -1))
+    first = np.flatnonzero(~np.isfinite(entries.data))[0]
+    raise not_finite(f"Column {entries.col[first]} of X", entries.row[first], entries.data[first], FILL_IN)

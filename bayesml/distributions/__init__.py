@@ -1,0 +1,35 @@
+"""Distributions, which serve as priors and as likelihoods."""
+
+from bayesml.distributions import supports
+from bayesml.distributions.base import Distribution
+from bayesml.distributions.composite import Mixture, Ordered, Truncated
+from bayesml.distributions.continuous import (
+    Beta,
+    Exponential,
+    Flat,
+    Gamma,
+    HalfFlat,
+    InverseGamma,
+    LogNormal,
+    Uniform,
+    Weibull,
+)
+from bayesml.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
+from bayesml.distributions.location_scale import (
+    Cauchy,
+    HalfCauchy,
+    HalfNormal,
+    HalfStudentT,
+    Laplace,
+    Logistic,
+    Normal,
+    StudentT,
+)
+from bayesml.distributions.multivariate import LKJ, Dirichlet, MultivariateNormal
+
+__all__ = [
+    "LKJ", "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Dirichlet", "Distribution", "Exponential", "Flat",
+    "Gamma", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT", "InverseGamma", "Laplace", "LogNormal", "Logistic",
+    "Mixture", "MultivariateNormal", "NegativeBinomial", "Normal", "Ordered", "Poisson", "StudentT", "Truncated",
+    "Uniform", "Weibull", "supports",
+]  # fmt: skip

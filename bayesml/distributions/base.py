@@ -1,0 +1,186 @@
+"""What every distribution shares."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.precision import Numeric, is_traced
+from bayesml.distributions import supports
+from bayesml.distributions.inversion import invert_cdf, is_discrete
+from bayesml.distributions.supports import Shape, Support
+
+
+class Placed(NamedTuple):
+    """A parameter's value at some unconstrained numbers."""
+
+    value: Numeric
+    log_density: Numeric  # of the unconstrained numbers: one total, with the Jacobian
+    log_scale: Numeric = 0.0  # of the scale that `centring` moves between the value and the unconstrained numbers
+
+
+class Requirement(NamedTuple):
+    wording: str
+    holds: Callable[[np.ndarray], Any]
+
+
+FINITE = Requirement("finite", np.isfinite)
+POSITIVE = Requirement("positive", lambda value: (value > 0) & np.isfinite(value))
+NOT_NEGATIVE = Requirement("zero or more", lambda value: (value >= 0) & np.isfinite(value))
+PROBABILITY = Requirement("between 0 and 1", lambda value: (value >= 0) & (value <= 1))
+
+
+def argument(requirement: Requirement, **options: Any) -> Any:
+    """A field that is checked on construction, where its value is known then."""
+    return eqx.field(metadata={"requirement": requirement}, **options)
+
+
+class Distribution(eqx.Module):
+    """A prior or a likelihood. Its methods are JAX functions, computed in the caller's precision.
+
+    To write your own, subclass it, list its arguments as annotated fields, and define `log_density`, with a `support`
+    unless that is the real line. That is enough to fit. Prediction also needs `cdf`, from which `quantile`, `sample`,
+    `mean` and `variance` follow numerically unless you define them too.
+
+    Parameters
+    ----------
+    shape : int, "features" or a tuple of them, optional
+        In a prior, the shape of the parameter: an array of independent values.
+    per : column name, optional
+        In a prior, make one value (or one `shape` array) for each level of this column of `X`.
+    """
+
+    shape: Any = eqx.field(default=None, static=True, kw_only=True)
+    per: Hashable | None = eqx.field(default=None, static=True, kw_only=True)
+
+    is_proper: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            axes = self.shape if isinstance(self.shape, tuple | list) else (self.shape,)
+            if not all(isinstance(axis, str) or (isinstance(axis, int | np.integer) and axis >= 0) for axis in axes):
+                raise ValueError(f'shape must be a count, "features", or a tuple of them; got {self.shape!r}.')
+            self.shape = tuple(axis if isinstance(axis, str) else int(axis) for axis in axes)
+        for field in self._argument_fields():
+            setattr(self, field.name, self._checked(field, getattr(self, field.name)))
+
+    def _argument_fields(self) -> list[dataclasses.Field[Any]]:
+        return [field for field in dataclasses.fields(self) if not field.metadata.get("static")]
+
+    def _checked(self, field: dataclasses.Field[Any], value: Any) -> Any:
+        parts = jax.tree.leaves(value, lambda part: isinstance(part, Distribution))
+        if value is None or any(isinstance(part, Distribution) for part in parts):
+            return value
+        if any(map(is_traced, parts)):
+            return jnp.asarray(value, float)
+        where = f"{type(self).__name__}'s {field.name}"
+        try:
+            array = np.array(value, np.float64)
+        except (TypeError, ValueError):
+            raise ValueError(f"{where} must be a number or an array; got {value!r}.") from None
+        requirement = field.metadata.get("requirement")
+        if requirement and not np.all(holds := requirement.holds(array)):
+            raise ValueError(f"{where} must be {requirement.wording}; got {array[~holds].flat[0]}.")
+        return array if array.ndim else float(array)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        given = {field.name: getattr(self, field.name) for field in self._argument_fields()}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def support(self) -> Support:
+        return supports.real
+
+    @property
+    def value_shape(self) -> Shape:
+        """The shape of a value, as far as the arguments fix it."""
+        return jnp.broadcast_shapes(*map(jnp.shape, self.arguments.values()))
+
+    @abc.abstractmethod
+    def log_density(self, value: Numeric) -> Numeric:
+        """The log density, or log probability, of each value."""
+
+    def cdf(self, value: Numeric) -> Numeric:
+        """The probability of a value no greater than this one. For a vector, that of each entry alone."""
+        raise ValueError(f"{type(self).__name__} defines no cdf, which this prediction or simulation needs.")
+
+    def quantile(self, probability: Numeric) -> Numeric:
+        centre = jnp.zeros(self.value_shape)
+        return invert_cdf(self.cdf, probability, self.support.bounds, centre, 1.0, is_discrete(self.support))
+
+    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+        """Random values, in an array of this whole shape."""
+        return self.quantile(jax.random.uniform(key, shape, minval=1e-16))
+
+    @property
+    def mean(self) -> Numeric:
+        return self._average(lambda value: value)
+
+    @property
+    def variance(self) -> Numeric:
+        mean = self.mean
+        return self._average(lambda value: (value - mean) ** 2)
+
+    def _average(self, function: Callable[[Numeric], Numeric]) -> Numeric:
+        if is_discrete(self.support):
+            ends = self.quantile(1e-12), self.quantile(1 - 1e-12)
+            return jax.lax.fori_loop(
+                0,
+                jnp.max(ends[1] - ends[0]).astype(int) + 1,
+                lambda step, total: total + function(ends[0] + step) * jnp.exp(log_density_of(self, ends[0] + step)),
+                jnp.zeros(self.value_shape),
+            )
+        scores = np.linspace(-6.0, 6.0, 25)  # on the normal scale the trapezoid rule converges fast
+        weights = np.exp(-(scores**2) / 2)
+        values = jax.vmap(lambda score: function(self.quantile(jax.scipy.special.ndtr(score))))(scores)
+        return jnp.tensordot(weights / weights.sum(), values, 1)
+
+    def place(self, free: Numeric, centring: Numeric | None) -> Placed:
+        """The value at unconstrained numbers. Families with a scale factor it out, except for the share `centring`."""
+        value, log_determinant = self.support.constrain(free)
+        return Placed(value, jnp.sum(self.log_density(value)) + log_determinant)
+
+    def describe(self, name_of: Callable[[Any], str] = lambda _: "…") -> str:
+        """The distribution as it would be typed, with `name_of` standing in for arguments that are not known yet."""
+
+        def spell(value: Any) -> str:
+            if isinstance(value, Distribution):
+                return value.describe(name_of)
+            if isinstance(value, list | tuple):
+                return f"[{', '.join(map(spell, value))}]"
+            if is_traced(value):
+                return name_of(value)
+            if np.ndim(value) == 0:
+                return f"{value:.4g}"
+            if np.size(value) <= 4:
+                return spell(np.asarray(value).tolist())
+            return f"<{np.size(value)} values from {np.min(value):.3g} to {np.max(value):.3g}>"
+
+        keywords = any(field.default is None for field in self._argument_fields())
+        parts = [f"{name}={spell(value)}" if keywords else spell(value) for name, value in self.arguments.items()]
+        if self.shape is not None:
+            parts.append(f"shape={self.shape[0] if len(self.shape) == 1 else self.shape!r}")
+        if self.per is not None:
+            parts.append(f"per={self.per!r}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+
+def log_density_of(distribution: Distribution, value: Numeric) -> Numeric:
+    """The log density, and minus infinity outside the support, whatever the formula gives there."""
+    inside = distribution.support.contains(value)
+    log_density = distribution.log_density(value)
+    return log_density if inside is True else jnp.where(inside, log_density, -jnp.inf)
+
+
+def require_one_of(distribution: Distribution, *names: str) -> None:
+    if sum(getattr(distribution, name) is not None for name in names) != 1:
+        raise ValueError(f"{type(distribution).__name__} takes exactly one of {' and '.join(n + '=' for n in names)}.")

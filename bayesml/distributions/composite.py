@@ -1,0 +1,206 @@
+"""Distributions made from others."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.precision import Numeric, is_traced
+from bayesml.distributions import supports
+from bayesml.distributions.base import PROBABILITY, Distribution, Placed, argument, log_density_of
+from bayesml.distributions.continuous import require_ordered_bounds
+from bayesml.distributions.discrete import Categorical, softplus
+from bayesml.distributions.inversion import is_discrete
+from bayesml.distributions.location_scale import LocationScale
+from bayesml.distributions.supports import Shape, Support
+
+
+class Restricted(Distribution):
+    """A scalar distribution confined to part of its values. `shape=` and `per=` may be given on either."""
+
+    base: Distribution
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.base, Distribution) or self.base.support.event_ndim:
+            raise ValueError(f"{type(self).__name__} takes a distribution of single numbers; got {self.base!r}.")
+        self.shape = self.base.shape if self.shape is None else self.shape
+        self.per = self.base.per if self.per is None else self.per
+        super().__post_init__()
+
+    @property
+    def is_proper(self) -> bool:  # type: ignore[override]
+        return self.base.is_proper
+
+
+class Truncated(Restricted):
+    """`base`, given that its value lies between `low` and `high`. The bounds may depend on other parameters."""
+
+    low: Numeric = None
+    high: Numeric = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_ordered_bounds("Truncated", self.low, self.high)
+        self.low, self.high = (
+            None if bound is None or (not is_traced(bound) and np.isinf(bound).all()) else bound
+            for bound in (self.low, self.high)
+        )
+
+    @property
+    def value_shape(self) -> Shape:
+        return jnp.broadcast_shapes(self.base.value_shape, *map(jnp.shape, jax.tree.leaves((self.low, self.high))))
+
+    @property
+    def support(self) -> Support:
+        def tighter(pick: Callable[[Numeric, Numeric], Numeric], first: Numeric, second: Numeric) -> Numeric:
+            return second if first is None else first if second is None else pick(first, second)
+
+        within = self.base.support
+        assert isinstance(within, supports.Interval)
+        return type(within)(tighter(jnp.maximum, self.low, within.low), tighter(jnp.minimum, self.high, within.high))
+
+    def _mirror(self, value: Numeric) -> Numeric:
+        """Reflect an upper tail, where a cdf rounds to one, onto the lower tail of a symmetric base."""
+        if self.low is None or not isinstance(self.base, LocationScale):
+            return value
+        return jnp.where(self.low > self.base.loc, 2 * self.base.loc - value, value)
+
+    def _masses(self) -> tuple[Numeric, Numeric]:
+        """The base's cdf at the two mirrored bounds."""
+        start = 0.0 if self.low is None else self.base.cdf(self._mirror(self.low - is_discrete(self.base.support)))
+        if self.high is not None:
+            return start, self.base.cdf(self._mirror(self.high))
+        return start, jnp.where(self._mirror(np.inf) > 0, 1.0, 0.0)
+
+    def log_density(self, value: Numeric) -> Numeric:
+        log_density = self.base.log_density(value)
+        if self.is_proper:
+            start, end = self._masses()
+            log_density -= jnp.log(jnp.abs(end - start))
+        return jnp.where(self.support.contains(value), log_density, -jnp.inf)
+
+    def cdf(self, value: Numeric) -> Numeric:
+        start, end = self._masses()
+        return jnp.clip((self.base.cdf(self._mirror(value)) - start) / (end - start), 0, 1)
+
+    def quantile(self, probability: Numeric) -> Numeric:
+        start, end = self._masses()
+        return jnp.clip(self._mirror(self.base.quantile(start + probability * (end - start))), *self.support.bounds)
+
+
+class Ordered(Restricted):
+    """Draws from `base`, sorted along the last axis: `Ordered(Normal(0, 2), shape=3)`. It tells mixture components apart."""
+
+    def __check_init__(self) -> None:
+        if self.base.value_shape[-1:] not in ((), (1,)):
+            raise ValueError("Ordered needs the same distribution for every entry; give its length with shape=.")
+
+    @property
+    def value_shape(self) -> Shape:
+        return self.base.value_shape
+
+    @property
+    def support(self) -> Support:
+        return supports.Increasing(self.base.support)
+
+    def log_density(self, value: Numeric) -> Numeric:
+        return jnp.sum(self.base.log_density(value), -1) + math.lgamma(value.shape[-1] + 1)
+
+    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+        return jnp.sort(self.base.sample(key, shape))
+
+    def place(self, free: Numeric, centring: Numeric | None) -> Placed:
+        rising, log_determinant = supports.Increasing(supports.real).constrain(free)
+        placed = self.base.place(rising, None)
+        orderings = math.prod(free.shape[:-1]) * math.lgamma(free.shape[-1] + 1)
+        return Placed(placed.value, placed.log_density + log_determinant + orderings)
+
+
+class Mixture(Distribution):
+    """One of several distributions, chosen with probabilities `weights` (along the last axis).
+
+    `components` is a list of distributions, or one distribution of single numbers whose arguments have a last axis
+    over the components: `Mixture([0.3, 0.7], Normal([-1, 1], 0.5))`.
+    """
+
+    weights: Numeric = argument(PROBABILITY)
+    components: Distribution | Sequence[Distribution]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count = jnp.shape(self.weights)[-1] if jnp.ndim(self.weights) else 0
+        stacked = self.components
+        if isinstance(stacked, Distribution):
+            if stacked.support.event_ndim or stacked.value_shape[-1:] != (count,):
+                raise ValueError(f"Mixture has {count} weights, but its components have shape {stacked.value_shape}.")
+            self.components = [_component(stacked, number) for number in range(count)]
+        if len(self._parts) != count:
+            raise ValueError(f"Mixture has {count} weights but {len(self._parts)} components.")
+
+    @property
+    def _parts(self) -> list[Distribution]:
+        return list(self.components)  # type: ignore[arg-type]
+
+    @property
+    def _shares(self) -> list[Numeric]:
+        shares = Categorical(self.weights).mean
+        return [shares[..., number] for number in range(len(self._parts))]
+
+    def _over_event(self, per_value: Numeric) -> Numeric:
+        return jnp.reshape(per_value, jnp.shape(per_value) + (1,) * self.support.event_ndim)
+
+    def _weighted(self, function: Callable[[Distribution], Numeric]) -> Numeric:
+        return sum(
+            self._over_event(share) * function(part) for share, part in zip(self._shares, self._parts, strict=True)
+        )
+
+    @property
+    def value_shape(self) -> Shape:
+        choice = jnp.shape(self.weights)[:-1] + (1,) * self.support.event_ndim
+        return jnp.broadcast_shapes(choice, *(part.value_shape for part in self._parts))
+
+    @property
+    def support(self) -> Support:
+        each = [part.support for part in self._parts]
+        if each[0].event_ndim:
+            return each[0]
+        lows, highs = zip(*((support.low, support.high) for support in each), strict=True)  # type: ignore[attr-defined]
+        low = None if any(bound is None for bound in lows) else jnp.min(jnp.stack(jnp.broadcast_arrays(*lows)), 0)
+        high = None if any(bound is None for bound in highs) else jnp.max(jnp.stack(jnp.broadcast_arrays(*highs)), 0)
+        return (supports.Integers if all(map(is_discrete, each)) else supports.Interval)(low, high)
+
+    def log_density(self, value: Numeric) -> Numeric:
+        terms = [
+            jnp.log(share) + log_density_of(part, value) for share, part in zip(self._shares, self._parts, strict=True)
+        ]
+        return functools.reduce(_log_add_exp, terms)
+
+    def cdf(self, value: Numeric) -> Numeric:
+        return self._weighted(lambda part: part.cdf(value))
+
+    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+        choice_key, *keys = jax.random.split(key, len(self._parts) + 1)
+        choice = Categorical(self.weights).sample(choice_key, shape[: len(shape) - self.support.event_ndim])
+        values = [part.sample(part_key, shape) for part, part_key in zip(self._parts, keys, strict=True)]
+        return jnp.select([self._over_event(choice) == number for number in range(len(values))], values)
+
+    @property
+    def mean(self) -> Numeric:
+        return self._weighted(lambda part: part.mean)
+
+    @property
+    def variance(self) -> Numeric:
+        mean = self.mean
+        return self._weighted(lambda part: part.variance + (part.mean - mean) ** 2)
+
+
+def _component(stacked: Distribution, number: int) -> Distribution:
+    return jax.tree.map(lambda leaf: leaf[..., number % leaf.shape[-1]] if jnp.ndim(leaf) else leaf, stacked)
+
+
+def _log_add_exp(first: Numeric, second: Numeric) -> Numeric:
+    larger, smaller = jnp.where(first > second, first, second), jnp.where(first > second, second, first)
+    return larger + softplus(jnp.where(smaller == -jnp.inf, -jnp.inf, smaller - larger))

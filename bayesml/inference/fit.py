@@ -1,0 +1,114 @@
+"""`fit`, and the table from which it picks an engine."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from bayesml.core.dataset import Dataset, read_dataset
+from bayesml.core.errors import warn_unconverged
+from bayesml.core.precision import float64, read_seed
+from bayesml.inference import auto, laplace, nuts, point, variational
+from bayesml.inference.linear import conjugate, engines, split_hmc
+from bayesml.inference.methods import Method, read_method
+from bayesml.inference.problem import Problem
+from bayesml.model import Model
+from bayesml.posterior import Posterior
+
+Engine = Callable[[Problem], Posterior]
+
+# By the kind of a model's structure, then by method. What a kind does not list goes to the engines for any model.
+ENGINES: dict[str, dict[str, Engine]] = {
+    "any": {
+        "mle": point.fit,
+        "map": point.fit,
+        "laplace": laplace.fit,
+        "vi": variational.fit,
+        "mcmc": nuts.fit,
+        "auto": auto.fit,
+    },
+    "linear": {
+        "mle": engines.fit_mle,
+        "map": engines.fit_map,
+        "laplace": engines.fit_laplace,
+        "mcmc": split_hmc.fit,
+        "auto": split_hmc.fit_if_needed,
+    },
+    "conjugate": {
+        "mle": engines.fit_mle,
+        "map": engines.fit_map,
+        "laplace": conjugate.fit,
+        "exact": conjugate.fit,
+        "mcmc": conjugate.fit_draws,
+        "auto": conjugate.fit,
+    },
+    "conjugate given the noise": {
+        "mle": engines.fit_mle,
+        "exact": conjugate.fit,
+        "mcmc": conjugate.fit_draws,
+        "auto": conjugate.fit,
+    },
+    "lasso": {"mle": engines.fit_mle, "map": engines.fit_lasso},
+    "linear with any prior": {"mle": engines.fit_mle},
+}
+
+
+def fit(
+    model: Model, X: Any, y: Any, method: str | Method = "auto", *, sample_weight: Any = None, random_state: Any = 0
+) -> Posterior:
+    """Fit a declared model.
+
+    Parameters
+    ----------
+    model : Model
+    X : array, sparse matrix, data frame, dict of arrays or None
+    y : array or None
+        With None there are no observations, and the result describes the prior.
+    method : str or settings from `bm.inference`
+        "mle", "map", "laplace", "vi", "mcmc", "exact", or "auto" for the cheapest that is trustworthy.
+    sample_weight : array, optional
+        Counts: weight 3 equals three copies of a row, and weight 0 equals no row.
+    random_state : int, generator or None
+
+    Raises
+    ------
+    NoEstimateError
+        Where the estimate asked for does not exist.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> coin = bm.Model({"heads": bm.Beta(2, 2)}, lambda p, X: bm.Bernoulli(p["heads"]))
+    >>> [round(float(bm.fit(coin, None, [1, 1, 1, 0], method).estimate["heads"]), 3) for method in ("mle", "map")]
+    [0.75, 0.667]
+    """
+    if not isinstance(model, Model):
+        raise ValueError(f"fit takes a bm.Model, not {type(model).__name__}. An estimator has its own fit(X, y).")
+    settings, seed = read_method(method), read_seed(random_state)
+    return solve(Problem(model, read_for(model, X, y, sample_weight), settings, seed))
+
+
+def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = False) -> Dataset:
+    """Read the data with the model's `per` columns as groups."""
+    is_joint = model.rows == "joint"
+    if is_joint and sample_weight is not None:
+        raise ValueError('A model with rows="joint" takes no sample_weight, since its rows are not separate terms.')
+    groups: list[Hashable] = model.groups({})
+    while True:  # an entry may be impossible to evaluate until the true sizes of earlier groups are known
+        data = read_dataset(X, y, sample_weight, groups=groups, labels=labels, ragged=is_joint)
+        if (found := model.groups(data.axes)) == groups or not set(found) - set(groups):
+            return data
+        groups += found
+
+
+@float64
+def solve(problem: Problem) -> Posterior:
+    structure, name = problem.model.structure, problem.method.name
+    kind = structure.kind if structure and problem.data.n_rows else "any"
+    engine = (ENGINES["any"] | ENGINES.get(kind, {})).get(name)
+    if engine is None:
+        raise ValueError(
+            f'This model has no closed-form posterior that bayesml knows, so method={name!r} does not apply. Use "auto".'
+        )
+    posterior = engine(problem)
+    if posterior.doubts:
+        warn_unconverged(" ".join(posterior.doubts))
+    return posterior

@@ -1,0 +1,156 @@
+"""MLE, MAP and Laplace for linear models."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bayesml.core.dataset import CLASSES
+from bayesml.core.linalg import covariance_root
+from bayesml.core.newton import Optimum, minimize_with_l1
+from bayesml.core.schema import FEATURES
+from bayesml.distributions import Distribution, Laplace, Normal
+from bayesml.inference.importance import Check, check_weights
+from bayesml.inference.linear.evidence import residual_squares
+from bayesml.inference.linear.mode import find_mode, objective_of
+from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
+from bayesml.inference.linear.penalty import mean_and_sd
+from bayesml.inference.problem import Problem
+from bayesml.parameters import Layout, Parameter
+from bayesml.posterior import Posterior
+from bayesml.posterior.gaussian import Components, GaussianCoefficients
+from bayesml.structures import Linear
+
+DIAGONAL = (
+    f"with over {DENSE_LIMIT:,} coefficients, the covariance is the inverse of the Hessian's diagonal. The mode is exact; "
+    "correlations between coefficients are ignored, so the error bars are rough."
+)
+_STALLED = "Newton's method did not converge. Look for extreme values in X, or use a tighter prior."
+
+
+class LinearFit:
+    """A linear problem with its objective."""
+
+    def __init__(self, problem: Problem, with_prior: bool = True) -> None:
+        assert isinstance(problem.model.structure, Linear)
+        self.problem, self.linear = problem, problem.model.structure
+        self.objective = objective_of(self.linear, problem.data, with_prior)
+        self.with_prior = with_prior
+
+    def mode(self, what: str = "The posterior") -> Optimum:
+        start = self.linear.guess.position if self.linear.guess and self.with_prior else None
+        return find_mode(self.objective, self.problem.data, start, what)
+
+    @property
+    def layout(self) -> Layout:
+        n_features, n_classes = len(self.objective.design.basis.scale), self.linear.n_predictors
+        shape, axes = ((n_classes,), (CLASSES,)) if n_classes > 1 else ((), ())
+        shapes = {"coef": ((n_features, *shape), (FEATURES, *axes)), "intercept": (shape, axes), "noise": ((), ())}
+        model = self.problem.model
+        parameters = {
+            name: Parameter(*found, found[0])
+            for name, found in shapes.items()
+            if name in model.prior and name not in model.known
+        }
+        return Layout(parameters, self.problem.data.axes)
+
+    def law(self, components: Components) -> GaussianCoefficients:
+        prior = self.linear.coef if self.with_prior else None
+        mean, sd = mean_and_sd(Normal(prior.loc) if isinstance(prior, Laplace) else prior, self.coef_shape)
+        spans = self.problem.data.schema.level_features
+        level_priors = {name: (mean[span.start].copy(), sd[span.start].copy()) for name, span in spans.items()}
+        basis = self.objective.design.basis
+        return GaussianCoefficients(
+            self.problem.context(self.layout), self.linear.family, basis, components, level_priors
+        )
+
+    @property
+    def coef_shape(self) -> tuple[int, int]:
+        return len(self.objective.design.basis.scale), self.linear.n_predictors
+
+    def working(self, flat: np.ndarray) -> np.ndarray:
+        """Columns of flattened coefficients as (basis size, classes, columns), identified."""
+        return self.objective.penalty.identified(flat.reshape(*self.objective.shape, -1))
+
+    def single(
+        self, mean: np.ndarray, variances: np.ndarray | None = None, root: np.ndarray | None = None
+    ) -> Components:
+        axes = None if root is None else self.working(root)
+        return Components(self.working(mean), variances, axes, np.array([self.objective.noise]), np.ones(1))
+
+    def point(self, optimum: Optimum) -> Posterior:
+        law = self.law(self.single(optimum.position))
+        return Posterior(law, self.problem.method.name, {"converged": optimum.converged}, doubts=stalled(optimum))
+
+
+def stalled(optimum: Optimum) -> tuple[str, ...]:
+    return () if optimum.converged else (_STALLED,)
+
+
+def fit_mle(problem: Problem) -> Posterior:
+    fit = LinearFit(problem, with_prior=False)
+    optimum = fit.mode("The MLE")
+    if isinstance(fit.linear.noise, Distribution):
+        fit.objective.noise = (
+            residual_squares(fit.objective, optimum.position) / fit.objective.terms.weights.sum()
+        ) ** 0.5
+    return fit.point(optimum)
+
+
+def fit_map(problem: Problem) -> Posterior:
+    fit = LinearFit(problem)
+    return fit.point(fit.mode("The MAP estimate"))
+
+
+def fit_lasso(problem: Problem) -> Posterior:
+    fit = LinearFit(problem)
+    objective, prior = fit.objective, fit.linear.coef
+    assert isinstance(prior, Laplace)
+    basis = objective.design.basis
+    loc, scale = (part * basis.scale[:, None] for part in mean_and_sd(Normal(prior.loc, prior.scale), fit.coef_shape))
+    kinks, weights = np.zeros(objective.shape), np.zeros(objective.shape)
+    kinks[: len(loc)], weights[: len(loc)] = loc, 1 / scale
+    # The L1 term identifies the coefficients. A precision too small to matter says that they are not flat.
+    precision = objective.penalty.precision + 1e-300 * (weights > 0)
+    objective.penalty = dataclasses.replace(objective.penalty, precision=precision, free_levels=())
+    start = objective.plain_start()
+    units = np.where((diagonal := objective.diagonal(start)) > 1e-200, diagonal, 1) ** -0.5
+    return fit.point(minimize_with_l1(objective, start, weights.ravel(), units, kinks.ravel()))
+
+
+def laplace(fit: LinearFit) -> tuple[Posterior, Optimum, np.ndarray | None]:
+    """The Gaussian at the mode, unchecked, with that mode and the root of its covariance unless that is diagonal."""
+    objective, mode = fit.objective, fit.mode()
+    findings: dict[str, Any] = {}
+    if objective.size > DENSE_LIMIT:
+        variances, root, log_evidence = 1 / objective.diagonal(mode.position), None, None
+        findings["approximation"] = DIAGONAL
+    else:
+        factor, log_normaliser = objective.factor(mode.position), objective.penalty.log_normaliser
+        variances, root = np.ones(objective.size), covariance_root(factor)
+        log_evidence = (
+            None if log_normaliser is None else float(log_normaliser - mode.value - np.log(np.diag(factor)).sum())
+        )
+    law = fit.law(fit.single(mode.position, variances[:, None], root))
+    return Posterior(law, "laplace", findings, log_evidence, stalled(mode)), mode, root
+
+
+def check_laplace(objective: LinearObjective, mode: Optimum, root: np.ndarray, rng: np.random.Generator) -> Check:
+    cost = objective.design.matrix.size * objective.shape[1] + objective.size**2
+    log_weights = []
+    for _ in range(16 if cost < 2e6 else 4):
+        normals = rng.standard_normal((objective.size, 64))
+        energies = objective.evaluate_many(mode.position[:, None] + root @ normals, order=0)[0]
+        log_weights.append(np.sum(normals**2, 0) / 2 - energies)
+    return check_weights(np.concatenate(log_weights))
+
+
+def fit_laplace(problem: Problem) -> Posterior:
+    fit = LinearFit(problem)
+    posterior, mode, root = laplace(fit)
+    if root is None:
+        return posterior
+    check = check_laplace(fit.objective, mode, root, problem.rng)
+    return dataclasses.replace(
+        posterior, findings=check.findings, doubts=posterior.doubts + check.doubts("The Laplace approximation")
+    )

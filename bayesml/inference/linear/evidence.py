@@ -1,0 +1,109 @@
+"""The prior's scale and the noise, chosen by the evidence.
+
+MacKay's fixed point sets each variance to a sum of squares over its effective degrees of freedom. Weak hyperpriors keep
+both sane: a half-Cauchy on the scale, and a Gamma on the noise.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from bayesml.core.dataset import Dataset
+from bayesml.core.linalg import covariance_root
+from bayesml.distributions import Gamma
+from bayesml.inference.linear.mode import find_mode
+from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
+from bayesml.structures import Guess
+
+NOISE_SHAPE = 0.5
+
+
+def target_unit(y: np.ndarray, weights: np.ndarray, centred: bool) -> float:
+    """The spread of a real-valued `y`, or its size where it has none."""
+    mean = np.average(y, weights=weights)
+    spread = np.sqrt(np.average((y - mean * centred) ** 2, weights=weights))
+    return float(spread if spread > 1e-14 * abs(mean) else abs(mean) or 1.0)
+
+
+def weak_noise_prior(unit: float) -> Gamma:
+    """Nearly uniform in the logarithm below the spread of `y`, and falling quickly above it."""
+    return Gamma(NOISE_SHAPE, NOISE_SHAPE / unit)
+
+
+def residual_squares(objective: LinearObjective, position: np.ndarray) -> float:
+    """For a Gaussian likelihood. An exact fit counts as a very close one, so that the noise stays positive."""
+    y, weights = objective.terms.y, objective.terms.weights
+    residuals = y - objective.design.apply(position[:, None])[:, 0]
+    floor = 1e-9 * target_unit(y, weights, True) + 1e-12 * np.abs(y).max()
+    return float(max(weights @ residuals**2, weights.sum() * floor**2))
+
+
+def _well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[float, float]:
+    """How many of the coefficients, and of all the parameters, the data determine more than the prior does."""
+    precision = objective.penalty.precision.copy()
+    intercepts = objective.shape[1] * objective.penalty.has_intercept
+    count = objective.size - intercepts
+    precision = np.append(precision.ravel()[:count], np.zeros(intercepts))
+    if objective.needs_full_rank:
+        determined = float(
+            count - len(objective.penalty.free_levels) + (bool(objective.penalty.free_levels) and not intercepts)
+        )
+    elif objective.size <= DENSE_LIMIT:
+        determined = count - precision @ np.sum(covariance_root(objective.rough_factor(position)) ** 2, 1)
+    else:  # Hutchinson's estimate of the trace, whose relative error shrinks as the count grows
+        probe = np.sqrt(precision) * np.random.default_rng(0).choice([-1.0, 1.0], objective.size)
+        prior_only = np.divide(probe, precision, out=np.zeros_like(probe), where=precision > 0)
+        explained = objective.curvature(position).multiply(prior_only.reshape(objective.shape)).ravel()
+        determined = probe @ objective.solve(position, explained, 1e-2)
+    return max(float(determined), 0.0), max(float(determined), 0.0) + intercepts
+
+
+def _best_scale(squares: float, determined: float) -> float:
+    """The root of squares/s² - determined + (1 - s²)/(1 + s²), where the last term is the half-Cauchy's pull."""
+    linear = squares + 1 - determined
+    root = np.sqrt(linear**2 + 4 * squares * (determined + 1))
+    return float(np.sqrt((linear + root) / (2 * (determined + 1)) if linear > 0 else 2 * squares / (root - linear)))
+
+
+def _best_noise(squares: float, freedom: float, unit: float) -> float:
+    """The root of squares/σ² - freedom + shape·(1 - σ/unit)."""
+    scaled = np.roots([squares / unit**2, 0, NOISE_SHAPE - freedom, -NOISE_SHAPE])  # in unit/σ
+    return unit / float(scaled.real.max())
+
+
+def maximise_evidence(
+    objective: LinearObjective, data: Dataset, learn_scale: bool, learn_noise: bool, start: np.ndarray | None = None
+) -> tuple[float, Guess]:
+    """The factor by which to stretch the coefficients' prior, and the noise and the mode that go with it."""
+    base, position = objective.penalty, start
+    y, weights = objective.terms.y, objective.terms.weights
+    unit = target_unit(y, weights, base.has_intercept)
+    is_coef = (np.arange(len(base.mean)) < len(base.mean) - base.has_intercept)[:, None]
+    logs, previous = np.log([0.5 if learn_scale else 1.0, objective.noise]), None
+    for _ in range(60):
+        scale, objective.noise = np.exp(logs).tolist()
+        objective.penalty = dataclasses.replace(base, precision=base.precision / np.where(is_coef, scale**2, 1))
+        position = find_mode(objective, data, position, "The posterior", tolerance=1e-4).position
+        coefficients, parameters = _well_determined(objective, position)
+        wanted = logs.copy()
+        if learn_scale:
+            squares = np.sum(is_coef * base.precision * (position.reshape(objective.shape) - base.mean) ** 2)
+            wanted[0] = np.log(max(_best_scale(squares, coefficients), 1e-8))
+        if learn_noise:
+            wanted[1] = np.log(_best_noise(residual_squares(objective, position), weights.sum() - parameters, unit))
+        change = wanted - logs
+        if np.abs(change).max() < 2e-3:
+            break
+        step = change if previous is None else _secant(change, logs - previous[0], change - previous[1])
+        logs, previous = logs + step, (logs, change)
+    assert position is not None
+    return scale, Guess(position, objective.noise)
+
+
+def _secant(change: np.ndarray, moved: np.ndarray, change_of_change: np.ndarray) -> np.ndarray:
+    """The plain iteration creeps where the evidence is flat. This lengthens its step by the rate seen so far."""
+    with np.errstate(all="ignore"):
+        boost = np.nan_to_num(-moved / change_of_change, nan=1.0)
+    step = change * np.where(boost > 0, np.clip(boost, 0.5, 20), 2)
+    limit = np.maximum(np.abs(change), 1.0)
+    return np.clip(step, -limit, limit)

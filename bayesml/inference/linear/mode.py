@@ -1,0 +1,114 @@
+"""From data and priors to an objective and its mode, with the reason when there is none."""
+
+import numpy as np
+
+from bayesml.core.dataset import Dataset
+from bayesml.core.design import Basis, Design
+from bayesml.core.errors import NoEstimateError, listing
+from bayesml.core.linalg import flat_coordinates
+from bayesml.core.newton import Optimum
+from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective, SingularHessian
+from bayesml.inference.linear.penalty import Penalty
+from bayesml.inference.linear.rows import RowTerms
+from bayesml.structures import Family, Linear
+
+REMEDY = 'A proper prior gives an answer: use method="map" or "auto" with prior="auto" or a Normal.'
+
+
+def objective_of(linear: Linear, data: Dataset, with_prior: bool = True) -> LinearObjective:
+    y = require_valid_targets(linear.family, data, linear.n_predictors)
+    basis = Basis.of(data.features, linear.intercept is not None)
+    priors = (linear.coef, linear.intercept) if with_prior else (None, None)
+    penalty = Penalty.of(*priors, basis, linear.n_predictors, list(data.schema.level_features.values()))
+    terms = RowTerms(linear.family, y, data.features.weights)
+    noise = linear.noise if isinstance(linear.noise, float) else linear.guess.noise if linear.guess else 1.0
+    return LinearObjective(Design(data.features.matrix, basis), terms, penalty, noise)
+
+
+def require_valid_targets(family: Family, data: Dataset, n_classes: int) -> np.ndarray:
+    y = data.y
+    assert y is not None
+    if y.ndim != 1:
+        raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
+    if family is not Family.GAUSSIAN:
+        top = np.inf if family is Family.POISSON else max(n_classes - 1, 1)
+        if (outside := (y < 0) | (y > top) | (y != np.floor(y))).any():
+            row = int(np.argmax(outside))
+            allowed = "counts: 0, 1, 2 and so on" if family is Family.POISSON else f"whole numbers from 0 to {top}"
+            raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, but the likelihood takes {allowed}.")
+    return y
+
+
+def find_mode(
+    objective: LinearObjective, data: Dataset, start: np.ndarray | None, what: str, tolerance: float = 1e-10
+) -> Optimum:
+    """`what` names the result for an error. Under a flat prior it is checked to exist and to be unique."""
+    if objective.terms.family is Family.POISSON and objective.penalty.is_flat[-1] and objective.penalty.has_intercept:
+        if not objective.terms.y.any():
+            raise NoEstimateError(f"{what} does not exist: every count is zero, so the intercept falls without limit.")
+    if not objective.needs_full_rank:
+        return objective.optimum(start, tolerance)
+    if objective.size > DENSE_LIMIT:
+        _refuse_collinear(objective, data, what)
+    try:
+        optimum = objective.optimum(start, min(tolerance, 1e-10))
+    except SingularHessian as singular:
+        _refuse_collinear(objective, data, what)
+        if objective.terms.family is Family.GAUSSIAN:
+            raise _collinear(objective, data, what, flat_coordinates(singular.args[0], 1e-10)) from None
+        raise _separated(objective, data, what, flat_coordinates(singular.args[0], 1e-10).astype(float)) from None
+    # An exact Newton step that moves every predictor by less than 1 proves that the optimum is finite. Under
+    # separation the decrement vanishes while each step still moves some predictor by about 1.
+    step = optimum.step.reshape(objective.shape)
+    if objective.terms.family is not Family.GAUSSIAN and np.abs(objective.design.apply(step)).max() > 0.1:
+        raise _separated(objective, data, what, step)
+    return optimum
+
+
+def _refuse_collinear(objective: LinearObjective, data: Dataset, what: str) -> None:
+    origin = np.zeros(objective.size)  # where all rows have curvature
+    if objective.size <= DENSE_LIMIT:
+        flat = flat_coordinates(objective.hessian(origin), 2e-12)
+    else:
+        # Solving H x = H v gives back v, except along directions that H does not see.
+        diagonal = objective.diagonal(origin)
+        probe = np.random.default_rng(0).standard_normal(objective.shape)
+        image = objective.curvature(origin).multiply(probe) + objective.penalty.multiply(probe[..., None])[..., 0]
+        flat = (
+            diagonal <= 0
+            if (diagonal <= 0).any()
+            else np.abs(objective.solve(origin, image.ravel(), 1e-9) - probe.ravel()) > 1e-2
+        )
+    if flat.any():
+        raise _collinear(objective, data, what, flat) from None
+
+
+def _columns(objective: LinearObjective, data: Dataset, strength: np.ndarray) -> list[str]:
+    """The features with a share in a direction, the largest first."""
+    names = data.schema.feature_names
+    sizes = np.abs(strength.reshape(objective.shape).astype(float)).max(1)[: len(names)]
+    return [names[place] for place in np.argsort(-sizes, kind="stable") if sizes[place] > 1e-2 * sizes.max()]
+
+
+def _collinear(objective: LinearObjective, data: Dataset, what: str, flat: np.ndarray) -> NoEstimateError:
+    columns = _columns(objective, data, flat)
+    cause = (
+        f"column {listing(columns)} is constant"
+        if len(columns) == 1
+        else f"columns {listing(columns)} are collinear or constant"
+    )
+    if data.n_rows < objective.shape[0]:
+        cause += f" (X has {objective.shape[0]} coefficients and only {data.n_rows} row{'s' * (data.n_rows > 1)})"
+    return NoEstimateError(f"{what} is not unique: {cause}, so many coefficients fit equally well. {REMEDY}")
+
+
+def _separated(objective: LinearObjective, data: Dataset, what: str, direction: np.ndarray) -> NoEstimateError:
+    columns = _columns(objective, data, direction)
+    subject = (
+        f"column {listing(columns)} separates" if len(columns) == 1 else f"columns {listing(columns)} together separate"
+    )
+    groups = "the zero counts from the others" if objective.terms.family is Family.POISSON else "the classes"
+    return NoEstimateError(
+        f"{what} does not exist: {subject} {groups}, in all rows or in some, so the likelihood keeps rising as the "
+        f"coefficients grow without limit. {REMEDY}"
+    )

@@ -1,0 +1,171 @@
+"""Minus the log posterior of a linear model, and its Newton step."""
+
+import dataclasses
+from functools import cached_property
+
+import numpy as np
+
+from bayesml.core.design import Design
+from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
+from bayesml.core.newton import Optimum, minimize
+from bayesml.inference.linear.curvature import Curvature
+from bayesml.inference.linear.penalty import Penalty
+from bayesml.inference.linear.rows import RowTerms
+from bayesml.structures import Family
+
+DENSE_LIMIT = 3000  # coefficients; past this no Hessian is ever formed
+CHEAP_HESSIAN = 400  # past this, conjugate gradients are tried first
+ROWS_PER_COEFFICIENT = 150  # in the sample from which a tall problem's Hessian is estimated
+
+
+class SingularHessian(Exception):
+    """Under a flat prior, some direction has no curvature."""
+
+
+class LinearObjective:
+    """Positions are the working coefficients, (basis size, classes), flattened. Gradients are always exact."""
+
+    def __init__(self, design: Design, terms: RowTerms, penalty: Penalty, noise: float = 1.0) -> None:
+        self.design, self.terms, self.penalty, self.noise = design, terms, penalty, noise
+        self.shape, self.size = penalty.mean.shape, penalty.mean.size
+        self.loss = 0.0  # minus the log likelihood at the last position evaluated
+        self._latest: tuple[np.ndarray, Curvature] | None = None
+        self._stride = design.n_rows // (ROWS_PER_COEFFICIENT * max(self.size, 50))
+        self._is_sampled = self._stride >= 3 and self.size <= CHEAP_HESSIAN and terms.family is not Family.GAUSSIAN
+        self._is_iterative = self.size > (DENSE_LIMIT if self.needs_full_rank else CHEAP_HESSIAN)
+        self._factor: np.ndarray | None = None
+        self._decrement = np.inf
+
+    @property
+    def needs_full_rank(self) -> bool:
+        return bool(self.penalty.is_flat[0])
+
+    def _sweep(self, points: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray, list[list[np.ndarray]]]:
+        def respond(rows: slice, predictors: np.ndarray) -> tuple[np.ndarray | None, list[np.ndarray]]:
+            loss, *derivatives = self.terms(
+                rows, predictors.reshape(len(predictors), *points.shape[1:]), self.noise, order
+            )
+            return derivatives[0].reshape(predictors.shape) if order else None, [loss, *derivatives[1:]]
+
+        gradients, blocks = self.design.sweep(points.reshape(len(points), -1), respond)
+        return (
+            np.sum([block[0] for block in blocks], 0),
+            gradients.reshape(points.shape),
+            [block[1:] for block in blocks],
+        )
+
+    def evaluate_many(self, positions: np.ndarray, order: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Values and gradients at the columns of `positions`. At order 0 the gradients are not computed."""
+        points = positions.reshape(*self.shape, -1)
+        losses, gradients, _ = self._sweep(points, order)
+        penalties, pulls = self.penalty.evaluate(points)
+        return losses + penalties, (gradients + pulls).reshape(positions.shape)
+
+    def evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        point = position.reshape(*self.shape, 1)
+        (self.loss,), gradient, blocks = self._sweep(point, 2)
+        parts = (np.concatenate(part)[..., 0] for part in zip(*blocks, strict=True))
+        self._latest = position, Curvature(self.design, *parts)
+        (penalty,), pull = self.penalty.evaluate(point)
+        return float(self.loss + penalty), (gradient + pull).ravel()
+
+    def curvature(self, position: np.ndarray) -> Curvature:
+        if self._latest is None or self._latest[0] is not position:
+            self.evaluate(position)
+        assert self._latest is not None
+        return self._latest[1]
+
+    @cached_property
+    def _gram(self) -> np.ndarray:
+        return self.design.gram(self.terms.weights)
+
+    @cached_property
+    def _sample(self) -> tuple[Design, slice, float]:
+        rows = slice(None, None, self._stride | 1)  # an odd stride suits data that alternate
+        return self.design.subset(rows), rows, self.terms.weights.sum() / self.terms.weights[rows].sum()
+
+    def information(self, position: np.ndarray) -> np.ndarray:
+        """The Hessian of the loss alone."""
+        return self._gram / self.noise**2 if self.terms.family is Family.GAUSSIAN else self.curvature(position).matrix()
+
+    def hessian(self, position: np.ndarray) -> np.ndarray:
+        return self.penalty.add_to(self.information(position))
+
+    def factor(self, position: np.ndarray) -> np.ndarray:
+        """The Cholesky factor of the exact Hessian."""
+        hessian = self.hessian(position)
+        factor = cholesky(hessian, 1e-12 if self.needs_full_rank else 0)
+        if factor is None and self.needs_full_rank:
+            raise SingularHessian(hessian)
+        if factor is None:  # a prior so weak that it is lost to rounding beside collinear columns
+            values, _, units = scaled_spectrum(hessian)
+            return np.linalg.cholesky(hessian + np.diag((1e-15 - 2 * min(values[0], 0)) / units**2))
+        return factor
+
+    def rough_factor(self, position: np.ndarray) -> np.ndarray:
+        """That of the Hessian behind the last step."""
+        return self.factor(position) if self._factor is None else self._factor
+
+    def diagonal(self, position: np.ndarray) -> np.ndarray:
+        return (self.curvature(position).diagonal() + self.penalty.precision).ravel()
+
+    def solve(self, position: np.ndarray, right: np.ndarray, tolerance: float) -> np.ndarray:
+        """The inverse Hessian times a vector, by conjugate gradients."""
+        curvature, products = self.curvature(position), 0
+
+        def multiply(vector: np.ndarray) -> np.ndarray:
+            nonlocal products
+            products += 1
+            product = curvature.multiply(vector.reshape(self.shape))
+            product += self.penalty.multiply(vector.reshape(*self.shape, 1))[..., 0]
+            return product.ravel()
+
+        inverse = 1 / np.maximum(self.diagonal(position), 1e-300)
+        solution = conjugate_gradients(multiply, right, inverse.__mul__, tolerance)
+        self._is_iterative = self.size > DENSE_LIMIT or (self._is_iterative and products < 150)
+        return solution
+
+    def direction(self, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        if self._is_iterative:
+            step = self.solve(position, -gradient, float(np.clip(self._decrement**0.25 / 10, 1e-3, 0.1)))
+        elif (estimated := self._sampled_direction(position, gradient)) is not None:
+            step = estimated
+        else:
+            self._factor = self.factor(position)
+            step = cholesky_solve(self._factor, -gradient)
+        self._decrement = -float(gradient @ step)
+        return step
+
+    def _sampled_direction(self, position: np.ndarray, gradient: np.ndarray) -> np.ndarray | None:
+        """A step by the Hessian of a sample of rows, kept while it works. A rare column makes it fail, for good."""
+        for is_fresh in (False, True) if self._is_sampled else ():
+            if is_fresh:
+                estimate = self.curvature(position).on(*self._sample).matrix()
+                self._factor = cholesky(self.penalty.add_to(estimate), 1e-10)
+            if self._factor is not None:
+                step = cholesky_solve(self._factor, -gradient)
+                if -(gradient @ step) < self._decrement / (8 if is_fresh else 30):
+                    return step
+        self._is_sampled = False
+        return None
+
+    def plain_start(self) -> np.ndarray:
+        """The prior's mean, with the intercept that fits best alone."""
+        start = self.penalty.mean.copy()
+        if self.design.basis.has_intercept:
+            start[-1] = self.terms.family.typical_predictor(self.terms.y, self.terms.weights, self.shape[1])
+        return start.ravel()
+
+    def _start(self) -> np.ndarray:
+        """For a tall problem, the fit to a sample of its rows."""
+        if not self._is_sampled:
+            return self.plain_start()
+        design, rows, factor = self._sample
+        anchored = dataclasses.replace(self.penalty, precision=self.penalty.precision + factor * 1e-2)
+        terms = RowTerms(self.terms.family, self.terms.y[rows], factor * self.terms.weights[rows])
+        sample = LinearObjective(design, terms, anchored)
+        return minimize(sample, self.plain_start(), tolerance=10 * factor * self.size, max_steps=30).position
+
+    def optimum(self, start: np.ndarray | None = None, tolerance: float = 1e-10) -> Optimum:
+        self._decrement, self._factor = np.inf, None
+        return minimize(self, self._start() if start is None or len(start) != self.size else start, tolerance)

@@ -1,0 +1,69 @@
+"""Each row's log likelihood and its derivatives in the linear predictor, from the shared distributions."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.precision import Numeric
+from bayesml.structures import Family
+
+
+def _padded_length(count: int) -> int:
+    """Few lengths, so that folds and batches share a compilation, and little waste."""
+    if count <= 1024:
+        return 128 if count <= 128 else 1024
+    step = 2 ** (count.bit_length() - 3)
+    return -(-count // step) * step
+
+
+def _padded(values: np.ndarray, length: int) -> np.ndarray:
+    """With zeros, at an address that JAX can use without copying."""
+    size = length * values[0].size
+    buffer = np.empty(size + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    padded = buffer[start : start + size].reshape(length, *values.shape[1:])
+    padded[: len(values)], padded[len(values) :] = values, 0
+    return padded
+
+
+class RowTerms:
+    def __init__(self, family: Family, y: np.ndarray, weights: np.ndarray) -> None:
+        self.family, self.y, self.weights = family, y, weights
+        self._blocks: dict[tuple[int, int], Any] = {}
+
+    def __call__(self, rows: slice, predictors: np.ndarray, noise: float, order: int) -> list[np.ndarray]:
+        """For predictors of (rows, classes, points): minus the log likelihood at each point, then `order` derivatives.
+
+        The second derivative is given by its diagonal. For several classes, the probabilities follow it.
+        """
+        count, key = len(predictors), (rows.start, rows.stop)
+        length = _padded_length(count)
+        if key not in self._blocks:
+            self._blocks[key] = jax.device_put((_padded(self.y[rows], length), _padded(self.weights[rows], length)))
+        loss, *derivatives = _terms(_padded(predictors, length), *self._blocks[key], noise, self.family, order)
+        return [np.asarray(loss), *(np.asarray(part)[:count] for part in derivatives)]
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5))
+def _terms(
+    predictors: Numeric, y: Numeric, weights: Numeric, noise: Numeric, family: Family, order: int
+) -> list[Numeric]:
+    def likelihood(predictors: Numeric) -> Any:
+        return family(predictors.mT if family is Family.CATEGORICAL else predictors[:, 0], noise)
+
+    def losses(predictors: Numeric) -> Numeric:
+        return -likelihood(predictors).log_density(y[:, None])
+
+    slope = jax.grad(lambda predictors: jnp.sum(weights[:, None] * losses(predictors)))
+    terms = [weights @ losses(predictors)]
+    if order > 0:
+        terms.append(slope(predictors))
+    if order > 1 and family is Family.CATEGORICAL:
+        probabilities = likelihood(predictors).mean.mT
+        terms += [weights[:, None, None] * probabilities, probabilities]
+    elif order > 1:
+        terms.append(jax.jvp(slope, (predictors,), (jnp.ones_like(predictors),))[1])
+    return terms

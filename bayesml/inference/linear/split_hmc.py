@@ -1,0 +1,166 @@
+"""Sampling a logistic or Poisson posterior by split Hamiltonian Monte Carlo (Shahbaba et al. 2014).
+
+In the coordinates that make the Laplace approximation standard, the Gaussian part of the motion is a rotation, which is
+exact. Only the remainder needs kicks, so a nearly Gaussian posterior costs about one gradient for each independent draw.
+All the chains advance in one matrix product.
+"""
+
+import dataclasses
+
+import numpy as np
+from tqdm import tqdm
+
+from bayesml.core.loops import progress_bar
+from bayesml.inference import nuts
+from bayesml.inference.linear.engines import LinearFit, check_laplace, laplace
+from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
+from bayesml.inference.methods import MCMC
+from bayesml.inference.problem import Problem
+from bayesml.inference.sampling import Run, finish
+from bayesml.inference.target import Target
+from bayesml.posterior import Posterior
+from bayesml.posterior.gaussian import named
+
+CHAINS, WARMUP, DRAWS = 16, 60, 250
+ACCEPTANCE = 0.8
+MAX_KICKS = 32
+SECONDS_TO_SAMPLE = 3e6  # a gradient's cost, in multiplications, under which "auto" is willing to sample
+
+
+class Chains:
+    """Positions are the columns of a matrix, in standard coordinates."""
+
+    def __init__(
+        self,
+        objective: LinearObjective,
+        centre: np.ndarray,
+        root: np.ndarray,
+        count: int,
+        rng: np.random.Generator,
+        bar: tqdm,
+    ) -> None:
+        self.objective, self.centre, self.root, self.rng, self.bar = objective, centre, root, rng, bar
+        self.step = np.pi / 2
+        self.position = rng.standard_normal((len(centre), count))
+        least = objective.evaluate(centre)[0]
+        for _ in range(20):  # a start far up a steep wall would reject every move
+            self.energy, self.force = self._remainder(self.position)
+            if not (is_too_far := ~(self.energy < least + len(centre) + 5)).any():
+                break
+            self.position[:, is_too_far] /= 2
+
+    def _coefficients(self, position: np.ndarray) -> np.ndarray:
+        return self.centre[:, None] + self.root @ position
+
+    def _remainder(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The whole energy, and the force beyond that of the standard normal."""
+        energy, gradient = self.objective.evaluate_many(self._coefficients(position))
+        return energy, position - self.root.T @ gradient
+
+    @np.errstate(all="ignore")
+    def _transition(self) -> dict[str, np.ndarray]:
+        chains = self.position.shape[1]
+        # A quarter turn forgets the start. Random lengths, one for each chain, keep any one from resonating.
+        kicks = min(int(np.pi / 2 / self.step + self.rng.random()) or 1, MAX_KICKS)
+        angle = (
+            min(self.step, np.pi / 2) * self.rng.uniform(0.8, 1.2, chains) * (0.2 if self.rng.random() < 0.02 else 1)
+        )
+        position, force, momentum = self.position, self.force, self.rng.standard_normal(self.position.shape)
+        before = self.energy + np.sum(momentum**2, 0) / 2
+        for _ in range(kicks):
+            momentum = momentum + angle / 2 * force
+            position, momentum = (
+                np.cos(angle) * position + np.sin(angle) * momentum,
+                np.cos(angle) * momentum - np.sin(angle) * position,
+            )
+            energy, force = self._remainder(position)
+            momentum += angle / 2 * force
+        error = np.nan_to_num(energy + np.sum(momentum**2, 0) / 2 - before, nan=np.inf, posinf=np.inf)
+        acceptance = np.exp(-np.maximum(error, 0))
+        accepted = self.rng.random(chains) < acceptance
+        self.position, self.force = np.where(accepted, position, self.position), np.where(accepted, force, self.force)
+        self.energy = np.where(accepted, energy, self.energy)
+        self.bar.update(chains)
+        stats = {"lp": -self.energy, "energy": before + np.where(accepted, error, 0), "acceptance_rate": acceptance}
+        return stats | {"diverging": error > 1000, "n_steps": np.full(chains, kicks), "step_size": angle}
+
+    def run(self, count: int, tuning: bool = False) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Coefficients as (size, chain, draw), and statistics as (chain, draw)."""
+        self.bar.total += count * self.position.shape[1]
+        positions, stats = [], []
+        for iteration in range(count):
+            stats.append(self._transition())
+            positions.append(self.position)
+            if tuning:
+                miss = stats[-1]["acceptance_rate"].mean() - ACCEPTANCE - 2 * stats[-1]["diverging"].mean()
+                self.step = float(np.clip(self.step * np.exp(miss / np.sqrt(1 + iteration / 4)), 1e-3, np.pi / 2))
+        coefficients = self._coefficients(np.stack(positions, -1).reshape(len(self.centre), -1))
+        return coefficients.reshape(*self.position.shape, count), {
+            name: np.stack([s[name] for s in stats], 1) for name in stats[0]
+        }
+
+    def warm_up(self, count: int) -> None:
+        """Tune the step. If the Laplace fit proves poor, move the Gaussian to where the draws are, and tune again."""
+        for _ in range(3 if count >= 20 else 0):
+            draws = self.run(count // 2, tuning=True)[0][..., count // 6 :].reshape(len(self.centre), -1)
+            if self.step > 1.2:
+                return
+            coefficients, centre = self._coefficients(self.position), draws.mean(1)
+            standard = np.linalg.solve(self.root, draws - centre[:, None])
+            # Few draws estimate a large covariance badly, so it is shrunk towards a multiple of the current one.
+            spread, trust = standard @ standard.T / draws.shape[1], draws.shape[1] / (draws.shape[1] + 10 * len(centre))
+            spread = trust * spread + (1 - trust) * np.eye(len(centre)) * max(np.trace(spread) / len(centre), 1e-2)
+            self.centre, self.root = centre, self.root @ np.linalg.cholesky(spread)
+            self.position = np.linalg.solve(self.root, coefficients - centre[:, None])
+            self.energy, self.force = self._remainder(self.position)
+        if count:
+            self.run(count, tuning=True)
+
+
+def _sample(fit: LinearFit, centre: np.ndarray, root: np.ndarray, settings: MCMC) -> Posterior:
+    problem, layout = fit.problem, fit.layout
+    with progress_bar("sampling", 0) as bar:
+        chains = Chains(fit.objective, centre, root, settings.chains or CHAINS, problem.rng, bar)
+        chains.warm_up(WARMUP if settings.warmup is None else settings.warmup)
+
+        def draw(count: int) -> Run:
+            coefficients, stats = chains.run(count)
+            working = fit.working(coefficients).reshape(*fit.objective.shape, -1, count)
+            return Run(named(layout, *fit.objective.design.basis.split(working)), stats)
+
+        run = draw(settings.draws or DRAWS)
+        for _ in range(2):
+            if run.divergences:
+                chains.step /= 3
+                run = draw(settings.draws or DRAWS)
+        posterior = finish(problem.context(layout), "split HMC", run, None if settings.draws else draw)
+    if posterior.doubts and not settings.draws and not fit.objective.penalty.has_gauge:
+        return nuts.sample(Target(problem, "posterior"), settings)
+    return posterior
+
+
+def fit(problem: Problem) -> Posterior:
+    assert isinstance(problem.method, MCMC)
+    linear = LinearFit(problem)
+    if linear.objective.size > DENSE_LIMIT:
+        return nuts.fit(problem)
+    _, mode, root = laplace(linear)
+    assert root is not None
+    return _sample(linear, mode.position, root, problem.method)
+
+
+def fit_if_needed(problem: Problem) -> Posterior:
+    """Laplace, unless it fails its check and sampling takes only seconds."""
+    linear = LinearFit(problem)
+    objective = linear.objective
+    posterior, mode, root = laplace(linear)
+    if root is None:
+        return posterior
+    check = check_laplace(objective, mode, root, problem.rng)
+    cost = (objective.design.matrix.size + 25 * objective.design.n_rows) * objective.shape[1] + 2 * objective.size**2
+    if check.is_poor and cost < SECONDS_TO_SAMPLE:
+        sampled = _sample(linear, mode.position, root, MCMC())
+        reason = "the Laplace approximation failed its check, so the posterior was sampled"
+        return dataclasses.replace(sampled, findings=sampled.findings | check.findings | {"choice": reason})
+    note = {"caution": check.doubts("The Laplace approximation")[0]} if check.is_poor else {}
+    return dataclasses.replace(posterior, findings=check.findings | note)

@@ -1,0 +1,104 @@
+"""The settings of each method. A string such as "mcmc" stands for the defaults."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from bayesml.core.errors import listing
+
+
+@dataclass(frozen=True)
+class Method:
+    name: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """The cheapest method that is trustworthy for the model and the data."""
+
+    name = "auto"
+
+
+@dataclass(frozen=True)
+class MLE(Method):
+    """The maximum of the likelihood, within the prior's support."""
+
+    name = "mle"
+
+
+@dataclass(frozen=True)
+class MAP(Method):
+    """The mode of the posterior, in the coordinates that the model declares."""
+
+    name = "map"
+
+
+@dataclass(frozen=True)
+class Laplace(Method):
+    """The Gaussian at the mode, in unconstrained coordinates, checked by importance sampling."""
+
+    name = "laplace"
+
+
+@dataclass(frozen=True)
+class Exact(Method):
+    """The posterior in closed form, for models that have one."""
+
+    name = "exact"
+
+
+@dataclass(frozen=True)
+class VI(Method):
+    """The Gaussian closest to the posterior, in unconstrained coordinates, checked by importance sampling.
+
+    Parameters
+    ----------
+    family : {"auto", "full-rank", "mean-field"}
+        Mean-field ignores correlations, and so understates uncertainty. "auto" is full-rank up to 300 unknowns.
+    """
+
+    name = "vi"
+    family: Literal["auto", "full-rank", "mean-field"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.family not in ("auto", "full-rank", "mean-field"):
+            raise ValueError(f'family must be "auto", "full-rank" or "mean-field"; got {self.family!r}.')
+
+
+@dataclass(frozen=True)
+class MCMC(Method):
+    """The fastest asymptotically exact sampler for the model.
+
+    Parameters
+    ----------
+    draws : int, optional
+        Draws kept from each chain. By default it samples until R-hat is under 1.01 and the bulk and tail effective
+        sample sizes are over 400, within a budget.
+    warmup : int, optional
+        Iterations of tuning in each chain. By default 300 for NUTS, and 60 for a linear model.
+    chains : int, optional
+        By default 4, and 16 for logistic and Poisson regression, whose chains advance as one matrix product.
+    """
+
+    name = "mcmc"
+    draws: int | None = None
+    warmup: int | None = None
+    chains: int | None = None
+
+    def __post_init__(self) -> None:
+        for setting, least in (("draws", 10), ("warmup", 0), ("chains", 1)):
+            value = getattr(self, setting)
+            if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+                raise ValueError(f"{setting} must be a whole number, at least {least}; got {value!r}.")
+
+
+METHODS = {method.name: method for method in (Auto, MLE, MAP, Laplace, VI, MCMC, Exact)}
+
+
+def read_method(method: str | Method) -> Method:
+    if isinstance(method, Method):
+        return method
+    if isinstance(method, str) and method.lower() in METHODS:
+        return METHODS[method.lower()]()
+    raise ValueError(f"method must be one of {listing(METHODS, 10)}, or settings from bm.inference; got {method!r}.")

@@ -1,0 +1,112 @@
+"""The mode of a declared model, or the reason why it has none."""
+
+import numpy as np
+
+from bayesml.core.errors import NoEstimateError, listing
+from bayesml.core.linalg import flat_coordinates
+from bayesml.core.newton import Optimum, minimize, minimize_with_l1
+from bayesml.inference.start import random_start
+from bayesml.inference.target import Target
+
+HESSIAN_LIMIT = 3000  # unknowns
+MAX_STARTS = 8
+
+STALLED = (
+    "The optimiser stopped short of a mode, perhaps at a kink in the density or at the edge of its support. "
+    'method="mcmc" needs no mode.'
+)
+
+
+def find_modes(target: Target, start: np.ndarray) -> list[Optimum]:
+    """Optima from random starts, the best first. It stops once the best has been reached twice."""
+    found = [_descend(target, start)]
+    while len(found) < MAX_STARTS:
+        found.append(_descend(target, random_start(target)))
+        found.sort(key=lambda optimum: (not optimum.converged, optimum.value))
+        if abs(found[0].value - found[1].value) < 1e-4 or (len(found) > 2 and not found[0].converged):
+            break
+    if not found[0].converged:
+        _refuse_collapse(target, found[0])
+        position = found[0].position
+        found[0] = minimize_with_l1(target, position, _penalty(target), target.units(position))
+    else:
+        refuse_runaway(target, found[0])
+    return found
+
+
+def _penalty(target: Target) -> np.ndarray:
+    return target.layout.mask(lambda parameter: parameter.has_kink and target.density == "mode").astype(float)
+
+
+def _descend(target: Target, start: np.ndarray) -> Optimum:
+    penalty = _penalty(target)
+    if penalty.any():
+        optimum = Optimum(start, np.inf, start, np.inf, False)
+        for _ in range(3):  # the units are only right near the optimum
+            units = target.units(optimum.position)
+            optimum = minimize_with_l1(target, optimum.position, penalty, units)
+        return optimum
+    optimum = minimize(target, start, tolerance=1e-12)
+    # At a bound the gradient vanishes, whether or not the bound is the best place. Step back and see.
+    if (
+        optimum.converged
+        and (at_bound := _towards_bound(target, optimum.position) & (np.abs(optimum.position) > 12)).any()
+    ):
+        again = minimize(target, np.where(at_bound, np.sign(optimum.position) * 5, optimum.position), tolerance=1e-12)
+        return again if again.value < optimum.value - 1e-6 else optimum
+    return optimum
+
+
+def _towards_bound(target: Target, direction: np.ndarray) -> np.ndarray:
+    below = target.layout.mask(lambda parameter: parameter.is_bounded_below)
+    return np.where(direction < 0, below, target.layout.mask(lambda parameter: parameter.is_bounded_above))
+
+
+def _no_estimate(target: Target, reason: str) -> NoEstimateError:
+    name = {"likelihood": "The MLE", "mode": "The MAP estimate", "posterior": "The posterior's mode"}[target.density]
+    return NoEstimateError(f"{name} {reason}")
+
+
+def _refuse_collapse(target: Target, stalled: Optimum) -> None:
+    """A density that rises without limit never lets the optimiser converge."""
+    later = minimize(target, stalled.position, max_steps=30)
+    moved = (np.abs(later.position - stalled.position) > 0.1) & (later.value < stalled.value - 1)
+    collapsed = _towards_bound(target, later.position) & (moved | (np.abs(later.position) > 23))
+    if collapsed.any():
+        raise _no_estimate(
+            target,
+            f"does not exist: the density rises without limit as {listing(target.layout.names_at(collapsed))} nears its "
+            'bound. This is usual for the scale of a hierarchical prior. Use method="mcmc", which needs no mode.',
+        )
+    if moved.any():
+        raise _runs_away(target, moved)
+
+
+def _runs_away(target: Target, coordinates: np.ndarray) -> NoEstimateError:
+    return _no_estimate(
+        target,
+        f"does not exist: the fit keeps improving as {listing(target.layout.names_at(coordinates))} grows without limit, "
+        'as when a feature separates the classes. Give it a proper prior, and use method="map" or "auto".',
+    )
+
+
+def refuse_runaway(target: Target, optimum: Optimum) -> None:
+    """Raise if the optimum is at infinity, or if it is one of many that no prior tells apart."""
+    is_unanchored = target.layout.mask(lambda part: target.density == "likelihood" or not part.is_proper)
+    if not is_unanchored.any():
+        return
+    position, step = optimum.position, optimum.step
+    before, after = (step @ target.hessian_times(point, step[None])[0] for point in (position - step, position))
+    if before > 0 and after < 0.7 * before:  # near a true optimum, the last step is too short to change the curvature
+        significant = (step / target.units(position)) ** 2 > 1e-4 * before
+        if (leaving := significant & is_unanchored & ~_towards_bound(target, step)).any():
+            raise _runs_away(target, leaving)
+    if target.size <= HESSIAN_LIMIT:
+        at_bound = _towards_bound(target, position) & (np.abs(position) > 12)
+        flat = flat_coordinates(target.hessian(position) + np.diag(_penalty(target) + at_bound), 1e-10) & is_unanchored
+        if flat.any():
+            raise _no_estimate(
+                target,
+                f"is not unique: the data cannot tell apart many values of {listing(target.layout.names_at(flat))}. Drop a "
+                'redundant column or parameter, centre any column that is far from zero, or use a proper prior with method="map".',
+            )

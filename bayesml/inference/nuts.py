@@ -1,0 +1,194 @@
+"""NUTS for any declared model. The chains run on all cores and pool what they learn in warm-up."""
+
+import threading
+import time
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from bayesml.core.loops import in_parallel, progress_bar, workers
+from bayesml.core.newton import minimize
+from bayesml.core.precision import float64, random_key
+from bayesml.inference.methods import MCMC
+from bayesml.inference.metric import Whitening
+from bayesml.inference.mode import refuse_runaway
+from bayesml.inference.nuts_kernel import STATS, Chain, Frame, advance, capacity
+from bayesml.inference.problem import Problem
+from bayesml.inference.sampling import Run, finish
+from bayesml.inference.start import check_rows, random_start
+from bayesml.inference.target import NEWTON_LIMIT, Target
+from bayesml.posterior import Posterior
+from bayesml.posterior.law import Arrays
+
+CHAINS, WARMUP, DRAWS = 4, 300, 1000
+WINDOW_ENDS = (0.04, 0.09, 0.17, 0.3, 0.5, 0.8)  # as shares of the warm-up; the rest tunes the step size alone
+ACCEPTANCE = (0.85, 0.96, 0.995)  # a run that diverges is repeated with the next, which takes shorter steps
+NEGLIGIBLE = 12.0  # the gap in log density beyond which a region holds no mass worth a chain
+
+
+class Stretch(NamedTuple):
+    """Arrays of (chain, draw, ...)."""
+
+    positions: np.ndarray
+    gradients: np.ndarray
+    stats: Arrays
+
+
+def fit(problem: Problem) -> Posterior:
+    assert isinstance(problem.method, MCMC)
+    return sample(Target(problem, "posterior"), problem.method)
+
+
+def sample(target: Target, settings: MCMC) -> Posterior:
+    warmup, draws = WARMUP if settings.warmup is None else settings.warmup, settings.draws or DRAWS
+    with progress_bar("sampling", 0) as bar:
+        sampler = Sampler(target, settings.chains or CHAINS, bar)
+        sampler.expect(warmup + draws)
+        ends = np.round(warmup * np.array(WINDOW_ENDS)).astype(int)
+        ends = ends[ends >= 8]
+        for length in np.diff(ends, prepend=0):
+            sampler.learn(sampler.run(length, ACCEPTANCE[0]))
+        settling = warmup - ends.max(initial=0)
+        for acceptance in ACCEPTANCE:
+            sampler.run(settling, acceptance)
+            stretch = sampler.run(draws)
+            if not stretch.stats["diverging"].any() or acceptance == ACCEPTANCE[-1] or not warmup:
+                break
+            sampler.expect(settling + draws)
+            sampler.learn(stretch)
+
+        def as_run(stretch: Stretch) -> Run:
+            return Run(target.values(stretch.positions), stretch.stats)
+
+        def draw_more(count: int) -> Run:
+            sampler.expect(count)
+            return as_run(sampler.run(count))
+
+        context = target.problem.context(target.layout, sampler.by_row)
+        return finish(context, "NUTS", as_run(stretch), None if settings.draws else draw_more)
+
+
+class Sampler:
+    """Where the chains stand, and the whitening and step size that they share."""
+
+    def __init__(self, target: Target, chains: int, bar: tqdm) -> None:
+        self.target, self.bar, self.rng = target, bar, target.problem.rng
+        self.whitening, self.log_step = Whitening.diagonal(np.ones(target.size)), self._usual_log_step
+        self._pace = 4.0  # draws in a fifth of a second, which is the length of one compiled call
+        idle = Chain(target.origin, np.float64(0), target.origin, self.log_step, np.int64(0))
+        compiled = workers().submit(float64(advance), target.program, self._frame(target.origin, None), idle, 0)
+        start = random_start(target)
+        self.by_row = check_rows(target, start)
+        self.positions = self._spread_around_modes(start, chains)
+        compiled.result()
+
+    @property
+    def _usual_log_step(self) -> np.float64:
+        return np.log(1.1 * self.target.size**-0.2)
+
+    def _frame(self, origin: np.ndarray, acceptance: float | None) -> Frame:
+        # A high target leaves little room to miss on the upper side, so it needs a larger gain.
+        gain = 0.0 if acceptance is None else 0.8 / np.sqrt(1 - acceptance)
+        return Frame(origin, self.whitening, self.target.centring, random_key(self.rng), acceptance or 0.0, float(gain))
+
+    def _spread_around_modes(self, start: np.ndarray, chains: int) -> np.ndarray:
+        """Optimise from random starts, which copes with any units, and keep the modes that hold mass."""
+        target = self.target
+        # The joint mode of a hierarchical model is far from its mass, and not worth reaching.
+        is_hierarchical = target.layout.mask(lambda parameter: parameter.is_dependent).any()
+        is_proper = not target.layout.mask(lambda parameter: not parameter.is_proper).any()
+        tolerance = target.size / 4 if is_hierarchical else 1e-2 if is_proper else 1e-10
+        modes = [
+            minimize(target, point, tolerance, 100) for point in [start] + [random_start(target) for _ in range(3)]
+        ]
+        if not is_hierarchical and np.ptp([mode.value for mode in modes]) > NEGLIGIBLE:
+            modes += [minimize(target, random_start(target), tolerance, 100) for _ in range(8)]
+        # The last step of a loose search is a guess that has not been tested.
+        points = np.array([mode.position - mode.step * mode.converged for mode in modes])
+        energies = target.evaluate_many(points)[0]
+        best = int(np.argmin(energies))
+        if modes[best].converged and not is_hierarchical:
+            refuse_runaway(target, modes[best])
+        if target.size <= NEWTON_LIMIT:
+            self.whitening = Whitening.from_hessian(target.hessian(points[best]))
+        else:
+            self.whitening = Whitening.diagonal(target.units(points[best]))
+        kept = np.resize(np.flatnonzero(energies < energies[best] + NEGLIGIBLE + target.size), chains)
+        offsets = self.whitening.displacement(self.rng.standard_normal((chains, target.size)))
+        for _ in range(30):
+            values, gradients = target.evaluate_many(points[kept] + offsets)
+            is_too_far = ~((values < energies[kept] + 2 * target.size + 5) & np.isfinite(gradients).all(1))
+            if not is_too_far.any():
+                break
+            offsets[is_too_far] /= 4
+        return points[kept] + offsets
+
+    def expect(self, draws: int) -> None:
+        self.bar.total += int(draws) * len(self.positions)
+
+    def run(self, count: int, acceptance: float | None = None) -> Stretch:
+        """Advance every chain, tuning the step size towards `acceptance` if that is given."""
+        size, stop = self.target.size, threading.Event()
+        energies, gradients = self.target.evaluate_many(self.positions)
+        frames = [self._frame(position, acceptance) for position in self.positions]
+
+        def run_chain(number: int) -> np.ndarray:
+            gradient = -self.whitening.standard_gradient(gradients[number])
+            chain = Chain(self.target.origin, -energies[number], gradient, self.log_step, np.int64(0))
+            records, done, pace = [np.empty((0, 2 * size + len(STATS)))], 0, self._pace
+            while done < count and not stop.is_set():
+                length, began = int(min(count - done, capacity(size), max(pace, 1))), time.perf_counter()
+                chain, record = advance(self.target.program, frames[number], chain, length)
+                records.append(np.asarray(record)[:length])
+                done += length
+                self._pace = pace = 0.2 * length / (time.perf_counter() - began)
+                self.bar.update(length)
+            return np.concatenate(records)
+
+        try:
+            records = np.array(in_parallel(run_chain, range(len(frames))))
+        finally:
+            stop.set()  # on Ctrl-C, the threads must end too
+        positions = self.positions[:, None] + self.whitening.displacement(records[..., :size])
+        stats = dict(zip(STATS, np.moveaxis(records[..., 2 * size :], -1, 0).copy(), strict=True))
+        for name, kind in {"diverging": bool, "n_steps": int, "tree_depth": int}.items():
+            stats[name] = stats[name].astype(kind)
+        if count:
+            self.positions = positions[:, -1].copy()
+            self.log_step = np.median(np.log(stats["step_size"][:, count // 2 :]).mean(1))
+        return Stretch(positions, self.whitening.original_gradient(records[..., size : 2 * size]), stats)
+
+    def learn(self, stretch: Stretch) -> None:
+        """Rescue stuck chains, then refit the centring and the whitening to the later part of a stretch."""
+        recent = slice(stretch.positions.shape[1] // 4, None)
+        log_densities = stretch.stats["lp"][:, recent]
+        levels = log_densities.mean(1)
+        is_sound = levels > levels.max() - NEGLIGIBLE - 6 * np.median(log_densities.std(1)) - self.target.size / 2
+        sources = np.where(is_sound, np.arange(len(levels)), np.argmax(levels))
+        positions, gradients = self._recentred(stretch.positions[sources, recent], stretch.gradients[sources, recent])
+        self.positions = positions[:, -1].copy()
+        refitted = self.whitening.refitted(positions[is_sound], gradients[is_sound])
+        if refitted is not self.whitening:
+            self.whitening, self.log_step = refitted, self._usual_log_step
+
+    def _recentred(self, positions: np.ndarray, gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Centre each effect of a hierarchical prior as far as its data outweigh that prior.
+
+        With prior scale s and information I from the data, the funnel vanishes at a centring of s²I / (1 + s²I). The
+        non-centred gradient has mean square 1 + s²I. A low value of s is used, since that is where the funnel is narrow.
+        """
+        target = self.target
+        if not target.layout.mask(lambda parameter: parameter.is_dependent).any():
+            return positions, gradients
+        log_scales = target.log_scales(positions)
+        squared_scales = np.exp(2 * (log_scales - log_scales.mean((0, 1))))
+        excess = np.mean((gradients * np.exp(target.centring * log_scales)) ** 2, (0, 1)) - 1
+        weight = np.maximum(excess, 0) * np.quantile(squared_scales, 0.05, (0, 1)) / squared_scales.mean((0, 1))
+        centring = np.where((np.ptp(log_scales, (0, 1)) > 0) & (weight > 0.1), weight / (1 + weight), 0)
+        if np.abs(centring - target.centring).max() < 0.1:
+            return positions, gradients
+        factors = np.exp((centring - target.centring) * log_scales)
+        self.whitening = self.whitening._replace(scale=self.whitening.scale * factors.mean((0, 1)))
+        target.centring, positions = centring, positions * factors
+        return positions, -target.evaluate_many(positions.reshape(-1, target.size))[1].reshape(positions.shape)

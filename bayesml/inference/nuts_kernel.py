@@ -1,0 +1,65 @@
+"""BlackJAX's NUTS as one compiled loop, which serves every chain in warm-up and in sampling."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from bayesml.core.precision import Numeric, wrap_key
+from bayesml.core.program import Program
+from bayesml.inference.metric import Whitening
+
+STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth", "step_size")
+
+
+class Frame(NamedTuple):
+    """What stays fixed through one stretch of a chain."""
+
+    origin: Numeric
+    whitening: Whitening
+    centring: Numeric
+    key: Numeric
+    target_acceptance: Numeric
+    gain: Numeric  # of the step size's adaptation; zero when sampling
+
+
+class Chain(NamedTuple):
+    """A chain's state, in the frame's standard coordinates."""
+
+    position: Numeric
+    log_density: Numeric
+    gradient: Numeric
+    log_step: Numeric
+    iteration: Numeric
+
+
+def capacity(size: int) -> int:
+    return max(1, min(500, 2**18 // size))
+
+
+@jax.jit
+def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[Chain, Numeric]:
+    """Take `count` draws. Each is recorded as one row: its position, its gradient, then `STATS`."""
+    import blackjax  # half a second to import, so left until something samples
+
+    energy, size = program.prepared(), len(frame.origin)
+    kernel = blackjax.nuts.build_kernel()
+
+    def log_density(position: Numeric) -> Numeric:
+        # The program computes its own gradient, and this is a function with the same value and gradient.
+        fixed = jax.lax.stop_gradient(position)
+        value, gradient = energy(frame.origin + frame.whitening.displacement(fixed), frame.centring)
+        return -value - jnp.sum(frame.whitening.standard_gradient(gradient) * (position - fixed))
+
+    def draw(number: Numeric, carried: tuple[Chain, Numeric]) -> tuple[Chain, Numeric]:
+        chain, record = carried
+        key, step = jax.random.fold_in(wrap_key(frame.key), chain.iteration), jnp.exp(chain.log_step)
+        state, info = kernel(key, blackjax.mcmc.hmc.HMCState(*chain[:3]), log_density, step, jnp.ones(size))
+        miss = info.acceptance_rate - frame.target_acceptance
+        log_step = chain.log_step + frame.gain * miss * (chain.iteration + 2.0) ** -0.6
+        stats = [state.logdensity, info.energy, info.acceptance_rate, info.is_divergent]
+        stats += [info.num_integration_steps, info.num_trajectory_expansions, step]
+        row = jnp.concatenate([state.position, state.logdensity_grad, jnp.array(stats, float)])
+        return Chain(*state, log_step, chain.iteration + 1), record.at[number].set(row)
+
+    return jax.lax.fori_loop(0, count, draw, (chain, jnp.zeros((capacity(size), 2 * size + len(STATS)))))

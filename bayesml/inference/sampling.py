@@ -1,0 +1,67 @@
+"""Running a sampler until its draws can be trusted, and saying so when they cannot."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bayesml.posterior import Posterior
+from bayesml.posterior.convergence import Convergence, assess
+from bayesml.posterior.draws import Draws
+from bayesml.posterior.law import Arrays, Context
+
+MAX_R_HAT, MIN_ESS = 1.01, 400
+MAX_DOUBLINGS, MAX_GRADIENTS = 4, 4_000_000
+
+
+class Run(NamedTuple):
+    """Arrays of (chain, draw, ...)."""
+
+    values: Arrays
+    stats: Arrays  # under ArviZ's names
+
+    @property
+    def divergences(self) -> int:
+        return int(np.sum(self.stats.get("diverging", 0)))
+
+
+def _worst(convergence: dict[str, Convergence]) -> dict[str, float]:
+    found = Convergence(*map(np.concatenate, zip(*convergence.values(), strict=True)))
+    return {
+        "r_hat": float(found.r_hat.max()),
+        "ess_bulk": float(found.ess_bulk.min()),
+        "ess_tail": float(found.ess_tail.min()),
+    }
+
+
+def _has_mixed(worst: dict[str, float]) -> bool:
+    return worst["r_hat"] < MAX_R_HAT and min(worst["ess_bulk"], worst["ess_tail"]) > MIN_ESS
+
+
+def finish(context: Context, sampler: str, run: Run, draw_more: Callable[[int], Run] | None) -> Posterior:
+    """Judge the run, and double it, within the budget, for as long as the chains have not mixed."""
+    convergence = assess(run.values)
+    for _ in range(MAX_DOUBLINGS):
+        if draw_more is None or _has_mixed(_worst(convergence)) or np.sum(run.stats.get("n_steps", 0)) > MAX_GRADIENTS:
+            break
+        more = draw_more(next(iter(run.values.values())).shape[1])
+        run = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), run, more)
+        convergence = assess(run.values)
+    worst, doubts = _worst(convergence), []
+    if not _has_mixed(worst):
+        slowest = min(convergence, key=lambda name: np.min(convergence[name].ess_bulk, initial=np.inf))
+        doubts.append(
+            f"The chains have not mixed (R-hat {worst['r_hat']:.3f}, effective sample size "
+            f"{min(worst['ess_bulk'], worst['ess_tail']):.0f}; slowest in {slowest!r}). Ask for more draws with "
+            "bm.inference.MCMC(draws=...). If R-hat stays high, the posterior may have several modes or be improper."
+        )
+    if run.divergences:
+        doubts.append(
+            f"{run.divergences} draws diverged, so part of the posterior may be missed. Look for a scale that the data "
+            "barely constrain, or a hard edge in the likelihood, and give it a firmer prior or a declared bound."
+        )
+    chains, draws = next(iter(run.values.values())).shape[:2]
+    findings = {"sampler": sampler, "converged": not doubts, "chains": chains, "draws": draws, **worst}
+    findings["divergences"] = run.divergences
+    return Posterior(Draws(context, run.values), "mcmc", findings, None, tuple(doubts), run.stats, convergence)

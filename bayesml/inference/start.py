@@ -1,0 +1,107 @@
+"""Before a declared model is fitted: a point to start from, and checks that the model and the data agree."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.errors import listing
+from bayesml.core.precision import Numeric
+from bayesml.core.program import Program, refuse_index_error, trace
+from bayesml.core.table import take_rows, traceable
+from bayesml.inference.target import Target
+from bayesml.model import MIXES_ROWS
+
+PROBED_ROWS = 13
+
+_call = jax.jit(Program.__call__)
+_index_error = jax.jit(Program.index_error)
+
+
+def random_start(target: Target) -> np.ndarray:
+    """A random point, in the prior's own units, as spread out as the density allows."""
+    rng = target.problem.rng
+    spreads = np.array([1, 0.3, 1e-2, 1e-5, 1e-10])
+    candidates, broken = spreads[:, None] * rng.uniform(-1.5, 1.5, target.size), []
+    for attempt in range(6):
+        values, gradients = target.evaluate_many(candidates)
+        usable = np.isfinite(values) & np.isfinite(gradients).all(1)
+        if usable.any():
+            best = values[usable].min()
+            return candidates[np.argmax(usable & (values - best <= 10 * (abs(best) + target.size)))]
+        if np.isfinite(values).any():
+            broken = target.layout.names_at(~np.isfinite(gradients[np.isfinite(values)]).all(0))
+        # The support may depend on parameters, as for Uniform(0, top), and lie far from the first guesses.
+        candidates = 2.0**attempt * (rng.uniform(-1, 1, (64, target.size)) + rng.uniform(-1, 1, (64, 1)))
+    if broken:
+        raise ValueError(
+            f"The gradient of the log density with respect to {listing(broken)} is NaN or infinite. Look for a square "
+            "root, logarithm or division at zero, also in the branch of a jnp.where that is not taken."
+        )
+    raise _no_density(target)
+
+
+def _no_density(target: Target) -> ValueError:
+    data = target.problem.data
+
+    def judge(position: Numeric, X: Any, y: Any) -> tuple[Numeric, Numeric]:
+        values = target.place(position)[0]
+        inside = target.problem.model.observe(values, X).support.contains(y)
+        by_row = target.problem.model.row_log_likelihoods(values, X, y)
+        return jnp.all(jnp.reshape(inside, (len(by_row), -1)), 1) if jnp.ndim(inside) else inside, jnp.isfinite(by_row)
+
+    if data.y is not None and data.n_rows:
+        program = trace(judge, target.origin, fixed=(target.X, target.y))
+        tries = [_call(program, target.problem.rng.normal(0, spread, target.size)) for spread in [0.1, 1, 10] * 8]
+        inside, finite = (np.atleast_1d(np.any(part, axis=0)) for part in zip(*tries, strict=True))
+        if not inside.all():
+            row = int(np.argmin(inside))
+            return ValueError(
+                f"y is {data.y[row]} in row {data.row_number(row)}, outside the support of the likelihood."
+            )
+        if not finite.all():
+            return ValueError(
+                f"The likelihood of row {data.row_number(int(np.argmin(finite)))} is zero or NaN at every parameter value "
+                "tried. Check that scales and rates are positive, and that probabilities lie between 0 and 1."
+            )
+    return ValueError(
+        "The density is zero or NaN at every parameter value tried. Check that each scale or rate has a prior on the "
+        "positive numbers, and that bounds are in order."
+    )
+
+
+def check_rows(target: Target, position: np.ndarray) -> bool:
+    """Refuse a model that indexes out of range or mixes rows. Returns whether rows can be predicted in any order."""
+    model, data = target.problem.model, target.problem.data
+    if data.y is None or not data.n_rows:
+        return model.rows == "independent"
+    y = data.y
+
+    def by_row(position: Numeric, X: Any, y: Any) -> Numeric:
+        return model.row_log_likelihoods(target.place(position)[0], X, y)
+
+    def evaluate(X_rows: np.ndarray, y_rows: np.ndarray) -> np.ndarray:
+        arguments = position, traceable(take_rows(data.X, X_rows)), y[y_rows]
+        shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
+        if shapes not in programs:
+            programs[shapes] = trace(by_row, *arguments)
+        return np.asarray(_call(programs[shapes], *arguments))
+
+    if target.program.has_indexing:
+        refuse_index_error(_index_error(trace(by_row, position, fixed=(target.X, target.y)), position))
+    if model.rows == "joint":
+        return False
+    programs: dict[Any, Program] = {}
+    rows = np.linspace(0, data.n_rows - 1, PROBED_ROWS + (data.n_rows == PROBED_ROWS)).round().astype(int)
+    try:
+        expected, takes_any_rows = evaluate(rows, rows), True
+    except ValueError:  # a parameter or a captured array has one entry for each training row
+        rows = np.arange(data.n_rows)
+        expected, takes_any_rows = evaluate(rows, rows), False
+    for parity in range(min(2, len(rows))):
+        kept = np.arange(len(rows)) % 2 == parity
+        others_replaced = evaluate(np.where(kept, rows, rows[parity]), rows)
+        if not np.allclose(others_replaced[kept], expected[kept], rtol=1e-10, atol=1e-12, equal_nan=True):
+            raise ValueError(MIXES_ROWS)
+    return takes_any_rows and np.allclose(evaluate(rows[::-1], rows[::-1])[::-1], expected, rtol=1e-10, equal_nan=True)

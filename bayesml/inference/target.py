@@ -1,0 +1,175 @@
+"""The log density of any declared model, compiled, as a function of one unconstrained vector."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
+from bayesml.core.precision import Numeric, to_numpy
+from bayesml.core.program import Program, trace
+from bayesml.core.table import traceable
+from bayesml.inference.problem import Problem
+from bayesml.parameters import Density, Layout, Values, place
+from bayesml.posterior.law import Arrays
+
+NEWTON_LIMIT = 300  # unknowns; past this a Newton step is found without forming the Hessian
+
+
+class Target:
+    """Minus the log density: an `Objective` for the Newton loop, and the energy of a sampler."""
+
+    def __init__(self, problem: Problem, density: Density) -> None:
+        self.problem, self.density, self._declared = problem, density, problem.layout
+        data = problem.data
+        self.X, self.y, self._weights = jax.device_put((traceable(data.X), data.y, data.weights))
+        self.layout = self._used_by_likelihood() if density == "likelihood" else self._declared
+        self.size = self.layout.size
+        if not self.size:
+            raise ValueError("There is nothing to fit: the likelihood uses no parameter that has a prior.")
+        self.origin = self.centring = np.zeros(self.size)
+        self.program = trace(jax.value_and_grad(self._energy), self.origin, self.origin, fixed=self._data)
+        self._bounded = self.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
+        self._batch = int(np.clip(2**14 // self.size, 1, 128))
+
+    @property
+    def _data(self) -> tuple[Any, ...]:
+        return self.X, self.y, self._weights
+
+    def _used_by_likelihood(self) -> Layout:
+        def log_likelihood(free: dict[str, Numeric], X: Any, y: Any, _: Any) -> Numeric:
+            return self.problem.model.row_log_likelihoods(place(self.problem.model.prior, free, "likelihood")[0], X, y)
+
+        if not self.problem.data.n_rows:
+            raise ValueError("The MLE needs at least one row of data.")
+        free = self._declared.unpack(np.zeros(self._declared.size))
+        used = dict(zip(sorted(free), trace(log_likelihood, free, fixed=self._data).code.used_arguments, strict=True))
+        return self._declared.only([name for name in self._declared.parameters if used.get(name, True)])
+
+    def place(self, position: Numeric, centring: Numeric = None) -> tuple[Values, Numeric, dict[str, Numeric]]:
+        """Parameters that the MLE leaves out are NaN, which marks whatever is computed from them."""
+        free = self._declared.unpack(np.full(self._declared.size, np.nan)) | self.layout.unpack(position)
+        return place(
+            self.problem.model.prior, free, self.density, None if centring is None else self.layout.unpack(centring)
+        )
+
+    def _energy(self, position: Numeric, centring: Numeric, X: Any, y: Any, weights: Any) -> Numeric:
+        values, log_density, _ = self.place(position, centring)
+        if self.problem.data.n_rows:
+            by_row = self.problem.model.row_log_likelihoods(values, X, y)
+            log_density += jnp.sum(by_row if weights is None else weights * by_row)
+        return -jnp.asarray(log_density, float)
+
+    def evaluate_many(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = np.empty(len(positions)), np.empty_like(positions)
+        for start in range(0, len(positions), self._batch):
+            part, block = slice(start, start + self._batch), np.empty((self._batch, self.size))
+            count = len(positions[part])
+            block[:count] = positions[part]
+            found = _evaluate(self.program, block, self.centring, count)
+            values[part], gradients[part] = (np.asarray(result)[:count] for result in found)
+        return values, gradients
+
+    def evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        values, gradients = self.evaluate_many(position[None])
+        return float(values[0]), gradients[0]
+
+    def hessian_times(self, position: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        batch, products = min(self.size, self._batch), []
+        for start in range(0, len(vectors), batch):
+            part = vectors[start : start + batch]
+            block = np.resize(part, (batch, self.size))
+            products.append(
+                np.asarray(_hessian_times(self.program, position, self.centring, block, len(part)))[: len(part)]
+            )
+        return np.nan_to_num(np.concatenate(products), posinf=0, neginf=0)
+
+    def hessian(self, position: np.ndarray) -> np.ndarray:
+        matrix = self.hessian_times(position, np.eye(self.size))
+        return (matrix + matrix.T) / 2
+
+    def units(self, position: np.ndarray) -> np.ndarray:
+        """A rough standard deviation for each coordinate, from the curvature along random directions."""
+        if self.size <= NEWTON_LIMIT:
+            return scaled_spectrum(self.hessian(position))[2]
+        units, rng = np.ones(self.size), np.random.default_rng(0)
+        for _ in range(4):  # each round brings the rows of the scaled Hessian closer to unit length
+            images = self.hessian_times(position, units * rng.choice([-1.0, 1.0], (8, self.size))) * units
+            lengths = np.sqrt(np.mean(images**2, axis=0))
+            units /= np.sqrt(np.where(lengths > 0, lengths, 1))
+        return units
+
+    def direction(self, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        if self.size > NEWTON_LIMIT:
+            variances = self.units(position) ** 2
+            tolerance = np.clip((gradient**2 @ variances) ** 0.25, 1e-4, 0.3)
+            step = conjugate_gradients(
+                lambda vector: self.hessian_times(position, vector[None])[0], -gradient, variances.__mul__, tolerance
+            )
+        elif (factor := cholesky(hessian := self.hessian(position), 1e-12)) is not None:
+            step = cholesky_solve(factor, -gradient)
+        else:
+            root = descent_root(hessian)
+            step = -root @ (gradient @ root)
+        # A long step in a logarithm or logit would land on a plateau, where no gradient leads back.
+        return step / max(1.0, np.abs(step[self._bounded]).max(initial=0) / 3)
+
+    @cached_property
+    def _placing(self) -> Program:
+        def values_and_scales(position: Numeric, centring: Numeric) -> tuple[dict[str, Numeric], Numeric]:
+            values, _, log_scales = self.place(position, centring)
+            flat_scales = (
+                jnp.concatenate([jnp.ravel(log_scales[name]) for name in self.layout.spans]) if log_scales else 0.0
+            )
+            return {name: values[name] for name in self.layout.parameters}, flat_scales
+
+        return trace(values_and_scales, self.origin, self.origin)
+
+    def _place_many(self, positions: np.ndarray) -> Any:
+        block = 4 if len(positions) == 1 else 256
+        padded = np.resize(positions, (-(-len(positions) // block), block, self.size))
+        parts = to_numpy([_place(self._placing, part, self.centring) for part in padded])
+        return jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(positions)], *parts)
+
+    def values(self, positions: np.ndarray) -> Arrays:
+        """The model's parameters, for positions shaped (chain, draw, size)."""
+        values = self._place_many(positions.reshape(-1, self.size))[0]
+        return {
+            name: values[name].reshape(positions.shape[:2] + part.shape)
+            for name, part in self.layout.parameters.items()
+        }
+
+    def log_scales(self, positions: np.ndarray) -> np.ndarray:
+        return self._place_many(positions.reshape(-1, self.size))[1].reshape(positions.shape)
+
+
+def descent_root(hessian: np.ndarray) -> np.ndarray:
+    """A square root of the inverse Hessian, with each curvature made positive."""
+    values, vectors, units = scaled_spectrum(hessian)
+    return units[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-12))
+
+
+def _for_first(count: Numeric, function: Any, rows: Numeric, empty: Any) -> Any:
+    def fill(number: Numeric, results: Any) -> Any:
+        return jax.tree.map(lambda all_, one: all_.at[number].set(one), results, function(rows[number]))
+
+    return jax.lax.fori_loop(0, count, fill, empty)
+
+
+@jax.jit
+def _evaluate(program: Program, positions: Numeric, centring: Numeric, count: int) -> tuple[Numeric, Numeric]:
+    energy = program.prepared()
+    return _for_first(count, lambda position: energy(position, centring), positions, (positions[:, 0], positions))
+
+
+@jax.jit
+def _hessian_times(program: Program, position: Numeric, centring: Numeric, vectors: Numeric, count: int) -> Numeric:
+    multiply = jax.linearize(lambda point: program(point, centring)[1], position)[1]
+    return _for_first(count, multiply, vectors, vectors)
+
+
+@jax.jit
+def _place(placing: Program, positions: Numeric, centring: Numeric) -> Any:
+    return jax.vmap(lambda position: placing(position, centring))(positions)

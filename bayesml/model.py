@@ -1,0 +1,155 @@
+"""A model: a prior and a likelihood, and no data."""
+
+import contextlib
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from bayesml.core.errors import blaming
+from bayesml.core.precision import Numeric, float64
+from bayesml.core.schema import FEATURES
+from bayesml.distributions import Distribution
+from bayesml.distributions.base import log_density_of
+from bayesml.distributions.supports import Shape
+from bayesml.parameters import Axes, Prior, Values, broadcasts_to, shape_of, walk
+
+
+class Structure(Protocol):
+    """A record of what is special about a model, from which `fit` picks a fast engine."""
+
+    @property
+    def kind(self) -> str: ...
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """A prior and a likelihood.
+
+    Parameters
+    ----------
+    prior : dict
+        For each parameter, a distribution, or a function `lambda p: ...` of the earlier entries that gives one. A
+        number is a known value, and a function that gives a number defines a quantity that the posterior reports.
+    likelihood : callable
+        `likelihood(p, X)` gives the distribution of `y`. It is traced by JAX, so it computes with `jax.numpy`.
+    rows : {"independent", "joint"}
+        "joint" allows a row's distribution to depend on other rows, as in a time series. Such a model takes no sample
+        weights and cannot be cross-validated.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> bm.Model({"w": bm.Normal(0, 1, shape="features")}, lambda p, X: bm.Bernoulli(logits=X @ p["w"]))
+    Model
+      w ~ Normal(0, 1, shape='features')
+    """
+
+    prior: Prior
+    likelihood: Callable[[Any, Any], Distribution]
+    _: KW_ONLY
+    rows: Literal["independent", "joint"] = "independent"
+    structure: Structure | None = field(default=None)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, Mapping) or not self.prior or not all(isinstance(n, str) for n in self.prior):
+            raise ValueError(f"prior must be a dict from parameter names to distributions; got {self.prior!r}.")
+        if not callable(self.likelihood):
+            raise ValueError(
+                f"likelihood must be a function of (p, X) that gives a distribution; got {self.likelihood!r}."
+            )
+        if self.rows not in ("independent", "joint"):
+            raise ValueError(f'rows must be "independent" or "joint"; got {self.rows!r}.')
+        object.__setattr__(self, "prior", dict(self.prior))
+
+    @property
+    def known(self) -> dict[str, Any]:
+        return {
+            name: entry
+            for name, entry in self.prior.items()
+            if not (callable(entry) or isinstance(entry, Distribution))
+        }
+
+    def observe(self, values: Mapping[str, Numeric], X: Any) -> Distribution:
+        """The distribution of `y`."""
+        with blaming("The likelihood"):
+            distribution = self.likelihood(Values(self.known | dict(values)), X)
+            if not isinstance(distribution, Distribution):
+                raise ValueError(
+                    f"it must return a distribution, such as bm.Normal(...), not {type(distribution).__name__}."
+                )
+            distribution.value_shape  # noqa: B018  (arguments that do not broadcast fail here)
+        return distribution
+
+    def row_log_likelihoods(self, values: Mapping[str, Numeric], X: Any, y: Numeric) -> jax.Array:
+        distribution = self.observe(values, X)
+        if self.rows == "independent" and y.ndim <= distribution.support.event_ndim:
+            raise ValueError(MIXES_ROWS)
+        return row_log_densities(distribution, y)
+
+    def groups(self, axes: Axes) -> list[Hashable]:
+        """The columns that priors are `per`. `axes` gives the labels of those found so far."""
+        return [entry.per for entry, _ in self._declarations(axes).values() if getattr(entry, "per", None) is not None]
+
+    def describe_prior(self, axes: Axes | None = None) -> list[str]:
+        """One line for each entry."""
+        declared, lines = self._declarations(axes or {}), []
+        for name, entry in self.prior.items():
+            if name in self.known:
+                lines.append(f"{name} = {entry:.4g}" if isinstance(entry, float | int) else f"{name} = {entry}")
+            elif hasattr(entry, "describe"):
+                lines.append(f"{name} ~ {entry.describe()}")
+            else:
+                lines.append(f"{name} ~ {declared[name][1]}" if name in declared else f"{name}: from the entries above")
+        return lines
+
+    @float64
+    def _declarations(self, axes: Axes) -> dict[str, tuple[Distribution, str]]:
+        """Each entry's distribution and its wording, as far as they can be found before the sizes of axes are known."""
+        found = {name: (entry, "") for name, entry in self.prior.items() if isinstance(entry, Distribution)}
+        if not any(map(callable, self.prior.values())):
+            return found
+        names: dict[int, str] = {}
+
+        def stand_in(name: str, distribution: Distribution) -> Numeric:
+            found[name] = distribution, distribution.describe(lambda value: names.get(id(value), "…"))
+            unknown = {axis: [0, 1] for axis in (distribution.per, FEATURES, *(distribution.shape or ()))}
+            value = jnp.zeros(shape_of(distribution, unknown | dict(axes))[0]) + 0.0
+            names[id(value)] = name
+            return value
+
+        with contextlib.suppress(ValueError):  # a fit reports it, once the true sizes are in place
+            jax.eval_shape(lambda: dict(walk(self.prior, stand_in)))
+        return found
+
+    def __repr__(self) -> str:
+        lines = self.describe_prior()
+        if hasattr(self.likelihood, "describe"):
+            lines.append(f"y ~ {self.likelihood.describe()}")
+        return "\n  ".join(["Model" if self.rows == "independent" else "Model, with joint rows", *lines])
+
+
+MIXES_ROWS = (
+    "The likelihood of one row depends on other rows. If that is meant, as in a time series or a joint Gaussian, declare "
+    'Model(..., rows="joint"). If not, compute statistics such as a column\'s mean before the fit, not in the likelihood.'
+)
+
+
+def require_fitting_shape(distribution: Distribution, y_shape: Shape) -> None:
+    if not broadcasts_to(distribution.value_shape, y_shape):
+        raise ValueError(
+            f"The likelihood gives a distribution of shape {distribution.value_shape}, but y has shape {y_shape}. "
+            "Make them equal, for example with y.ravel()."
+        )
+
+
+def row_log_densities(distribution: Distribution, y: Numeric) -> jax.Array:
+    """One log density for each row of `y`, or a single one where the rows make up one value."""
+    require_fitting_shape(distribution, y.shape)
+    shape = y.shape[: y.ndim - distribution.support.event_ndim] or (1,)
+    with blaming("The likelihood's log density"):
+        log_densities = jnp.broadcast_to(log_density_of(distribution, y), shape)
+    return log_densities.reshape(shape[0], math.prod(shape[1:])).sum(1) if len(shape) > 1 else log_densities

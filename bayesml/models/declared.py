@@ -1,0 +1,72 @@
+"""Any declared model as an estimator."""
+
+from typing import Any
+
+import jax
+
+from bayesml.core.dataset import Dataset
+from bayesml.core.table import traceable
+from bayesml.distributions import Bernoulli, Categorical
+from bayesml.inference.fit import read_for
+from bayesml.inference.methods import Method
+from bayesml.model import Model
+from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor
+from bayesml.parameters import Layout
+
+
+class Declared(BayesianEstimator):
+    def __init__(self, model: Model, method: str | Method = "auto", random_state: Any = 0) -> None:
+        self.model = model
+        self.method = method
+        self.random_state = random_state
+
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
+        if not isinstance(self.model, Model):
+            raise ValueError(f"{type(self).__name__} takes a bm.Model; got {type(self.model).__name__}.")
+        return self.model, read_for(self.model, X, y, sample_weight, labels=self._has_labels)
+
+
+class Regressor(BayesianRegressor, Declared):
+    """A declared model as a scikit-learn regressor, for pipelines, searches and cross-validation.
+
+    Parameters
+    ----------
+    model : Model
+    method : str or settings from `bm.inference`
+    random_state : int, generator or None
+    """
+
+
+class Classifier(BayesianClassifier, Declared):
+    """A declared model as a scikit-learn classifier, for labels of any type.
+
+    The likelihood sees each label as its place in the sorted `classes_`. It is a `Bernoulli` for the second of two
+    classes, or a `Categorical`. A prior may use "classes" in its shape, as in `shape=("features", "classes")`.
+
+    Parameters
+    ----------
+    model : Model
+    method : str or settings from `bm.inference`
+    random_state : int, generator or None
+    """
+
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
+        model, data = super()._declare(X, y, sample_weight, method)
+        assert data.classes is not None
+        layout = Layout.of(model.prior, data.axes)
+        values = {name: jax.ShapeDtypeStruct(part.shape, float) for name, part in layout.parameters.items()}
+        likelihood = jax.eval_shape(model.observe, values, traceable(data.X))
+        count = (
+            2
+            if isinstance(likelihood, Bernoulli)
+            else likelihood.n_classes
+            if isinstance(likelihood, Categorical)
+            else None
+        )
+        if count != len(data.classes):
+            found = type(likelihood).__name__ + (f" over {count} classes" if count else "")
+            raise ValueError(
+                f"y has {len(data.classes)} classes, but the likelihood is a {found}. A Classifier needs a Bernoulli for "
+                "two classes, or a Categorical with one entry for each."
+            )
+        return model, data

@@ -1,0 +1,153 @@
+"""Linear, logistic and Poisson regression."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bayesml.core.dataset import Dataset, one_column, read_dataset
+from bayesml.inference.methods import Method
+from bayesml.model import Model
+from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor
+from bayesml.models.linear_priors import declare_linear
+from bayesml.structures import Family
+
+
+class LinearEstimator(BayesianEstimator):
+    def __init__(
+        self,
+        prior: Any = "auto",
+        *,
+        intercept_prior: Any = "auto",
+        fit_intercept: bool = True,
+        method: str | Method = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.prior = prior
+        self.intercept_prior = intercept_prior
+        self.fit_intercept = fit_intercept
+        self.method = method
+        self.random_state = random_state
+
+    def _family(self, data: Dataset) -> Family:
+        raise NotImplementedError
+
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
+        data = read_dataset(X, y, sample_weight, labels=self._has_labels)
+        assert data.y is not None
+        data = dataclasses.replace(data, y=one_column(data.y))
+        if not data.n_rows or not data.features.matrix.shape[1]:
+            raise ValueError(f"X needs at least one row and one feature; its shape is {data.features.matrix.shape}.")
+        intercept_prior = self.intercept_prior if self.fit_intercept else None
+        noise = getattr(self, "noise", None)
+        return declare_linear(
+            self._family(data), data, self.prior, self.fit_intercept, intercept_prior, noise, method
+        ), data
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The estimated coefficients, one for each feature or level, in the order of `posterior_.summary()`."""
+        return np.array(self._fitted.estimate["coef"])
+
+    @property
+    def intercept_(self) -> Any:
+        return float(self._fitted.estimate.get("intercept", 0.0))
+
+
+class LogisticRegression(BayesianClassifier, LinearEstimator):
+    """coef ~ prior, and y ~ Bernoulli(logits=X @ coef + intercept), or Categorical for more than two classes.
+
+    Parameters
+    ----------
+    prior : "auto", distribution or dict
+        "auto" is a Normal whose scale follows each column's spread and is chosen by the evidence. A distribution
+        applies to the coefficients as they are, in the data's units. For a hierarchical scale, give a prior in its
+        place, as in `Normal(0, HalfNormal(1))`, or a dict of entries, as for `Model`, that defines "coef".
+    intercept_prior : "auto" or distribution
+        "auto" is a wide Normal on the linear predictor at the centre of the data. `Flat()` with a Normal prior gives
+        scikit-learn's objective.
+    fit_intercept : bool
+    method : str or settings from `bm.inference`
+        "auto" is Laplace, or MCMC where Laplace fails its check and sampling takes only seconds.
+    random_state : int, generator or None
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> clf = bm.LogisticRegression(bm.Normal(0, 1), fit_intercept=False, method="map")
+    >>> clf.fit([[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"]).predict_proba([[3]]).round(3)
+    array([[0.047, 0.953]])
+    """
+
+    def _family(self, data: Dataset) -> Family:
+        return Family.BERNOULLI if len(data.axes["classes"]) == 2 else Family.CATEGORICAL
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """As (1, features) for two classes, and (classes, features) for more."""
+        return np.atleast_2d(super().coef_.T)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted.estimate.get("intercept", 0.0) + np.zeros(len(self.coef_))
+
+
+class PoissonRegression(BayesianRegressor, LinearEstimator):
+    """coef ~ prior, and y ~ Poisson(log_rate=X @ coef + intercept). The parameters are those of `LogisticRegression`.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> bm.PoissonRegression(method="mle").fit([[0], [0], [1], [1]], [1, 3, 5, 7]).predict([[0], [1]]).round(3)
+    array([2., 6.])
+    """
+
+    def _family(self, data: Dataset) -> Family:
+        return Family.POISSON
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+class LinearRegression(BayesianRegressor, LinearEstimator):
+    """coef ~ prior, and y ~ Normal(X @ coef + intercept, noise). Under Normal or flat priors the posterior is exact.
+
+    The other parameters are those of `LogisticRegression`.
+
+    Parameters
+    ----------
+    noise : "auto", float or distribution
+        The known standard deviation of the noise, or a prior for it. "auto" is a weak prior; for "map" and "laplace"
+        it is the value of greatest evidence.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> model = bm.LinearRegression(bm.Normal(0, 1), noise=1.0, fit_intercept=False).fit([[1, 1]], [2])
+    >>> model.coef_.round(3), model.predictive([[1, 1]]).sd.round(3)
+    (array([0.667, 0.667]), array([1.291]))
+    """
+
+    def __init__(
+        self,
+        prior: Any = "auto",
+        *,
+        noise: Any = "auto",
+        intercept_prior: Any = "auto",
+        fit_intercept: bool = True,
+        method: str | Method = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            prior,
+            intercept_prior=intercept_prior,
+            fit_intercept=fit_intercept,
+            method=method,
+            random_state=random_state,
+        )
+        self.noise = noise
+
+    def _family(self, data: Dataset) -> Family:
+        return Family.GAUSSIAN

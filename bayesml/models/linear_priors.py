@@ -1,0 +1,125 @@
+"""From a linear estimator's arguments to a declared model."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesml.core.dataset import CLASSES, Dataset
+from bayesml.core.schema import FEATURES
+from bayesml.distributions import Distribution, Flat, Laplace, Normal
+from bayesml.inference.linear.evidence import maximise_evidence, target_unit, weak_noise_prior
+from bayesml.inference.linear.mode import objective_of, require_valid_targets
+from bayesml.inference.methods import Method
+from bayesml.model import Model
+from bayesml.structures import AnchoredIntercept, Family, Guess, Linear, LinearLikelihood
+
+INTERCEPT_WIDTH = 10.0
+IGNORED = 1e-30  # the prior scale of a constant column: nothing says what a change in it would mean
+
+
+def declare_linear(
+    family: Family, data: Dataset, prior: Any, has_intercept: bool, intercept_prior: Any, noise: Any, method: Method
+) -> Model:
+    """Whatever is "auto" is learned here, from the training rows, before the fit."""
+    features = data.features
+    n_predictors = len(data.axes[CLASSES]) if family is Family.CATEGORICAL else 1
+    y, class_axis = require_valid_targets(family, data, n_predictors), (CLASSES,) * (n_predictors > 1)
+    unit = target_unit(y, features.weights, has_intercept) if family is Family.GAUSSIAN else 1.0
+    learn_scale = _is_auto(prior, "prior", Distribution | Mapping) and method.name != "mle"
+    if learn_scale:
+        change = features.typical_change(has_intercept)
+        scale = unit * np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
+        prior = Normal(0.0, scale[:, None] if class_axis else scale)
+    entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *class_axis))
+    if has_intercept and _is_auto(intercept_prior, "intercept_prior", Distribution):
+        centre = family.typical_predictor(y, features.weights, n_predictors)
+        entries["intercept"] = AnchoredIntercept(
+            Normal(centre, INTERCEPT_WIDTH * unit, shape=class_axis or None), features.mean
+        )
+    elif has_intercept:
+        entries["intercept"] = dataclasses.replace(intercept_prior, shape=class_axis or None)
+    is_noise_auto = family is Family.GAUSSIAN and _is_auto(noise, "noise", Distribution | numbers.Real)
+    if family is Family.GAUSSIAN:
+        entries["noise"] = weak_noise_prior(unit) if is_noise_auto else _checked_noise(noise)
+
+    def structure(guess: Guess | None) -> Linear:
+        coef = entries["coef"] if isinstance(entries["coef"], Distribution) else None
+        return Linear(family, n_predictors, coef, entries.get("intercept"), entries.get("noise"), guess)
+
+    guess = Guess(np.empty(0), unit)
+    fix_noise = is_noise_auto and method.name in ("map", "laplace") and type(entries["coef"]) in (Normal, Flat, Laplace)
+    if learn_scale or fix_noise:
+        stand_in = structure(guess)
+        if isinstance(stand_in.coef, Laplace):
+            stand_in = dataclasses.replace(stand_in, coef=Normal(stand_in.coef.loc, stand_in.coef.variance**0.5))
+        stretch, guess = maximise_evidence(
+            objective_of(stand_in, data), data, learn_scale, isinstance(stand_in.noise, Distribution)
+        )
+        if learn_scale:
+            entries["coef"] = dataclasses.replace(entries["coef"], scale=stretch * entries["coef"].scale)
+        if fix_noise:
+            entries["noise"] = guess.noise
+    return Model(entries, LinearLikelihood(family, has_intercept), structure=structure(guess))
+
+
+def _is_auto(value: Any, name: str, otherwise: Any) -> bool:
+    if isinstance(value, str) and value == "auto":
+        return True
+    if not isinstance(value, otherwise):
+        raise ValueError(
+            f'{name} must be "auto" or a distribution, such as bm.Normal(0, 1) or bm.HalfNormal(1); got {value!r}.'
+        )
+    return False
+
+
+def _checked_noise(noise: Any) -> Distribution | float:
+    if not isinstance(noise, Distribution):
+        if not 0 < noise < np.inf:
+            raise ValueError(f"noise is a standard deviation, so it must be positive; got {noise!r}.")
+        return float(noise)
+    if not np.all(np.asarray(noise.support.bounds[0]) >= 0):
+        raise ValueError(f"The prior for noise must be on positive numbers, such as bm.HalfNormal(1); got {noise!r}.")
+    return noise
+
+
+@dataclass(frozen=True, eq=False)
+class _Coefficients:
+    """A prior that depends on earlier entries, given the shape of the coefficients."""
+
+    prior: Any
+    shape: tuple[str, ...]
+
+    def __call__(self, p: Any) -> Any:
+        if callable(self.prior):
+            declared = self.prior(p)
+            return dataclasses.replace(declared, shape=self.shape) if isinstance(declared, Distribution) else declared
+        return dataclasses.replace(
+            self.prior, shape=self.shape, **{name: p[f"coef_{name}"] for name in _nested(self.prior)}
+        )
+
+
+def _nested(prior: Distribution) -> list[str]:
+    """The arguments for which a prior was given in place of a number."""
+    return [name for name in ("df", "loc", "scale") if isinstance(getattr(prior, name, None), Distribution)]
+
+
+def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:
+    if isinstance(prior, Mapping):
+        if "coef" not in prior or {"intercept", "noise"} & set(prior):
+            raise ValueError(
+                'A dict for prior must define "coef". The intercept and the noise have their own arguments.'
+            )
+        return {**prior, **_coefficient_entries(prior["coef"], shape)}
+    if callable(prior):
+        return {"coef": _Coefficients(prior, shape)}
+    if prior.per is not None:
+        raise ValueError(
+            "per= is for a declared Model. Here, give the column a categorical type, and each level gets a coefficient."
+        )
+    if hyperpriors := {f"coef_{name}": getattr(prior, name) for name in _nested(prior)}:
+        return hyperpriors | {"coef": _Coefficients(prior, shape)}
+    return {"coef": dataclasses.replace(prior, shape=shape)}

@@ -1,0 +1,176 @@
+"""A prior as a sequence of parameters: their shapes, their labels, and their places in one unconstrained vector."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.errors import blaming, listing
+from bayesml.core.precision import Numeric, is_traced
+from bayesml.distributions import Distribution, Laplace
+from bayesml.distributions.supports import Shape
+
+# Each entry is a distribution, a known number, or a function of earlier entries that gives a distribution or a number.
+Prior = Mapping[str, Any]
+Axes = Mapping[Hashable, list[Any]]
+Density = Literal["likelihood", "mode", "posterior"]
+
+
+class Values(dict[str, Numeric]):
+    """The `p` that users' functions receive."""
+
+    def __missing__(self, name: str) -> Numeric:
+        raise ValueError(f"there is no parameter {name!r} at this point, only {listing(self, 20) or 'none'}.")
+
+
+def walk(prior: Prior, choose: Callable[[str, Distribution], Numeric]) -> Values:
+    """Go through the entries in order, with `choose` giving a value to each one that is a distribution."""
+    values = Values()
+    for name, entry in prior.items():
+        with blaming(f"The prior of {name!r}"):
+            declared = entry(Values(values)) if callable(entry) else entry
+            values[name] = (
+                choose(name, declared) if isinstance(declared, Distribution) else jnp.asarray(declared, float)
+            )
+    return values
+
+
+@dataclass(frozen=True)
+class Parameter:
+    shape: Shape
+    axes: tuple[Hashable | None, ...]  # the name of each axis that has labels
+    free_shape: Shape | None = None  # None for a quantity computed from others
+    is_dependent: bool = False
+    is_proper: bool = True
+    has_kink: bool = False  # a fixed Laplace prior, which MAP treats as an L1 penalty
+    is_bounded_below: bool = False
+    is_bounded_above: bool = False
+
+    @property
+    def free_size(self) -> int:
+        return 0 if self.free_shape is None else math.prod(self.free_shape)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The entries that vary. Known numbers are not among them."""
+
+    parameters: dict[str, Parameter]
+    axes: Axes
+
+    @classmethod
+    def of(cls, prior: Prior, axes: Axes) -> "Layout":
+        declared: dict[str, Parameter] = {}
+
+        def measure(name: str, distribution: Distribution) -> Numeric:
+            shape, axis_names = shape_of(distribution, axes)
+            dependent = callable(prior[name])
+            free_shape = distribution.support.free_shape(shape)
+            kink = isinstance(distribution, Laplace) and not dependent
+            bounded = [is_traced(end) or bool(np.isfinite(end).all()) for end in distribution.support.bounds]
+            declared[name] = Parameter(shape, axis_names, free_shape, dependent, distribution.is_proper, kink, *bounded)
+            return jnp.zeros(shape)
+
+        shapes = {name: value.shape for name, value in jax.eval_shape(lambda: dict(walk(prior, measure))).items()}
+        varying = [name for name in prior if name in declared or callable(prior[name])]
+        return cls({name: declared.get(name) or _derived(shapes[name], declared) for name in varying}, axes)
+
+    def only(self, names: list[str]) -> "Layout":
+        return Layout({name: self.parameters[name] for name in names}, self.axes)
+
+    @property
+    def size(self) -> int:
+        return sum(parameter.free_size for parameter in self.parameters.values())
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """Where each declared parameter lies in the unconstrained vector."""
+        ends = itertools.accumulate(parameter.free_size for parameter in self.parameters.values())
+        pairs = zip(self.parameters.items(), ends, strict=True)
+        return {name: slice(end - part.free_size, end) for (name, part), end in pairs if part.free_shape is not None}
+
+    def unpack(self, vector: Numeric) -> dict[str, Numeric]:
+        return {name: vector[span].reshape(self.parameters[name].free_shape) for name, span in self.spans.items()}
+
+    def mask(self, test: Callable[[Parameter], bool]) -> np.ndarray:
+        parts = self.parameters.values()
+        return np.repeat(np.array([test(part) for part in parts], bool), [part.free_size for part in parts])
+
+    def labels(self, name: str) -> list[str]:
+        """A name for each element of a parameter, such as "effect[Aitkin]"."""
+        parameter = self.parameters[name]
+        ticks = [self.axes.get(axis, range(size)) for axis, size in zip(parameter.axes, parameter.shape, strict=True)]
+        return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in itertools.product(*ticks)]
+
+    def names_at(self, coordinates: np.ndarray) -> list[str]:
+        """The elements, or else the parameters, that a mask over the unconstrained vector picks out."""
+        names = []
+        for name, span in self.spans.items():
+            labels = self.labels(name)
+            if len(labels) == span.stop - span.start:
+                names += itertools.compress(labels, coordinates[span])
+            elif coordinates[span].any():
+                names.append(name)
+        return names
+
+
+def shape_of(distribution: Distribution, axes: Axes) -> tuple[Shape, tuple[Hashable | None, ...]]:
+    """The shape of a parameter with this prior, and the names of its axes."""
+    own, event_ndim = distribution.value_shape, distribution.support.event_ndim
+    declared: tuple[Any, ...] | None = distribution.shape
+    if declared is None:
+        declared = own if distribution.per is None else own[max(len(own) - event_ndim, 0) :]
+    if len(declared) < event_ndim:
+        raise ValueError(f"{type(distribution).__name__} needs shape= to give its length.")
+    if unknown := [axis for axis in declared if isinstance(axis, str) and axis not in axes]:
+        raise ValueError(f"shape={unknown[0]!r} names no axis of this data, which has {listing(axes) or 'none'}.")
+    names = tuple(axis if isinstance(axis, str) else None for axis in declared)
+    shape = tuple(len(axes[axis]) if isinstance(axis, str) else axis for axis in declared)
+    if distribution.per is not None:
+        if distribution.per not in axes:
+            raise ValueError(f"per={distribution.per!r} names no column of X.")
+        names, shape = (distribution.per, *names), (len(axes[distribution.per]), *shape)
+    if not broadcasts_to(own, shape):
+        raise ValueError(f"its arguments have shape {own}, which does not fit the parameter's shape {shape}.")
+    return shape, names
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False))
+
+
+def _derived(shape: Shape, declared: dict[str, Parameter]) -> Parameter:
+    """A computed quantity takes the labels of the parameters that have its shape, if those agree."""
+    candidates = {parameter.axes for parameter in declared.values() if parameter.shape == shape}
+    return Parameter(shape, candidates.pop() if len(candidates) == 1 else (None,) * len(shape))
+
+
+def place(
+    prior: Prior, free: Mapping[str, Numeric], density: Density, centring: Mapping[str, Numeric] | None = None
+) -> tuple[Values, Numeric, dict[str, Numeric]]:
+    """The values at unconstrained numbers, the prior's share of the chosen log density, and the log scales.
+
+    For the posterior, a prior that depends on other parameters is written as its location plus its scale times a free
+    number, which removes the funnel of a hierarchical model. `centring`, from 0 to 1, undoes that where data are rich.
+    A mode has no Jacobian, keeps such priors as declared, and leaves a fixed Laplace prior to the optimiser.
+    """
+    terms, log_scales = [], {}
+
+    def choose(name: str, distribution: Distribution) -> Numeric:
+        dependent = callable(prior[name])
+        if density == "posterior":
+            value, term, log_scale = distribution.place(free[name], centring[name] if centring and dependent else None)
+            terms.append(term)
+            log_scales[name] = jnp.broadcast_to(log_scale, free[name].shape)
+            return value
+        value = (distribution.support.constrain(free[name]) if dependent else distribution.place(free[name], None))[0]
+        if density == "mode" and (dependent or not isinstance(distribution, Laplace)):
+            terms.append(jnp.sum(distribution.log_density(value)))
+        return value
+
+    return walk(prior, choose), sum(terms), log_scales

@@ -1,0 +1,6 @@
+"""What a fit returns, and the predictions that follow from it."""
+
+from bayesml.posterior.posterior import Posterior
+from bayesml.posterior.predictive import Predictive
+
+__all__ = ["Posterior", "Predictive"]

@@ -1,0 +1,83 @@
+"""Rank-normalised R-hat and effective sample sizes (Vehtari et al. 2021), equal to ArviZ's.
+
+They are in NumPy because a sampler asks for them as its draws grow, and each new length would be a compilation in JAX.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+from scipy.special import ndtri
+
+from bayesml.core.loops import in_parallel
+
+
+class Convergence(NamedTuple):
+    ess_bulk: np.ndarray
+    ess_tail: np.ndarray
+    r_hat: np.ndarray
+
+
+def assess(draws: dict[str, np.ndarray]) -> dict[str, Convergence]:
+    """For each element of each (chain, draw, ...) array."""
+    flat = [value.reshape(*value.shape[:2], -1) for value in draws.values()]
+    elements = np.moveaxis(np.concatenate(flat, -1), -1, 0)
+    batches = [elements[start : start + 16] for start in range(0, len(elements), 16)]
+    found = np.concatenate(in_parallel(_assess_batch, batches), axis=1)
+    parts = np.split(found, np.cumsum([value.shape[-1] for value in flat])[:-1], axis=1)
+    return {name: Convergence(*part) for name, part in zip(draws, parts, strict=True)}
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _assess_batch(draws: np.ndarray) -> np.ndarray:
+    half = draws.shape[-1] // 2
+    split = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
+    scores, ordered = _normal_scores(split)
+    size = ordered.shape[1]
+    median = (ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2
+    r_hat = np.fmax(_r_hat(scores), _r_hat(_normal_scores(np.abs(split - median[:, None, None]))[0]))
+    tails = [
+        _ess((split <= ordered[:, int(share * (size - 1)), None, None]).astype(np.float32)) for share in (0.05, 0.95)
+    ]
+    found = np.array([_ess(scores), np.minimum(*tails), r_hat])
+    is_constant = ordered[:, -1] - ordered[:, 0] <= 1e-14 * np.abs(median)  # such as a correlation matrix's diagonal
+    return np.where(is_constant, np.array([[size], [size], [1]]), found)
+
+
+def _normal_scores(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each draw's rank on the normal scale, with ties averaged, and the draws in order."""
+    pooled = draws.reshape(len(draws), -1)
+    size = pooled.shape[1]
+    order = (np.argsort(pooled) + size * np.arange(len(pooled))[:, None]).ravel()
+    ordered = pooled.ravel()[order]
+    starts_run = np.append(True, ordered[1:] != ordered[:-1])
+    starts_run[::size] = True
+    starts = np.flatnonzero(starts_run)
+    lengths = np.diff(starts, append=len(ordered))
+    by_half_rank = ndtri((np.arange(2 * size - 1) / 2 + 0.625) / (size + 0.25)).astype(np.float32)
+    scores = np.empty(len(ordered), np.float32)
+    scores[order] = np.repeat(by_half_rank[2 * (starts % size) + lengths - 1], lengths)
+    return scores.reshape(draws.shape), ordered.reshape(pooled.shape)
+
+
+def _r_hat(draws: np.ndarray) -> np.ndarray:
+    return np.sqrt(1 - 1 / draws.shape[-1] + draws.mean(-1).var(-1, ddof=1) / draws.var(-1, ddof=1).mean(-1))
+
+
+def _ess(draws: np.ndarray) -> np.ndarray:
+    """By Geyer's initial monotone sequence."""
+    _, chains, length = draws.shape
+    means, padded = draws.mean(-1, keepdims=True), scipy.fft.next_fast_len(2 * length, real=True)
+    spectrum = scipy.fft.rfft(draws - means, padded)
+    power = (spectrum.real**2 + spectrum.imag**2).mean(1)
+    autocovariance = scipy.fft.irfft(power, padded)[:, :length].astype(float) / length
+    within = autocovariance[:, :1] * length / (length - 1)
+    correlation = 1 - (within - autocovariance) / (autocovariance[:, :1] + means.var(1, ddof=1))
+    correlation[:, 0] = 1
+    even = correlation[:, : length - 2 : 2]
+    pairs = even + correlation[:, 1 : length - 1 : 2]
+    counted = np.logical_and.accumulate(pairs > 0, axis=1)
+    counted[:, -1] = False
+    following = np.take_along_axis(even, counted.sum(1, keepdims=True), 1)[:, 0]
+    time = 2 * np.sum(np.minimum.accumulate(pairs, axis=1), axis=1, where=counted) - 1 + np.fmax(following, 0)
+    return chains * length / np.where(within[:, 0] > 0, np.maximum(time, 1 / np.log10(chains * length)), 1)

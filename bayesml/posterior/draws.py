@@ -1,0 +1,114 @@
+"""Parameters known by draws, or by one point, and predictions made by running the declared likelihood on them."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.core.loops import padded_blocks
+from bayesml.core.precision import Numeric
+from bayesml.core.program import Program, refuse_index_error, trace
+from bayesml.core.schema import Unseen
+from bayesml.core.table import Rows, take_rows, traceable
+from bayesml.distributions import Distribution
+from bayesml.model import require_fitting_shape
+from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law, Unsaved
+from bayesml.posterior.mixture import Equal
+from bayesml.posterior.unseen import make_room, with_unseen_levels
+
+
+@dataclass(frozen=True, eq=False)
+class Draws(Law):
+    """Each value is (chain, draw, ...). A point estimate is one chain of one draw."""
+
+    context: Context
+    values: Arrays
+    is_point: bool = False
+    _cache: Unsaved = field(default_factory=Unsaved)
+
+    def estimate(self) -> Arrays:
+        return {name: value.mean((0, 1)) for name, value in self.values.items()}
+
+    def sd(self) -> Arrays:
+        return {name: value.std((0, 1)) for name, value in self.values.items()}
+
+    def quantile(self, probability: float) -> Arrays:
+        return {name: np.quantile(value, probability, axis=(0, 1)) for name, value in self.values.items()}
+
+    def draws(self) -> Arrays:
+        return self.values
+
+    @property
+    def _pooled(self) -> Arrays:
+        return {
+            name: value.reshape(math.prod(value.shape[:2]), *value.shape[2:]) for name, value in self.values.items()
+        }
+
+    def _chosen(self, count: int, rng: np.random.Generator) -> Arrays:
+        """Draws in random order, none repeated until all are used."""
+        pooled = self._pooled
+        chosen = np.resize(rng.permutation(len(next(iter(pooled.values())))), count)
+        return jax.device_put({name: value[chosen] for name, value in pooled.items()})
+
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        if self.is_point and unseen:  # the new levels are still uncertain
+            return self._blocks(self._chosen(math.prod(DRAWS), np.random.default_rng(0)), X, unseen, self.context.seed)
+        if "draws" not in self._cache:
+            self._cache["draws"] = jax.device_put(self._pooled)
+        return self._blocks(self._cache["draws"], X, unseen, self.context.seed, n_rows)
+
+    def simulate(self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator) -> Iterator[Block]:
+        return self._blocks(self._chosen(count, rng), X, unseen, int(rng.integers(2**32)))
+
+    def _blocks(self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, n_rows: int | None = None) -> Iterator[Block]:
+        context = self.context
+        if X is None or not context.by_row:
+            likelihoods = self._likelihoods(draws, X, unseen, seed)
+            shape = jax.eval_shape(lambda stacked: jnp.zeros(_first(stacked).value_shape), likelihoods).shape
+            if len(shape) <= len(context.y_row_shape) or shape[0] == 1:
+                shape = (n_rows or (1 if X is None else X.shape[0]), *context.y_row_shape)
+            yield Block(Equal(likelihoods, shape), slice(None), None)
+            return
+        width = math.prod(context.y_row_shape) * len(context.classes if context.classes is not None else [0])
+        width *= 1 + (X.nnz // X.shape[0] if sp.issparse(X) else 0)
+        for count, rows in padded_blocks(X.shape[0], BLOCK // (width * len(next(iter(draws.values()))))):
+            likelihoods = self._likelihoods(draws, take_rows(X, rows), unseen, seed, (len(rows), *context.y_row_shape))
+            yield Block(Equal(likelihoods, (len(rows), *context.y_row_shape)), rows, count)
+
+    def _likelihoods(
+        self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, y_shape: tuple[int, ...] | None = None
+    ) -> Distribution:
+        X, level_keys = make_room(self.context, X, unseen, seed)
+        arguments = traceable(X), level_keys
+        leaves, structure = jax.tree.flatten(arguments)
+        signature = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        if signature not in self._cache:
+
+            def likelihood(values: Arrays, number: Numeric, X: Any, level_keys: Any) -> Distribution:
+                distribution = self.context.model.observe(
+                    with_unseen_levels(self.context, values, level_keys, number), X
+                )
+                require_fitting_shape(distribution, y_shape or distribution.value_shape)
+                return distribution
+
+            one_draw = {name: jax.ShapeDtypeStruct(value.shape[1:], value.dtype) for name, value in draws.items()}
+            self._cache[signature] = trace(likelihood, one_draw, np.uint32(0), *arguments)
+        error, likelihoods = _for_each_draw(self._cache[signature], draws, *arguments)
+        refuse_index_error(error)
+        return likelihoods
+
+
+_first = functools.partial(jax.tree.map, lambda leaf: leaf[0])
+
+
+@jax.jit
+def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[Any, Distribution]:
+    numbers = jnp.arange(len(next(iter(draws.values()))), dtype=jnp.uint32)
+    stacked = jax.vmap(lambda values, number: likelihood(values, number, *arguments))(draws, numbers)
+    return likelihood.index_error(_first(draws), numbers[0], *arguments), stacked

@@ -1,0 +1,151 @@
+"""Predictions where each row's linear predictor is Gaussian."""
+
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtri
+
+from bayesml.core.linalg import balanced_normals
+from bayesml.core.precision import Numeric
+from bayesml.distributions import Distribution, Normal
+from bayesml.distributions.supports import Shape
+from bayesml.posterior.mixture import Equal, Mixture
+from bayesml.structures import Family
+
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
+_GAUSSIAN_BREAKS = np.array([-8.5, -5.0, -2.5, 0.0, 2.5, 5.0, 8.5])
+_TRANSITION_BREAKS = np.array([-24.0, -8.0, -2.5, 0.0, 2.5, 8.0, 24.0])
+SOFTMAX_NODES = 1024
+
+
+class Normals(Mixture):
+    """A Gaussian likelihood, with one component for each value of the noise."""
+
+    loc: Numeric  # (components, rows)
+    mean_spread: Numeric  # the variance of the predictor, (components, rows)
+    noise: Numeric
+    log_weights: Numeric
+
+    @property
+    def shape(self) -> Shape:
+        return self.loc.shape[1:]
+
+    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+        return Normal(self.loc, jnp.sqrt(self.mean_spread + self.noise[:, None] ** 2)), self.log_weights
+
+    @property
+    def _noiseless(self) -> "Normals":
+        return Normals(self.loc, self.mean_spread + 1e-300, 0 * self.noise, self.log_weights)
+
+    @jax.jit
+    def mean_variance(self) -> Numeric:
+        return jnp.exp(self.log_weights) @ (self.mean_spread + (self.loc - self.mean()) ** 2)
+
+    @jax.jit
+    def variance(self) -> Numeric:
+        return self.mean_variance() + jnp.exp(self.log_weights) @ self.noise**2
+
+    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+        return np.stack([self._noiseless.quantile(float(probability)) for probability in probabilities])
+
+
+class Latent(Mixture):
+    """A Bernoulli or Poisson likelihood, integrated over its predictor by quadrature.
+
+    Panels follow both the Gaussian and the stretch over which the likelihood changes, so that the result is accurate
+    whichever of the two is the narrower.
+    """
+
+    family: Family = eqx.field(static=True)
+    loc: Numeric
+    sd: Numeric
+
+    @property
+    def shape(self) -> Shape:
+        return self.loc.shape
+
+    def _peak(self, y: Numeric) -> tuple[Numeric, Numeric]:
+        """The mode and width, in sds, of the Gaussian times the likelihood of `y`, which may lie far in the tail."""
+        slope = jax.grad(lambda z: jnp.sum(self.family(self.loc + self.sd * z).log_density(y) - z**2 / 2))
+
+        def halve(_: int, ends: tuple[Numeric, Numeric]) -> tuple[Numeric, Numeric]:
+            middle = jnp.sinh((jnp.arcsinh(ends[0]) + jnp.arcsinh(ends[1])) / 2)
+            rising = slope(middle) > 0
+            return jnp.where(rising, middle, ends[0]), jnp.where(rising, ends[1], middle)
+
+        mode = jax.lax.fori_loop(0, 32, halve, (jnp.full(self.shape, -1e6), jnp.full(self.shape, 1e6)))[0]
+        return mode, (-jax.jvp(slope, (mode,), (jnp.ones(self.shape),))[1]) ** -0.5
+
+    def _nodes(self, breaks: Numeric) -> tuple[Distribution, Numeric]:
+        breaks = jnp.sort(breaks, axis=0)
+        middles, halves = (breaks[1:, None] + breaks[:-1, None]) / 2, (breaks[1:, None] - breaks[:-1, None]) / 2
+        z = (middles + halves * _NODES[:, None]).reshape(-1, *self.shape)
+        log_widths = (jnp.log(halves) + np.log(_NODE_WEIGHTS)[:, None]).reshape(z.shape)
+        return self.family(self.loc + self.sd * z), log_widths + Normal().log_density(z)
+
+    def _transition(self, y: Numeric) -> Numeric:
+        centre, width = (jnp.log(y + 1.0), (y + 1.0) ** -0.5) if self.family is Family.POISSON else (0.0, 1.0)
+        return (centre + width * _TRANSITION_BREAKS[:, None] - self.loc) / jnp.maximum(self.sd, 1e-100)
+
+    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+        gaussian = _GAUSSIAN_BREAKS[:, None] + jnp.zeros(self.shape)
+        transition = self._transition(0.0 if near is None else jnp.maximum(near, 0))
+        stacked, log_weights = self._nodes(jnp.concatenate([gaussian, jnp.clip(transition, -8.5, 8.5)]))
+        return stacked, log_weights
+
+    @jax.jit
+    def log_density(self, y: Numeric) -> Numeric:
+        mode, width = self._peak(y)
+        around = _GAUSSIAN_BREAKS[:, None]
+        breaks = jnp.concatenate(
+            [mode + around, mode + width * around, jnp.clip(self._transition(y), mode - 8.5, mode + 8.5)]
+        )
+        stacked, log_weights = self._nodes(breaks)
+        total = jax.nn.logsumexp(stacked.log_density(y) + log_weights, 0)
+        return jnp.where(stacked.support.contains(y), total, -jnp.inf)
+
+    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+        return _expected_value(self.family(self.loc + self.sd * ndtri(probabilities)[:, None]))
+
+
+class LatentRate(Latent):
+    """A Poisson likelihood. Its rate is log-normal, which gives the moments in closed form."""
+
+    @jax.jit
+    def mean(self) -> Numeric:
+        return jnp.exp(self.loc + self.sd**2 / 2)
+
+    @jax.jit
+    def mean_variance(self) -> Numeric:
+        return self.mean() ** 2 * jnp.expm1(self.sd**2)
+
+    @jax.jit
+    def variance(self) -> Numeric:
+        return self.mean() + self.mean_variance()
+
+
+@jax.jit
+def _expected_value(likelihood: Distribution) -> Numeric:
+    return likelihood.mean
+
+
+@functools.cache
+def _softmax_nodes(classes: int) -> np.ndarray:
+    return balanced_normals(SOFTMAX_NODES, classes, np.random.default_rng(0))
+
+
+def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> Mixture:
+    """Class logits with means (rows, classes) and either variances of that shape or a covariance for each row."""
+    nodes = _softmax_nodes(loc.shape[1])
+    if spread.ndim == 2:
+        deviations = nodes[:, None] * np.sqrt(spread)
+    else:
+        values, vectors = np.linalg.eigh(spread)
+        root = (
+            vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
+        )  # the symmetric root has no arbitrary signs
+        deviations = (nodes @ root.reshape(-1, loc.shape[1]).T).reshape(len(nodes), *loc.shape)
+    return Equal(Family.CATEGORICAL(loc + deviations), loc.shape[:1])

@@ -1,0 +1,73 @@
+"""The forms that a fit's knowledge of the parameters can take."""
+
+import abc
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesml.core.schema import Schema, Unseen
+from bayesml.core.table import Rows
+from bayesml.distributions.supports import Shape
+from bayesml.model import Model
+from bayesml.parameters import Layout
+from bayesml.posterior.mixture import Mixture
+
+Arrays = dict[str, np.ndarray]
+DRAWS = (4, 1024)  # chains and draws, where draws stand for a closed form
+BLOCK = 2**21  # the most numbers, rows by components, that a prediction holds at once
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What prediction needs to know about a fit, besides the parameters. It holds no training rows."""
+
+    model: Model
+    schema: Schema
+    layout: Layout
+    classes: np.ndarray | None
+    y_row_shape: Shape
+    seed: int
+    by_row: bool = True  # whether any rows may be predicted in any order; false where their positions matter
+
+
+@dataclass(frozen=True)
+class Block:
+    """The prediction for some rows. Only the first `count` are real; the others pad it to a size already compiled."""
+
+    mixture: Mixture
+    rows: np.ndarray | slice
+    count: int | None
+
+
+class Law(abc.ABC):
+    context: Context
+    is_point: bool
+
+    @abc.abstractmethod
+    def estimate(self) -> Arrays: ...
+
+    @abc.abstractmethod
+    def sd(self) -> Arrays: ...
+
+    @abc.abstractmethod
+    def quantile(self, probability: float) -> Arrays: ...
+
+    @abc.abstractmethod
+    def draws(self) -> Arrays: ...
+
+    @abc.abstractmethod
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        """`n_rows` sizes the result for a model that has no `X`."""
+
+    @abc.abstractmethod
+    def simulate(self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator) -> Iterator[Block]:
+        """Blocks with one component for each of `count` random parameter values, the same ones in every block."""
+
+
+class Unsaved(dict[Any, Any]):
+    """A cache that pickling and copying leave behind."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Unsaved, ()

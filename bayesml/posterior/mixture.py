@@ -1,0 +1,112 @@
+"""The predictive distribution of a block of rows: likelihoods at many parameter values, with weights."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.precision import Numeric, wrap_key
+from bayesml.distributions import Categorical, Distribution
+from bayesml.distributions.inversion import invert_cdf, is_discrete
+from bayesml.distributions.supports import Shape
+from bayesml.model import row_log_densities
+
+
+class Mixture(eqx.Module):
+    """Every statistic of a prediction follows from the components, by draws or by quadrature alike."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> Shape:
+        """That of `y` for these rows."""
+
+    @abc.abstractmethod
+    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+        """Likelihoods stacked on a first axis, and log weights of shape (components,) or (components, rows).
+
+        Quadrature places its nodes to suit the value `near`.
+        """
+
+    @abc.abstractmethod
+    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+        """Quantiles of the expected value, stacked on a first axis."""
+
+    def _average(self, statistic: Callable[[Distribution], Numeric], near: Numeric = None) -> Numeric:
+        stacked, log_weights = self.components(near)
+        values = jax.vmap(statistic)(stacked)
+        return jnp.sum(
+            values * jnp.exp(log_weights).reshape(log_weights.shape + (1,) * (values.ndim - log_weights.ndim)), 0
+        )
+
+    def _expected(self, likelihood: Distribution) -> Numeric:
+        return likelihood.mean + jnp.zeros(self.shape + (1,) * isinstance(likelihood, Categorical))
+
+    @jax.jit
+    def mean(self) -> Numeric:
+        return self._average(self._expected)
+
+    @jax.jit
+    def mean_variance(self) -> Numeric:
+        mean = self.mean()
+        return self._average(lambda likelihood: (self._expected(likelihood) - mean) ** 2)
+
+    @jax.jit
+    def variance(self) -> Numeric:
+        return self.mean_variance() + self._average(lambda likelihood: likelihood.variance + jnp.zeros(self.shape))
+
+    @jax.jit
+    def cdf(self, y: Numeric) -> Numeric:
+        return self._average(lambda likelihood: likelihood.cdf(y), y)
+
+    @jax.jit
+    def log_density(self, y: Numeric) -> Numeric:
+        stacked, log_weights = self.components(y)
+        terms = jax.vmap(row_log_densities, (0, None))(stacked, y)
+        return jax.nn.logsumexp(terms + log_weights.reshape(len(terms), -1), 0)
+
+    @jax.jit
+    def quantile(self, probability: Numeric) -> Numeric:
+        first = jax.tree.map(lambda leaf: leaf[0], self.components()[0])
+        lows, highs = jax.vmap(lambda likelihood: jax.tree.map(jnp.asarray, likelihood.support.bounds))(
+            self.components()[0]
+        )
+        bounds = lows.min(0), highs.max(0)
+        return invert_cdf(
+            self.cdf, probability, bounds, self.mean(), jnp.sqrt(self.variance()), is_discrete(first.support)
+        )
+
+
+class Equal(Mixture):
+    """Equally likely components: one for each draw, or a single one for a point estimate."""
+
+    stacked: Distribution
+    y_shape: Shape = eqx.field(static=True)
+
+    @property
+    def shape(self) -> Shape:
+        return self.y_shape
+
+    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+        count = len(jax.tree.leaves(self.stacked)[0])
+        return self.stacked, jnp.full(count, -np.log(count))
+
+    @jax.jit
+    def _expected_values(self) -> Numeric:
+        return jnp.moveaxis(jax.vmap(self._expected)(self.stacked), 0, -1)
+
+    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+        return np.quantile(np.sort(self._expected_values()), probabilities, axis=-1)  # NumPy sorts far faster than XLA
+
+    @jax.jit
+    def pointwise_log_density(self, y: Numeric) -> Numeric:
+        return jax.vmap(row_log_densities, (0, None))(self.stacked, y).T
+
+    @jax.jit
+    def sample(self, key: Numeric) -> Numeric:
+        """One value from each component, on a last axis."""
+        keys = jax.random.split(wrap_key(key), len(jax.tree.leaves(self.stacked)[0]))
+        values = jax.vmap(lambda likelihood, key: likelihood.sample(key, self.shape))(self.stacked, keys)
+        return jnp.moveaxis(values, 0, -1)

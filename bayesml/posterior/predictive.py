@@ -1,0 +1,180 @@
+"""Predictions with two kinds of error bar."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesml.core.dataset import one_column, read_targets
+from bayesml.core.precision import Numeric, float64, random_key, read_seed
+from bayesml.core.schema import read_source
+from bayesml.core.table import copy_rows
+from bayesml.posterior.law import Block, Law
+from bayesml.posterior.mixture import Mixture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def collect(blocks: Iterable[Block], statistic: Callable[..., Numeric], *by_row: np.ndarray) -> np.ndarray:
+    """A statistic of every row, block by block. Arrays in `by_row` are cut to match."""
+    return np.concatenate(
+        [
+            np.asarray(statistic(block.mixture, *(part[block.rows] for part in by_row)))[: block.count]
+            for block in blocks
+        ]
+    )
+
+
+def needs_posterior(what: str, method: str) -> ValueError:
+    return ValueError(
+        f"{what} needs a posterior, but method={method!r} gives one point and says nothing of how uncertain it is. "
+        'Fit with method="auto", "laplace" or "mcmc".'
+    )
+
+
+class Predictive:
+    """The predictive distribution of some rows. Every result is a NumPy array with one entry for each row.
+
+    ==========================================  ========  ===========  ====================================
+    about                                       centre    spread       interval
+    ==========================================  ========  ===========  ====================================
+    the expected value (a probability, a line)  `mean`    `mean_sd`    `mean_interval(level)`
+    a new observation                           `mean`    `sd`         `interval(level)`, `quantile(q)`
+    ==========================================  ========  ===========  ====================================
+
+    For a classifier the first row has a column for each class, and the second does not apply.
+    """
+
+    def __init__(self, law: Law, method: str, X: Any, borrow: bool = False) -> None:
+        """Results are computed on demand, so the rows are copied, unless the caller will `borrow` them only briefly."""
+        self._law, self._method, self._context = law, method, law.context
+        rows, self._unseen = law.context.schema.encode(read_source(X), ragged=law.context.model.rows == "joint")
+        if rows is not None and not rows.shape[0]:
+            raise ValueError("X has no rows to predict.")
+        self._X = rows if borrow else copy_rows(rows)
+
+    @float64
+    def _collect(self, statistic: Callable[..., Numeric], *by_row: np.ndarray) -> np.ndarray:
+        blocks = self._law.predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
+        result = collect(blocks, statistic, *by_row)
+        if np.isnan(result).any():
+            raise ValueError(
+                f"The likelihood is not defined for row {np.argwhere(np.isnan(result))[0, 0]}: it gives NaN."
+            )
+        return result
+
+    @property
+    def _is_binary(self) -> bool:
+        return self._context.classes is not None and len(self._context.classes) == 2
+
+    def _by_class(self, values: np.ndarray, first_class: np.ndarray) -> np.ndarray:
+        """A Bernoulli likelihood speaks of the second class alone."""
+        return np.stack([first_class, values], -1) if self._is_binary and values.ndim == 1 else values
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        mean = self._collect(lambda mixture: mixture.mean())
+        mean = mean if self._context.classes is None else np.clip(mean, 0, 1)
+        return self._by_class(mean, 1 - mean)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The expected value. For a classifier, the probability of each class."""
+        return self._mean.copy()
+
+    @property
+    def mean_sd(self) -> np.ndarray:
+        """The posterior standard deviation of the expected value."""
+        self._require_posterior("mean_sd")
+        sd = np.sqrt(self._collect(lambda mixture: mixture.mean_variance()))
+        return self._by_class(sd, sd)
+
+    def mean_interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval that holds the expected value with probability `level`, as (lower, upper)."""
+        self._require_posterior("mean_interval")
+        probabilities = tails(level)
+        ends = self._collect(lambda mixture: np.moveaxis(np.asarray(mixture.mean_quantiles(probabilities)), 0, -1))
+        lower, upper = ends[..., 0], ends[..., 1]
+        return self._by_class(lower, 1 - upper), self._by_class(upper, 1 - lower)
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The standard deviation of a new observation."""
+        self._require_numbers("sd")
+        return np.sqrt(self._collect(lambda mixture: mixture.variance()))
+
+    def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval that holds a new observation with probability `level` (at least, for counts)."""
+        self._require_numbers("interval")
+        lower, upper = self.quantile(tails(level))
+        return lower, upper
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """Quantiles of a new observation. Several values of `q` are stacked on a first axis, as in NumPy."""
+        self._require_numbers("quantile")
+        levels = np.asarray(q, float)
+        if not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"q must lie strictly between 0 and 1; got {q!r}.")
+
+        def quantiles(mixture: Mixture) -> np.ndarray:
+            return np.stack([mixture.quantile(float(level)) for level in levels.flat], -1)
+
+        values = np.moveaxis(self._collect(quantiles), -1, 0)
+        return values.reshape(levels.shape + values.shape[1:])
+
+    def log_density(self, y: Any) -> np.ndarray:
+        """The log predictive density, or log probability, of each row's `y`."""
+        return self._collect(lambda mixture, values: mixture.log_density(values), self._read_targets(y))
+
+    def _read_targets(self, y: Any) -> np.ndarray:
+        targets = read_targets(y, self._context.classes)
+        if not self._context.y_row_shape:
+            targets = one_column(targets)
+        if self._X is not None and self._context.by_row and len(targets) != self._X.shape[0]:
+            raise ValueError(f"X has {self._X.shape[0]} rows but y has {len(targets)}.")
+        return targets
+
+    @float64
+    def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
+        """`n` simulated data sets, as (n, rows). Each uses one draw of the parameters for all its rows.
+
+        By default the fit's seed is used, so every call gives the same result.
+        """
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n must be a positive whole number; got {n!r}.")
+        rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
+        blocks = self._law.simulate(self._X, self._unseen, int(n), rng)
+        values = np.moveaxis(collect(blocks, lambda mixture: mixture.sample(random_key(rng))), -1, 0)
+        return values if self._context.classes is None else self._context.classes[values.astype(int)]
+
+    def plot(self, x: Any = None, *, y: Any = None, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
+        """Draw the prediction and its bands against `x`, one number a row, with the observations `y` if given."""
+        from bayesml.posterior.bands import plot_bands
+
+        classes, is_point = self._context.classes, self._law.is_point
+        mean_band = None if is_point else self.mean_interval(level)
+        band = self.interval(level) if classes is None and self.mean.ndim == 1 else None
+        return plot_bands(
+            x, self.mean, mean_band, band, None if y is None else self._read_targets(y), classes, level, ax
+        )
+
+    def _require_posterior(self, what: str) -> None:
+        if self._law.is_point:
+            raise needs_posterior(what, self._method)
+
+    def _require_numbers(self, what: str) -> None:
+        if self._context.classes is not None:
+            raise ValueError(
+                f"A class label has no {what}. For error bars on the class probabilities, use mean_sd or mean_interval."
+            )
+
+    def __repr__(self) -> str:
+        return f"<Predictive by {self._method}{'' if self._X is None else f', {self._X.shape[0]} rows'}>"
+
+
+def tails(level: float) -> np.ndarray:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.9 for 90%; got {level!r}.")
+    return np.array([1 - level, 1 + level]) / 2
