@@ -13,6 +13,7 @@ import numpy as np
 from bayesml.core.errors import blaming, listing
 from bayesml.core.precision import Numeric, is_traced
 from bayesml.distributions import Distribution, Laplace
+from bayesml.distributions.base import Placed
 from bayesml.distributions.supports import Shape
 
 # Each entry is a distribution, a known number, or a function of earlier entries that gives a distribution or a number.
@@ -152,25 +153,24 @@ def _derived(shape: Shape, declared: dict[str, Parameter]) -> Parameter:
 
 def place(
     prior: Prior, free: Mapping[str, Numeric], density: Density, centring: Mapping[str, Numeric] | None = None
-) -> tuple[Values, Numeric, dict[str, Numeric]]:
-    """The values at unconstrained numbers, the prior's share of the chosen log density, and the log scales.
+) -> tuple[Values, Numeric, dict[str, Placed]]:
+    """The values at unconstrained numbers, the prior's share of the chosen log density, and how each was placed.
 
     For the posterior, a prior that depends on other parameters is written as its location plus its scale times a free
     number, which removes the funnel of a hierarchical model. `centring`, from 0 to 1, undoes that where data are rich.
     A mode has no Jacobian, keeps such priors as declared, and leaves a fixed Laplace prior to the optimiser.
     """
-    terms, log_scales = [], {}
+    terms, placed = [], {}
 
     def choose(name: str, distribution: Distribution) -> Numeric:
         dependent = callable(prior[name])
         if density == "posterior":
-            value, term, log_scale = distribution.place(free[name], centring[name] if centring and dependent else None)
-            terms.append(term)
-            log_scales[name] = jnp.broadcast_to(log_scale, free[name].shape)
-            return value
+            placed[name] = distribution.place(free[name], centring[name] if centring and dependent else None)
+            terms.append(placed[name].log_density)
+            return placed[name].value
         value = (distribution.support.constrain(free[name]) if dependent else distribution.place(free[name], None))[0]
         if density == "mode" and (dependent or not isinstance(distribution, Laplace)):
             terms.append(jnp.sum(distribution.log_density(value)))
         return value
 
-    return walk(prior, choose), sum(terms), log_scales
+    return walk(prior, choose), sum(terms), placed

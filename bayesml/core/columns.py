@@ -16,14 +16,11 @@ BLANK = None  # the level of every missing or empty cell
 
 def cells_of(values: Any) -> np.ndarray:
     """A series, list or array as NumPy. Text and categories come back as objects; dates as days since 1970."""
-    if nw.dependencies.is_into_series(values) and not nw.dependencies.is_pandas_series(values):
-        values = nw.from_native(values, series_only=True)
-    if isinstance(values, nw.Series):
-        cells = values.to_numpy()
-    elif nw.dependencies.is_pandas_series(values) and values.dtype.kind == "M":
-        cells = values.to_numpy("datetime64[us]")
-    else:
-        cells = np.asarray(values)
+    if nw.dependencies.is_pandas_series(values):
+        values = values.values  # dates with a time zone come in UTC
+    elif not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values):
+        values = nw.from_native(values, series_only=True).to_numpy()
+    cells = np.asarray(values)
     if cells.dtype.kind in "US":
         cells = np.array(values, dtype=object)  # from the source: NumPy has turned its NaN into "nan"
     if cells.dtype.kind in "mM":

@@ -35,11 +35,10 @@ class Basis:
 
     def split(self, working: np.ndarray, origin: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients in the data's units, and the linear predictor at `origin`. Further axes are kept."""
-        coef = (working[: len(self.scale)].T / self.scale).T
+        coef = working[: len(self.scale)] / self.scale.reshape(-1, *[1] * (working.ndim - 1))
         if not self.has_intercept:
-            return coef, np.zeros(working.shape[1:])
-        lever = origin - self.centre
-        return coef, working[-1] + (lever @ coef if coef.ndim < 3 else np.tensordot(lever, coef, 1))
+            return coef, np.zeros(working.shape[1:], working.dtype)
+        return coef, working[-1] + np.einsum("j,j...->...", origin - self.centre, coef)
 
 
 class Design:
@@ -56,6 +55,15 @@ class Design:
     def subset(self, rows: slice | np.ndarray) -> "Design":
         matrix = self.matrix[rows]
         return Design(matrix if self._is_sparse else np.ascontiguousarray(matrix), self.basis, already_shifted=True)
+
+    @cached_property
+    def single_precision(self) -> "Design":
+        """A float32 copy, for Hessians that only steer a search. Extreme units stay in float64."""
+        basis = self.basis
+        if not 1e-12 < basis.scale.min() <= basis.scale.max() < 1e12:
+            return self
+        rounded = Basis(self._offset.astype("f4"), basis.scale.astype("f4"), np.zeros(len(basis.scale), "f4"), basis.has_intercept)
+        return Design(self.matrix.astype(np.float32), rounded)
 
     def apply(self, working: np.ndarray) -> np.ndarray:
         coef, constant = self.basis.split(working, self.basis.shift)
@@ -96,24 +104,22 @@ class Design:
             residuals, other = respond(rows, predictors)
             if residuals is None:
                 return 0.0, 0.0, other
-            return (residuals.T @ matrix).T, np.ones(len(residuals)) @ residuals, other
+            product = matrix.T @ residuals if self._is_sparse else (residuals.T @ matrix).T
+            return product, np.einsum("ik->k", residuals), other
 
         blocks = self.blocks(working.shape[1])
-        result, others = np.zeros_like(working), []
-        products, totals = result[: len(coef)], np.zeros(working.shape[1])
-        for product, total, other in (in_parallel if self._is_sparse and len(blocks) > 1 else map)(visit, blocks):
+        visited = list((in_parallel if self._is_sparse and len(blocks) > 1 else map)(visit, blocks))
+        result, totals = np.empty_like(working), np.zeros_like(working[0]) + sum(total for _, total, _ in visited)
+        products = np.einsum("j,k->jk", -self._offset, totals, out=result[: len(coef)])
+        for product, _, _ in visited:
             products += product
-            totals += total
-            others.append(other)
-        if self.basis.has_intercept:
-            products -= self._offset[:, None] * totals
-            result[-1] = totals
         products /= self.basis.scale[:, None]
-        return result, others
+        result[len(coef) :] = totals
+        return result, [other for _, _, other in visited]
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Zᵀ diag(weights) Z, for weights that are not negative."""
-        size, roots = self.matrix.shape[1], np.sqrt(weights)
+        size, roots = self.matrix.shape[1], np.sqrt(weights, dtype=self.matrix.dtype)
         gram = np.zeros((self.basis.size, self.basis.size))
         inner, sums = gram[:size, :size], np.zeros(size)
         for rows, matrix in self.blocks(1 if self._is_sparse else min(size, 256)):

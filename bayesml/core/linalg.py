@@ -38,24 +38,32 @@ def flat_coordinates(matrix: np.ndarray, threshold: float) -> np.ndarray:
     return np.linalg.norm(vectors[:, values < threshold], axis=1) > 1e-4
 
 
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    """Not by BLAS, whose threads would go on spinning on the cores that the next sparse product needs."""
+    return float(np.einsum("i,i", first, second))
+
+
 def conjugate_gradients(
-    multiply: Operator, right: np.ndarray, precondition: Operator, tolerance: float, max_steps: int = 1000
+    multiply: Operator, right: np.ndarray, preconditioner: np.ndarray, tolerance: float, negligible: float = 0.0
 ) -> np.ndarray:
-    """Solve to a relative `tolerance`. At negative curvature it stops, with a result that is still a descent step."""
-    solution, residual = np.zeros_like(right), right.copy()
-    search = precondition(residual)
-    size = first_size = np.vdot(residual, search)
-    for step in range(max_steps):
-        if size <= tolerance**2 * first_size:
+    """Solve to a relative `tolerance`, or until the squared residual is `negligible`, given a diagonal like the inverse.
+
+    Negative curvature ends it early, with a result that is still a descent step.
+    """
+    solution, residual, search = np.zeros_like(right), right.copy(), preconditioner * right
+    size = dot(residual, search)
+    goal = max(tolerance**2 * size, negligible)
+    for step in range(1000):
+        if size <= goal:
             break
         image = multiply(search)
-        curvature = np.vdot(search, image)
+        curvature = dot(search, image)
         if not curvature > 0:
             return solution if step else search
-        solution += size / curvature * search
-        residual -= size / curvature * image
-        corrected = precondition(residual)
-        size, previous = np.vdot(residual, corrected), size
+        residual -= np.multiply(image, size / curvature, out=image)
+        solution += np.multiply(search, size / curvature, out=image)
+        corrected = np.multiply(preconditioner, residual, out=image)
+        size, previous = dot(residual, corrected), size
         search *= size / previous
         search += corrected
     return solution

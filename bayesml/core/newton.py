@@ -1,10 +1,12 @@
 """Newton's method with a line search: the one optimiser loop, for linear and declared models alike."""
 
+import itertools
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy.optimize
 
+from bayesml.core.linalg import Operator
 from bayesml.core.loops import progress_bar
 
 
@@ -22,6 +24,27 @@ class Optimum(NamedTuple):
     step: np.ndarray  # the last one: it vanishes at a true optimum, and stays long where the optimum is at infinity
     decrement: float  # that step's squared length, in standard deviations of the local Gaussian
     converged: bool
+
+
+class Secants:
+    """The gradients met so far, which correct an inexact Hessian along the path already taken (as in L-BFGS)."""
+
+    def __init__(self) -> None:
+        self._visited: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def corrected(self, position: np.ndarray, gradient: np.ndarray, solve: Operator) -> np.ndarray:
+        if not self._visited or self._visited[-1][0] is not position:
+            self._visited = [*self._visited[-4:], (position, gradient)]
+        changes = [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(self._visited)]
+        pairs = [(moved, turned) for moved, turned in changes if moved @ turned > 0]
+        step, shares = -gradient, []
+        for moved, turned in reversed(pairs):
+            shares.append(moved @ step / (moved @ turned))
+            step = step - shares[-1] * turned
+        step = solve(step)
+        for (moved, turned), share in zip(pairs, reversed(shares), strict=True):
+            step += (share - turned @ step / (moved @ turned)) * moved
+        return step
 
 
 @np.errstate(all="ignore")

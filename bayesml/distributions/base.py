@@ -22,6 +22,7 @@ class Placed(NamedTuple):
     value: Numeric
     log_density: Numeric  # of the unconstrained numbers: one total, with the Jacobian
     log_scale: Numeric = 0.0  # of the scale that `centring` moves between the value and the unconstrained numbers
+    recentred: Callable[[Numeric], Numeric] | None = None  # the numbers that give this value under another centring
 
 
 class Requirement(NamedTuple):

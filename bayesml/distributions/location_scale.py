@@ -50,7 +50,8 @@ class LocationScale(Distribution):
         log_scale = jnp.log(self.scale)
         shrinkage = 0.0 if centring is None else centring * log_scale
         z = free if centring is None else free * jnp.exp(-shrinkage)
-        return Placed(self.loc + self.scale * z, jnp.sum(self.standard_log_density(z) - shrinkage), log_scale)
+        log_density = jnp.sum(self.standard_log_density(z) - shrinkage)
+        return Placed(self.loc + self.scale * z, log_density, log_scale, lambda other: z * jnp.exp(other * log_scale))
 
 
 class Normal(LocationScale):

@@ -1,10 +1,13 @@
 """Distributions over vectors and matrices. Their `shape=` is that of the whole array, the last axes included."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
+from jax.scipy.linalg import solve_triangular
 
 from bayesml.core.precision import Numeric, is_traced
 from bayesml.distributions import supports
@@ -48,10 +51,7 @@ class MultivariateNormal(Distribution):
 
     def log_density(self, value: Numeric) -> Numeric:
         factor = self._factor
-        solve = jnp.vectorize(
-            lambda a, b: jax.scipy.linalg.solve_triangular(a, b, lower=True), signature="(n,n),(n)->(n)"
-        )
-        z = solve(factor, value - self.loc)
+        z = _solve_lower(factor, value - self.loc)
         return -jnp.sum(0.5 * z**2 + LOG_ROOT_TAU + jnp.log(jnp.diagonal(factor, 0, -2, -1)), -1)
 
     def cdf(self, value: Numeric) -> Numeric:
@@ -70,9 +70,21 @@ class MultivariateNormal(Distribution):
 
     def place(self, free: Numeric, centring: Numeric | None) -> Placed:
         factor = self._factor
-        pivots = jnp.diagonal(factor, 0, -2, -1)
-        innovations = Normal(0.0, pivots).place(free, centring)
-        return innovations._replace(value=self.loc + jnp.matvec(factor, innovations.value / pivots))
+        if centring is None or free.ndim == 1:  # one long vector, as in a Gaussian process, mixes best non-centred
+            return Placed(self.loc + jnp.matvec(factor, free), jnp.sum(Normal().log_density(free)))
+        log_pivots = jnp.log(jnp.diagonal(factor, 0, -2, -1))
+
+        def partial_factor(share: Numeric) -> Numeric:
+            """From the identity, at no centring, to the whole factor, row by row."""
+            return share[..., None] * jnp.tril(factor, -1) + jnp.exp(share * log_pivots)[..., None] * np.eye(free.shape[-1])
+
+        z = _solve_lower(partial_factor(centring), free)
+        log_density = jnp.sum(Normal().log_density(z) - centring * log_pivots)
+        return Placed(self.loc + jnp.matvec(factor, z), log_density, log_pivots, lambda c: jnp.matvec(partial_factor(c), z))
+
+
+def _solve_lower(factor: Numeric, vector: Numeric) -> Numeric:
+    return jnp.vectorize(functools.partial(solve_triangular, lower=True), signature="(n,n),(n)->(n)")(factor, vector)
 
 
 class Dirichlet(Distribution):

@@ -16,8 +16,7 @@ SLOW_TO_SAMPLE = 2e6  # rows times unknowns
 def fit(problem: Problem) -> Posterior:
     """Laplace where it is as good as a sampler's own error, or passes its check on a large problem. Otherwise NUTS."""
     target = Target(problem, "posterior")
-    is_hierarchical = target.layout.mask(lambda parameter: parameter.is_dependent).any() and not problem.model.structure
-    if is_hierarchical or target.size > NEWTON_LIMIT:
+    if (target.is_hierarchical and not problem.model.structure) or target.size > NEWTON_LIMIT:
         return nuts.sample(target, MCMC())
     start = random_start(target)
     with contextlib.suppress(NoEstimateError):

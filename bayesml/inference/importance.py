@@ -13,7 +13,7 @@ class Check(NamedTuple):
     @property
     def is_poor(self) -> bool:
         # k ignores the weights' scale, so by chance it can be large when they are all but equal.
-        return (self.pareto_k > 0.7 and self.efficiency < 0.9) or self.efficiency < 0.02
+        return (self.pareto_k > 0.7 and self.efficiency < 0.9) or self.efficiency < 0.1
 
     @property
     def findings(self) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class Sampler:
         """Optimise from random starts, which copes with any units, and keep the modes that hold mass."""
         target = self.target
         # The joint mode of a hierarchical model is far from its mass, and not worth reaching.
-        is_hierarchical = target.layout.mask(lambda parameter: parameter.is_dependent).any()
+        is_hierarchical = target.is_hierarchical
         is_proper = not target.layout.mask(lambda parameter: not parameter.is_proper).any()
         tolerance = target.size / 4 if is_hierarchical else 1e-2 if is_proper else 1e-10
         modes = [
@@ -179,9 +179,9 @@ class Sampler:
         non-centred gradient has mean square 1 + s²I. A low value of s is used, since that is where the funnel is narrow.
         """
         target = self.target
-        if not target.layout.mask(lambda parameter: parameter.is_dependent).any():
+        if not target.is_hierarchical:
             return positions, gradients
-        log_scales = target.log_scales(positions)
+        log_scales = target.placement(positions).log_scales
         squared_scales = np.exp(2 * (log_scales - log_scales.mean((0, 1))))
         excess = np.mean((gradients * np.exp(target.centring * log_scales)) ** 2, (0, 1)) - 1
         weight = np.maximum(excess, 0) * np.quantile(squared_scales, 0.05, (0, 1)) / squared_scales.mean((0, 1))
@@ -190,5 +190,5 @@ class Sampler:
             return positions, gradients
         factors = np.exp((centring - target.centring) * log_scales)
         self.whitening = self.whitening._replace(scale=self.whitening.scale * factors.mean((0, 1)))
-        target.centring, positions = centring, positions * factors
+        positions, target.centring = target.placement(positions, centring).recentred, centring
         return positions, -target.evaluate_many(positions.reshape(-1, target.size))[1].reshape(positions.shape)

@@ -9,6 +9,7 @@ from bayesml.core.precision import Numeric, wrap_key
 from bayesml.core.program import Program
 from bayesml.inference.metric import Whitening
 
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth", "step_size")
 
 
@@ -53,7 +54,9 @@ def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[C
 
     def draw(number: Numeric, carried: tuple[Chain, Numeric]) -> tuple[Chain, Numeric]:
         chain, record = carried
-        key, step = jax.random.fold_in(wrap_key(frame.key), chain.iteration), jnp.exp(chain.log_step)
+        key = jax.random.fold_in(wrap_key(frame.key), chain.iteration)
+        # Once whitened, all directions share a period, and at some fixed step sizes the U-turn test keeps missing it.
+        step = jnp.exp(chain.log_step + 0.4 * (chain.iteration * GOLDEN_RATIO % 1 - 0.5))
         state, info = kernel(key, blackjax.mcmc.hmc.HMCState(*chain[:3]), log_density, step, jnp.ones(size))
         miss = info.acceptance_rate - frame.target_acceptance
         log_step = chain.log_step + frame.gain * miss * (chain.iteration + 2.0) ** -0.6

@@ -1,7 +1,7 @@
 """The log density of any declared model, compiled, as a function of one unconstrained vector."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,18 @@ from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, s
 from bayesml.core.precision import Numeric, to_numpy
 from bayesml.core.program import Program, trace
 from bayesml.core.table import traceable
+from bayesml.distributions.base import Placed
 from bayesml.inference.problem import Problem
 from bayesml.parameters import Density, Layout, Values, place
 from bayesml.posterior.law import Arrays
 
 NEWTON_LIMIT = 300  # unknowns; past this a Newton step is found without forming the Hessian
+
+
+class Placement(NamedTuple):
+    values: Arrays  # the model's parameters
+    log_scales: Numeric  # of each coordinate's prior, where that depends on other parameters
+    recentred: Numeric  # the same point under another centring
 
 
 class Target:
@@ -48,7 +55,7 @@ class Target:
         used = dict(zip(sorted(free), trace(log_likelihood, free, fixed=self._data).code.used_arguments, strict=True))
         return self._declared.only([name for name in self._declared.parameters if used.get(name, True)])
 
-    def place(self, position: Numeric, centring: Numeric = None) -> tuple[Values, Numeric, dict[str, Numeric]]:
+    def place(self, position: Numeric, centring: Numeric = None) -> tuple[Values, Numeric, dict[str, Placed]]:
         """Parameters that the MLE leaves out are NaN, which marks whatever is computed from them."""
         free = self._declared.unpack(np.full(self._declared.size, np.nan)) | self.layout.unpack(position)
         return place(
@@ -106,7 +113,7 @@ class Target:
             variances = self.units(position) ** 2
             tolerance = np.clip((gradient**2 @ variances) ** 0.25, 1e-4, 0.3)
             step = conjugate_gradients(
-                lambda vector: self.hessian_times(position, vector[None])[0], -gradient, variances.__mul__, tolerance
+                lambda vector: self.hessian_times(position, vector[None])[0], -gradient, variances, tolerance
             )
         elif (factor := cholesky(hessian := self.hessian(position), 1e-12)) is not None:
             step = cholesky_solve(factor, -gradient)
@@ -116,33 +123,36 @@ class Target:
         # A long step in a logarithm or logit would land on a plateau, where no gradient leads back.
         return step / max(1.0, np.abs(step[self._bounded]).max(initial=0) / 3)
 
+    @property
+    def is_hierarchical(self) -> bool:
+        return any(parameter.is_dependent for parameter in self.layout.parameters.values())
+
     @cached_property
     def _placing(self) -> Program:
-        def values_and_scales(position: Numeric, centring: Numeric) -> tuple[dict[str, Numeric], Numeric]:
-            values, _, log_scales = self.place(position, centring)
-            flat_scales = (
-                jnp.concatenate([jnp.ravel(log_scales[name]) for name in self.layout.spans]) if log_scales else 0.0
-            )
-            return {name: values[name] for name in self.layout.parameters}, flat_scales
+        def placement(position: Numeric, centring: Numeric, other: Numeric) -> Placement:
+            values, _, placed = self.place(position, centring)
+            log_scales, recentred, others = [], [], self.layout.unpack(other)
+            for name, free in self.layout.unpack(position).items():
+                move = placed[name].recentred if name in placed and self.layout.parameters[name].is_dependent else None
+                log_scales.append(jnp.broadcast_to(placed[name].log_scale if move else 0.0, free.shape).ravel())
+                recentred.append((move(others[name]) if move else free).ravel())
+            values_in_layout = {name: values[name] for name in self.layout.parameters}
+            return Placement(values_in_layout, jnp.concatenate(log_scales), jnp.concatenate(recentred))
 
-        return trace(values_and_scales, self.origin, self.origin)
+        return trace(placement, self.origin, self.origin, self.origin)
 
-    def _place_many(self, positions: np.ndarray) -> Any:
-        block = 4 if len(positions) == 1 else 256
-        padded = np.resize(positions, (-(-len(positions) // block), block, self.size))
-        parts = to_numpy([_place(self._placing, part, self.centring) for part in padded])
-        return jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(positions)], *parts)
+    def placement(self, positions: np.ndarray, other_centring: np.ndarray | None = None) -> Placement:
+        """For positions shaped (chain, draw, size)."""
+        leading, count = positions.shape[:2], positions[..., 0].size
+        block = 1 if count == 1 else 256
+        blocks = np.resize(positions, (-(-count // block), block, self.size))
+        centrings = self.centring, self.origin if other_centring is None else other_centring
+        parts = to_numpy([_place(self._placing, part, *centrings) for part in blocks])
+        return jax.tree.map(lambda *part: np.concatenate(part)[:count].reshape(leading + part[0].shape[1:]), *parts)
 
     def values(self, positions: np.ndarray) -> Arrays:
-        """The model's parameters, for positions shaped (chain, draw, size)."""
-        values = self._place_many(positions.reshape(-1, self.size))[0]
-        return {
-            name: values[name].reshape(positions.shape[:2] + part.shape)
-            for name, part in self.layout.parameters.items()
-        }
-
-    def log_scales(self, positions: np.ndarray) -> np.ndarray:
-        return self._place_many(positions.reshape(-1, self.size))[1].reshape(positions.shape)
+        values = self.placement(positions).values
+        return {name: values[name] for name in self.layout.parameters}
 
 
 def descent_root(hessian: np.ndarray) -> np.ndarray:
@@ -171,5 +181,5 @@ def _hessian_times(program: Program, position: Numeric, centring: Numeric, vecto
 
 
 @jax.jit
-def _place(placing: Program, positions: Numeric, centring: Numeric) -> Any:
-    return jax.vmap(lambda position: placing(position, centring))(positions)
+def _place(placing: Program, positions: Numeric, *centrings: Numeric) -> Placement:
+    return jax.vmap(lambda position: placing(position, *centrings))(positions)

@@ -18,7 +18,7 @@ from bayesml.model import Model
 from bayesml.structures import AnchoredIntercept, Family, Guess, Linear, LinearLikelihood
 
 INTERCEPT_WIDTH = 10.0
-IGNORED = 1e-30  # the prior scale of a constant column: nothing says what a change in it would mean
+IGNORED = 1e-13  # the prior scale of a constant column: nothing says what a change in it would mean
 
 
 def declare_linear(

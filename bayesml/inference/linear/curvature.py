@@ -20,10 +20,10 @@ class Curvature:
         return self.weights if self.probabilities is None else self.weights * (1 - self.probabilities)
 
     def on(self, design: Design, rows: slice, factor: float) -> "Curvature":
-        """Estimated from some of the rows."""
-        return Curvature(
-            design, factor * self.weights[rows], None if self.probabilities is None else self.probabilities[rows]
-        )
+        """From some of the rows, in the precision of their design."""
+        dtype = design.matrix.dtype
+        probabilities = None if self.probabilities is None else self.probabilities[rows].astype(dtype)
+        return Curvature(design, (factor * self.weights[rows]).astype(dtype), probabilities)
 
     def matrix(self) -> np.ndarray:
         if self.probabilities is None:

@@ -1,13 +1,14 @@
 """Minus the log posterior of a linear model, and its Newton step."""
 
 import dataclasses
+import functools
 from functools import cached_property
 
 import numpy as np
 
 from bayesml.core.design import Design
 from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
-from bayesml.core.newton import Optimum, minimize
+from bayesml.core.newton import Optimum, Secants, minimize
 from bayesml.inference.linear.curvature import Curvature
 from bayesml.inference.linear.penalty import Penalty
 from bayesml.inference.linear.rows import RowTerms
@@ -34,7 +35,7 @@ class LinearObjective:
         self._is_sampled = self._stride >= 3 and self.size <= CHEAP_HESSIAN and terms.family is not Family.GAUSSIAN
         self._is_iterative = self.size > (DENSE_LIMIT if self.needs_full_rank else CHEAP_HESSIAN)
         self._factor: np.ndarray | None = None
-        self._decrement = np.inf
+        self._decrement, self._steps = np.inf, Secants()
 
     @property
     def needs_full_rank(self) -> bool:
@@ -111,19 +112,26 @@ class LinearObjective:
 
     def solve(self, position: np.ndarray, right: np.ndarray, tolerance: float) -> np.ndarray:
         """The inverse Hessian times a vector, by conjugate gradients."""
-        curvature, products = self.curvature(position), 0
+        curvature, penalty, products = self.curvature(position), self.penalty, 0
+        # In wide data the prior rules most directions, and the data's whole diagonal would be a poorer guide.
+        damping = np.where(penalty.is_flat, 1, 0.03)[:, None]
+        inverse = 1 / np.maximum(damping * curvature.diagonal() + penalty.precision, 1e-300).ravel()
+        if tolerance >= 1e-3 and not self.needs_full_rank and 1e-30 < inverse.min() <= inverse.max() < 1e15:
+            curvature = curvature.on(self.design.single_precision, slice(None), 1.0)
+        dtype = curvature.weights.dtype
+        penalty = dataclasses.replace(penalty, precision=penalty.precision.astype(dtype))
 
         def multiply(vector: np.ndarray) -> np.ndarray:
             nonlocal products
             products += 1
             product = curvature.multiply(vector.reshape(self.shape))
-            product += self.penalty.multiply(vector.reshape(*self.shape, 1))[..., 0]
+            product += penalty.multiply(vector.reshape(*self.shape, 1))[..., 0]
             return product.ravel()
 
-        inverse = 1 / np.maximum(self.diagonal(position), 1e-300)
-        solution = conjugate_gradients(multiply, right, inverse.__mul__, tolerance)
+        negligible = 0 if self.needs_full_rank else 1e-9
+        solution = conjugate_gradients(multiply, right.astype(dtype), inverse.astype(dtype), tolerance, negligible)
         self._is_iterative = self.size > DENSE_LIMIT or (self._is_iterative and products < 150)
-        return solution
+        return solution.astype(float)
 
     def direction(self, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         if self._is_iterative:
@@ -140,11 +148,12 @@ class LinearObjective:
         """A step by the Hessian of a sample of rows, kept while it works. A rare column makes it fail, for good."""
         for is_fresh in (False, True) if self._is_sampled else ():
             if is_fresh:
-                estimate = self.curvature(position).on(*self._sample).matrix()
-                self._factor = cholesky(self.penalty.add_to(estimate), 1e-10)
+                design, rows, factor = self._sample
+                estimate = self.curvature(position).on(design.single_precision, rows, factor).matrix()
+                self._factor = cholesky(self.penalty.add_to(estimate), 1e-5)
             if self._factor is not None:
-                step = cholesky_solve(self._factor, -gradient)
-                if -(gradient @ step) < self._decrement / (8 if is_fresh else 30):
+                step = self._steps.corrected(position, gradient, functools.partial(cholesky_solve, self._factor))
+                if -(gradient @ step) < self._decrement / (8 if is_fresh else 20):
                     return step
         self._is_sampled = False
         return None
@@ -167,5 +176,7 @@ class LinearObjective:
         return minimize(sample, self.plain_start(), tolerance=10 * factor * self.size, max_steps=30).position
 
     def optimum(self, start: np.ndarray | None = None, tolerance: float = 1e-10) -> Optimum:
-        self._decrement, self._factor = np.inf, None
+        self._decrement, self._factor, self._steps = np.inf, None, Secants()
+        if self._is_sampled or self._is_iterative:  # where steps are costly, stop about 1e-5 sds from the optimum
+            tolerance *= 1 if self.needs_full_rank else 300
         return minimize(self, self._start() if start is None or len(start) != self.size else start, tolerance)

@@ -82,6 +82,10 @@ class Penalty:
         return working
 
     def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        if self.has_gauge and not self.is_flat[0]:  # the same as below, when only the intercepts are flat
+            product = self.precision[..., None] * vectors
+            product[-1] = vectors[-1].mean(0)
+            return product
         identified = self.identified(vectors)
         product = self.precision[..., None] * identified
         if self.anchor is not None:

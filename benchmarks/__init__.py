@@ -1,0 +1,1 @@
+"""Speed beside the fastest peers, with quality beside time: python -m benchmarks [name ...]"""

@@ -1,0 +1,96 @@
+"""Each contender runs in a fresh process: one cold fit, then warm fits on new data of the same shape."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+WARM_RUNS = 3
+OURS = "bayesml"
+
+
+@dataclass(frozen=True)
+class Job:
+    """`data(run)` makes the input of a run, counting from 0. A contender imports what it needs and returns its `fit`."""
+
+    data: Callable
+    contenders: dict[str, Callable]
+    quality: Callable  # of (result, data)
+    quality_name: str
+    per_quality: bool = False  # compare warm runs by quality per second, as for effective sample size
+    equal_within: float | None = None  # a peer counts only if its objective is no more than this above ours
+
+
+def _timed(fit, data):
+    """The result, the seconds, and the most memory in use beyond that at the start."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    began = time.perf_counter()
+    try:
+        result = fit(data)
+        seconds = time.perf_counter() - began
+    finally:
+        done.set()
+        watcher.join()
+    return result, seconds, (max(sizes) - sizes[0]) / 2**20
+
+
+def measure(job, contender):
+    """In this process."""
+    warnings.simplefilter("ignore")
+    fit, runs = job.contenders[contender](), []
+    for run in range(1 + WARM_RUNS):
+        data = job.data(run)
+        time.sleep(0.2)  # BLAS threads spin for a moment after making the data
+        result, seconds, memory = _timed(fit, data)
+        runs.append({"seconds": seconds, "memory": memory, "quality": float(job.quality(result, data))})
+    warm = min(runs[1:], key=lambda run: run["seconds"] / (run["quality"] if job.per_quality else 1))
+    return {
+        "cold": runs[0]["seconds"],
+        "warm": warm["seconds"],
+        "cost": warm["seconds"] / (warm["quality"] if job.per_quality else 1),
+        "quality": (warm if job.per_quality else runs[-1])["quality"],
+        "memory": max(run["memory"] for run in runs),
+    }
+
+
+def measure_apart(name, contender):
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
+    command = [sys.executable, "-m", "benchmarks", "--measure", name, contender]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{contender} failed on {name}:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report(name, job, contenders):
+    """Print a table, and return each peer's (cold, warm) cost as a multiple of ours."""
+    print(f"\n### {name}\n\n| | cold, s | warm, s | {job.quality_name} | peak MiB | cold ratio | warm ratio |\n{'|---' * 7}|")
+    ratios = {}
+    for contender in contenders:
+        found = measure_apart(name, contender)
+        if contender == OURS:
+            ours, compared = found, ["", ""]
+        elif job.equal_within is not None and found["quality"] > ours["quality"] + job.equal_within:
+            compared = ["worse fit", "worse fit"]
+        else:
+            ratios[contender] = found["cold"] / ours["cold"], found["cost"] / ours["cost"]
+            compared = [f"{ratio:.1f}x" for ratio in ratios[contender]]
+        quality = f"{found['quality']:.0f}" if job.per_quality else f"{found['quality']:.10g}"
+        cells = [contender, f"{found['cold']:.3g}", f"{found['warm']:.3g}", quality, f"{found['memory']:.0f}", *compared]
+        print("|", " | ".join(cells), "|", flush=True)
+    return ratios
