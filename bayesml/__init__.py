@@ -1,5 +1,8 @@
 """Bayesian machine learning on JAX: declare a prior and a likelihood, and get estimates with honest error bars."""
 
+import importlib
+from types import ModuleType
+
 from bayesml import inference
 from bayesml.core.errors import ConvergenceWarning, NoEstimateError
 from bayesml.distributions import (
@@ -34,6 +37,7 @@ from bayesml.distributions import (
     Weibull,
     supports,
 )
+from bayesml.experiments import Comparison, PriorPath, checks, compare, prior_path
 from bayesml.inference import fit
 from bayesml.model import Model
 from bayesml.models import Classifier, LinearRegression, LogisticRegression, PoissonRegression, Regressor
@@ -47,6 +51,7 @@ __all__ = [
     "Categorical",
     "Cauchy",
     "Classifier",
+    "Comparison",
     "ConvergenceWarning",
     "Dirichlet",
     "Distribution",
@@ -74,12 +79,22 @@ __all__ = [
     "PoissonRegression",
     "Posterior",
     "Predictive",
+    "PriorPath",
     "Regressor",
     "StudentT",
     "Truncated",
     "Uniform",
     "Weibull",
+    "checks",
+    "compare",
     "fit",
     "inference",
+    "prior_path",
     "supports",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "plots":  # on use, since it imports Matplotlib
+        return importlib.import_module("bayesml.experiments.plots")
+    raise AttributeError(f"module 'bayesml' has no attribute {name!r}")

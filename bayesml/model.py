@@ -12,10 +12,11 @@ import jax.numpy as jnp
 from bayesml.core.errors import blaming
 from bayesml.core.precision import Numeric, float64
 from bayesml.core.schema import FEATURES
+from bayesml.core.table import Rows, traceable
 from bayesml.distributions import Distribution
 from bayesml.distributions.base import log_density_of
 from bayesml.distributions.supports import Shape
-from bayesml.parameters import Axes, Prior, Values, broadcasts_to, shape_of, walk
+from bayesml.parameters import Axes, Layout, Prior, Values, broadcasts_to, shape_of, walk
 
 
 class Structure(Protocol):
@@ -89,6 +90,13 @@ class Model:
         if self.rows == "independent" and y.ndim <= distribution.support.event_ndim:
             raise ValueError(MIXES_ROWS)
         return row_log_densities(distribution, y)
+
+    @float64
+    def outline(self, axes: Axes, X: Rows) -> Distribution:
+        """The distribution of `y`, with shapes in place of its arguments. Nothing is computed."""
+        parameters = Layout.of(self.prior, axes).parameters
+        values = {name: jax.ShapeDtypeStruct(parameter.shape, float) for name, parameter in parameters.items()}
+        return jax.eval_shape(lambda *arguments: self.observe(*arguments), values, traceable(X))
 
     def groups(self, axes: Axes) -> list[Hashable]:
         """The columns that priors are `per`. `axes` gives the labels of those found so far."""

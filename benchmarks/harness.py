@@ -79,7 +79,9 @@ def measure_apart(name, contender):
 
 def report(name, job, contenders):
     """Print a table, and return each peer's (cold, warm) cost as a multiple of ours."""
-    print(f"\n### {name}\n\n| | cold, s | warm, s | {job.quality_name} | peak MiB | cold ratio | warm ratio |\n{'|---' * 7}|")
+    print(
+        f"\n### {name}\n\n| | cold, s | warm, s | {job.quality_name} | peak MiB | cold ratio | warm ratio |\n{'|---' * 7}|"
+    )
     ratios = {}
     for contender in contenders:
         found = measure_apart(name, contender)
@@ -91,6 +93,13 @@ def report(name, job, contenders):
             ratios[contender] = found["cold"] / ours["cold"], found["cost"] / ours["cost"]
             compared = [f"{ratio:.1f}x" for ratio in ratios[contender]]
         quality = f"{found['quality']:.0f}" if job.per_quality else f"{found['quality']:.10g}"
-        cells = [contender, f"{found['cold']:.3g}", f"{found['warm']:.3g}", quality, f"{found['memory']:.0f}", *compared]
+        cells = [
+            contender,
+            f"{found['cold']:.3g}",
+            f"{found['warm']:.3g}",
+            quality,
+            f"{found['memory']:.0f}",
+            *compared,
+        ]
         print("|", " | ".join(cells), "|", flush=True)
     return ratios

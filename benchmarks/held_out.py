@@ -33,14 +33,17 @@ def german_credit():
 
 def cross_validated():
     encoder = make_column_transformer(
-        (StandardScaler(), make_column_selector(dtype_include="number")), remainder=OneHotEncoder(handle_unknown="ignore")
+        (StandardScaler(), make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore"),
     )
     search = LogisticRegressionCV(scoring="neg_log_loss", max_iter=2000)
     return make_pipeline(encoder, search)
 
 
 def held_out_loss(estimator, X, y, folds):
-    return np.mean([log_loss(y[test], estimator.fit(X.loc[train], y[train]).predict_proba(X.loc[test])) for train, test in folds])
+    return np.mean(
+        [log_loss(y[test], estimator.fit(X.loc[train], y[train]).predict_proba(X.loc[test])) for train, test in folds]
+    )
 
 
 if __name__ == "__main__":

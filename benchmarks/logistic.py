@@ -70,7 +70,9 @@ def glum(n_rows):
 
 def map_job(data, variance, solvers, **more):
     """Each solver has the loosest power-of-ten tolerance that brings it within 0.001 of the optimum."""
-    peers = {f"scikit-learn {name}": functools.partial(scikit_learn, variance, name, **kw) for name, kw in solvers.items()}
+    peers = {
+        f"scikit-learn {name}": functools.partial(scikit_learn, variance, name, **kw) for name, kw in solvers.items()
+    }
     contenders = {OURS: functools.partial(our_map, variance), **peers, **more}
     return Job(data, contenders, functools.partial(objective, variance), "objective", equal_within=1e-3)
 
@@ -79,7 +81,9 @@ def our_posterior():
     import bayesml as bm
 
     def fit(data):
-        estimator = bm.LogisticRegression(bm.Normal(0, 1), intercept_prior=bm.Normal(0, 5), method="mcmc", random_state=data[2])
+        estimator = bm.LogisticRegression(
+            bm.Normal(0, 1), intercept_prior=bm.Normal(0, 5), method="mcmc", random_state=data[2]
+        )
         return dict(estimator.fit(*data[:2]).posterior_.draws)
 
     return fit
@@ -101,7 +105,9 @@ def nutpie_posterior():
     import pymc as pm
 
     def build(X, y):
-        pm.Bernoulli("y", logit_p=X @ pm.Normal("coef", 0, 1, shape=X.type.shape[1]) + pm.Normal("intercept", 0, 5), observed=y)
+        pm.Bernoulli(
+            "y", logit_p=X @ pm.Normal("coef", 0, 1, shape=X.type.shape[1]) + pm.Normal("intercept", 0, 5), observed=y
+        )
 
     fit = nutpie_sampler(build, low_rank=True)
     return lambda data: fit(data[2], *data[:2])

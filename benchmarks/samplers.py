@@ -14,7 +14,9 @@ def least_ess(draws, _):
     """The least bulk or tail effective sample size, by ArviZ."""
     import arviz as az
 
-    elements = [np.array(e) for value in draws.values() for e in np.moveaxis(value.reshape(*value.shape[:2], -1), -1, 0)]
+    elements = [
+        np.array(e) for value in draws.values() for e in np.moveaxis(value.reshape(*value.shape[:2], -1), -1, 0)
+    ]
     return min(min(az.ess(e, method="bulk"), az.ess(e, method="tail", prob=(0.05, 0.95))) for e in elements)
 
 

@@ -22,7 +22,11 @@ def table(model, n_rows=1000, n_numbers=8, n_texts=12, seed=0):
     numbers, codes = rng.standard_normal((n_rows, n_numbers)), rng.integers(4, size=(n_rows, n_texts))
     score = numbers @ rng.normal(0, n_numbers**-0.5, n_numbers) + (codes == 0) @ rng.normal(0, 0.3, n_texts)
     X = pd.DataFrame(numbers).add_prefix("number").join(pd.DataFrame(np.array(list("abcd"))[codes]).add_prefix("text"))
-    noisy = {"logistic": score > rng.logistic(size=n_rows), "linear": rng.normal(score), "Poisson": rng.poisson(np.exp(score))}
+    noisy = {
+        "logistic": score > rng.logistic(size=n_rows),
+        "linear": rng.normal(score),
+        "Poisson": rng.poisson(np.exp(score)),
+    }
     return X, noisy[model]
 
 
@@ -42,7 +46,9 @@ def latency(model, method):
     for rows in (X, pd.get_dummies(X, drop_first=True).to_numpy(float)):
         estimator.fit(rows, y)
         predict, row = getattr(estimator, "predict_proba", estimator.predict), rows[:1]
-        found.append(1e3 * np.median(timeit.repeat(lambda predict=predict, row=row: predict(row), number=1, repeat=200)))
+        found.append(
+            1e3 * np.median(timeit.repeat(lambda predict=predict, row=row: predict(row), number=1, repeat=200))
+        )
     return found
 
 
@@ -67,7 +73,9 @@ def scaling():
 
 
 def main():
-    print("| model | method | first fit, s | refit, ms | one row of a frame, ms | of an array, ms |\n" + "|---" * 6 + "|")
+    print(
+        "| model | method | first fit, s | refit, ms | one row of a frame, ms | of an array, ms |\n" + "|---" * 6 + "|"
+    )
     for model in MODELS:
         for method in ("mle", "map", "auto", "mcmc"):
             output = subprocess.check_output([sys.executable, "-m", "benchmarks.small_tables", model, method])

@@ -62,7 +62,9 @@ class Design:
         basis = self.basis
         if not 1e-12 < basis.scale.min() <= basis.scale.max() < 1e12:
             return self
-        rounded = Basis(self._offset.astype("f4"), basis.scale.astype("f4"), np.zeros(len(basis.scale), "f4"), basis.has_intercept)
+        rounded = Basis(
+            self._offset.astype("f4"), basis.scale.astype("f4"), np.zeros(len(basis.scale), "f4"), basis.has_intercept
+        )
         return Design(self.matrix.astype(np.float32), rounded)
 
     def apply(self, working: np.ndarray) -> np.ndarray:

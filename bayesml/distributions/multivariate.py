@@ -76,11 +76,15 @@ class MultivariateNormal(Distribution):
 
         def partial_factor(share: Numeric) -> Numeric:
             """From the identity, at no centring, to the whole factor, row by row."""
-            return share[..., None] * jnp.tril(factor, -1) + jnp.exp(share * log_pivots)[..., None] * np.eye(free.shape[-1])
+            return share[..., None] * jnp.tril(factor, -1) + jnp.exp(share * log_pivots)[..., None] * np.eye(
+                free.shape[-1]
+            )
 
         z = _solve_lower(partial_factor(centring), free)
         log_density = jnp.sum(Normal().log_density(z) - centring * log_pivots)
-        return Placed(self.loc + jnp.matvec(factor, z), log_density, log_pivots, lambda c: jnp.matvec(partial_factor(c), z))
+        return Placed(
+            self.loc + jnp.matvec(factor, z), log_density, log_pivots, lambda c: jnp.matvec(partial_factor(c), z)
+        )
 
 
 def _solve_lower(factor: Numeric, vector: Numeric) -> Numeric:

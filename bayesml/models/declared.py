@@ -2,16 +2,12 @@
 
 from typing import Any
 
-import jax
-
 from bayesml.core.dataset import Dataset
-from bayesml.core.table import traceable
 from bayesml.distributions import Bernoulli, Categorical
 from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor
-from bayesml.parameters import Layout
 
 
 class Declared(BayesianEstimator):
@@ -53,9 +49,7 @@ class Classifier(BayesianClassifier, Declared):
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
         model, data = super()._declare(X, y, sample_weight, method)
         assert data.classes is not None
-        layout = Layout.of(model.prior, data.axes)
-        values = {name: jax.ShapeDtypeStruct(part.shape, float) for name, part in layout.parameters.items()}
-        likelihood = jax.eval_shape(model.observe, values, traceable(data.X))
+        likelihood = model.outline(data.axes, data.X)
         count = (
             2
             if isinstance(likelihood, Bernoulli)

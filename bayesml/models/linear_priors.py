@@ -21,6 +21,13 @@ INTERCEPT_WIDTH = 10.0
 IGNORED = 1e-13  # the prior scale of a constant column: nothing says what a change in it would mean
 
 
+@dataclass(frozen=True)
+class ScaledToColumns:
+    """The "auto" prior, with its one scale given instead of learned."""
+
+    scale: float
+
+
 def declare_linear(
     family: Family, data: Dataset, prior: Any, has_intercept: bool, intercept_prior: Any, noise: Any, method: Method
 ) -> Model:
@@ -29,10 +36,14 @@ def declare_linear(
     n_predictors = len(data.axes[CLASSES]) if family is Family.CATEGORICAL else 1
     y, class_axis = require_valid_targets(family, data, n_predictors), (CLASSES,) * (n_predictors > 1)
     unit = target_unit(y, features.weights, has_intercept) if family is Family.GAUSSIAN else 1.0
-    learn_scale = _is_auto(prior, "prior", Distribution | Mapping) and method.name != "mle"
-    if learn_scale:
+    learn_scale = _is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
+    if learn_scale or isinstance(prior, ScaledToColumns):
         change = features.typical_change(has_intercept)
-        scale = unit * np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
+        scale = (
+            (1 if learn_scale else prior.scale)
+            * unit
+            * np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
+        )
         prior = Normal(0.0, scale[:, None] if class_axis else scale)
     entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *class_axis))
     if has_intercept and _is_auto(intercept_prior, "intercept_prior", Distribution):

@@ -63,8 +63,10 @@ class Draws(Law):
             self._cache["draws"] = jax.device_put(self._pooled)
         return self._blocks(self._cache["draws"], X, unseen, self.context.seed, n_rows)
 
-    def simulate(self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator) -> Iterator[Block]:
-        return self._blocks(self._chosen(count, rng), X, unseen, int(rng.integers(2**32)))
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
+        return self._blocks(self._chosen(count, rng), X, unseen, int(rng.integers(2**32)), n_rows)
 
     def _blocks(self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, n_rows: int | None = None) -> Iterator[Block]:
         context = self.context
@@ -72,7 +74,7 @@ class Draws(Law):
             likelihoods = self._likelihoods(draws, X, unseen, seed)
             shape = jax.eval_shape(lambda stacked: jnp.zeros(_first(stacked).value_shape), likelihoods).shape
             if len(shape) <= len(context.y_row_shape) or shape[0] == 1:
-                shape = (n_rows or (1 if X is None else X.shape[0]), *context.y_row_shape)
+                shape = ((n_rows or 1) if X is None else X.shape[0], *context.y_row_shape)
             yield Block(Equal(likelihoods, shape), slice(None), None)
             return
         width = math.prod(context.y_row_shape) * len(context.classes if context.classes is not None else [0])

@@ -171,7 +171,9 @@ class GaussianCoefficients(Law):
         stacked = np.moveaxis(predictors, -1, 0) if self.family is Family.CATEGORICAL else predictors[:, 0].T
         return Equal(self.family(stacked, noise), predictors.shape[:1])
 
-    def simulate(self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator) -> Iterator[Block]:
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
         working, noise = self.sample_working(count, rng)
         n_classes = working.shape[1]
         level_noise = {name: rng.standard_normal((len(levels), n_classes, count)) for name, levels in unseen.items()}

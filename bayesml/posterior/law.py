@@ -62,7 +62,9 @@ class Law(abc.ABC):
         """`n_rows` sizes the result for a model that has no `X`."""
 
     @abc.abstractmethod
-    def simulate(self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator) -> Iterator[Block]:
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
         """Blocks with one component for each of `count` random parameter values, the same ones in every block."""
 
 

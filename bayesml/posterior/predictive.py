@@ -137,15 +137,15 @@ class Predictive:
         return targets
 
     @float64
-    def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
+    def sample(self, n: int = 1, random_state: Any = None, *, n_rows: int | None = None) -> np.ndarray:
         """`n` simulated data sets, as (n, rows). Each uses one draw of the parameters for all its rows.
 
-        By default the fit's seed is used, so every call gives the same result.
+        By default the fit's seed is used, so every call gives the same result. `n_rows` is for a model with no `X`.
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"n must be a positive whole number; got {n!r}.")
         rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
-        blocks = self._law.simulate(self._X, self._unseen, int(n), rng)
+        blocks = self._law.simulate(self._X, self._unseen, int(n), rng, n_rows)
         values = np.moveaxis(collect(blocks, lambda mixture: mixture.sample(random_key(rng))), -1, 0)
         return values if self._context.classes is None else self._context.classes[values.astype(int)]
 

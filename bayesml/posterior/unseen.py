@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.errors import blaming, listing
+from bayesml.core.errors import NoEstimateError, blaming, listing
 from bayesml.core.loops import padded_size
 from bayesml.core.precision import Numeric, wrap_key
 from bayesml.core.schema import FEATURES, Unseen
@@ -45,8 +45,8 @@ def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Row
     return dataclasses.replace(X, arrays=tuple(arrays), spare=tuple(spare)), tuple(level_keys)
 
 
-def no_prior_for(column: Hashable, levels: tuple[Hashable, ...]) -> ValueError:
-    return ValueError(
+def no_prior_for(column: Hashable, levels: tuple[Hashable, ...]) -> NoEstimateError:
+    return NoEstimateError(
         f"Column {column!r} has levels that the training data lacked ({listing(levels)}), and this fit has no prior "
         "to predict them from. Fit under a proper prior, with any method but the MLE, or drop these rows."
     )

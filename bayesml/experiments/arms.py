@@ -1,0 +1,82 @@
+"""The estimators that an experiment sets side by side."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from bayesml.core.columns import cells_of, holds_numbers
+from bayesml.distributions import Bernoulli, Categorical
+from bayesml.inference.fit import read_for
+from bayesml.inference.methods import Method, read_method
+from bayesml.model import Model
+from bayesml.models import Classifier, Regressor
+from bayesml.models.base import BayesianEstimator
+from bayesml.posterior import Posterior
+
+DEFAULT_METHODS = ("mle", "map", "auto")
+
+
+def last_step(estimator: Any) -> Any:
+    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def as_last_step_sees(fitted: Any, X: Any) -> Any:
+    if not isinstance(fitted, Pipeline) or X is None:
+        return X
+    return as_last_step_sees(fitted[-1], fitted[:-1].transform(X) if len(fitted) > 1 else X)
+
+
+def posterior_of(fitted: Any) -> Posterior:
+    posterior = fitted if isinstance(fitted, Posterior) else getattr(last_step(fitted), "posterior_", None)
+    if not isinstance(posterior, Posterior):
+        raise ValueError(f"Expected a Posterior, or a fitted bayesml estimator or pipeline; got {fitted!r}.")
+    return posterior
+
+
+def as_estimator(model: Any, X: Any, y: Any) -> Any:
+    """A declared model as the classifier or regressor that its likelihood makes it."""
+    if not isinstance(model, Model):
+        if not hasattr(model, "fit"):
+            raise ValueError(f"Expected a bm.Model, an estimator or a pipeline; got {model!r}.")
+        return model
+    if not holds_numbers(cells_of(y)) or any(
+        "classes" in (getattr(e, "shape", None) or ()) for e in model.prior.values()
+    ):
+        return Classifier(model)
+    data = read_for(model, X, y, None)
+    return (Classifier if isinstance(model.outline(data.axes, data.X), Bernoulli | Categorical) else Regressor)(model)
+
+
+def with_settings(estimator: Any, **settings: Any) -> Any:
+    """An unfitted copy whose last step has other settings."""
+    if not isinstance(last_step(estimator), BayesianEstimator):
+        raise ValueError(
+            f"{type(last_step(estimator)).__name__} has no method or prior to vary. To compare it with others, give a "
+            "dict of named estimators."
+        )
+    changed = clone(estimator)
+    last_step(changed).set_params(**settings)
+    return changed
+
+
+def read_arms(model: Any, methods: Sequence[str | Method] | Mapping[str, Any] | None, X: Any, y: Any) -> dict[str, Any]:
+    if isinstance(model, Mapping):
+        if methods is not None:
+            raise ValueError("Give either a dict of estimators, or one model and its methods.")
+        methods = model
+    if not isinstance(methods, Mapping):
+        listed = DEFAULT_METHODS if methods is None else [methods] if isinstance(methods, str | Method) else methods
+        methods = {method if isinstance(method, str) else repr(method): read_method(method) for method in listed}
+    if not methods:
+        raise ValueError("There is nothing to compare: methods is empty.")
+    varies_method = any(isinstance(arm, str | Method) for arm in methods.values())
+    base = as_estimator(model, X, y) if varies_method else None
+    arms = {
+        name: with_settings(base, method=read_method(arm)) if isinstance(arm, str | Method) else as_estimator(arm, X, y)
+        for name, arm in methods.items()
+    }
+    if any(getattr(getattr(last_step(arm), "model", None), "rows", None) == "joint" for arm in arms.values()):
+        raise ValueError('A model with rows="joint" cannot be cross-validated, since its rows cannot be taken apart.')
+    return arms

@@ -1,0 +1,177 @@
+"""Checks that a model deserves trust. `fitted` is a `Posterior`, or a fitted estimator or pipeline."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from scipy import stats
+
+from bayesml.core.dataset import read_targets
+from bayesml.core.precision import Numeric, float64, random_key, read_seed, to_numpy, wrap_key
+from bayesml.core.program import Program, trace
+from bayesml.core.table import take_rows
+from bayesml.distributions import Distribution
+from bayesml.experiments.arms import as_last_step_sees, posterior_of
+from bayesml.experiments.scores import class_codes, reliability_bins
+from bayesml.inference.fit import read_for
+from bayesml.model import Model
+from bayesml.parameters import Layout, shape_of, walk
+from bayesml.posterior import Posterior, Predictive
+from bayesml.posterior.draws import Draws
+from bayesml.posterior.law import Context
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STATISTICS: Mapping[str, Callable[[np.ndarray], float]] = {"mean": np.mean, "sd": np.std, "min": np.min, "max": np.max}
+
+
+@float64
+def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0) -> Posterior:
+    """`n` independent draws from the prior, in the form of a `Posterior`.
+
+    `model` is a `Model`, for which `X` gives the features and levels, or anything fitted, whose learned prior is used.
+    """
+    seed = read_seed(random_state)
+    context = _unfitted_context(model, X, seed) if isinstance(model, Model) else posterior_of(model).law.context
+    prior, layout = context.model.prior, Layout.of(context.model.prior, context.layout.axes)
+
+    def draw(key: Numeric) -> dict[str, Numeric]:
+        keys = iter(jax.random.split(wrap_key(key), len(prior)))
+
+        def choose(_: str, distribution: Distribution) -> Numeric:
+            return distribution.sample(next(keys), shape_of(distribution, layout.axes)[0])
+
+        return {name: value for name, value in walk(prior, choose).items() if name in layout.parameters}
+
+    rng = np.random.default_rng(seed)
+    keys = np.array([random_key(rng) for _ in range(n)])
+    values = {name: value[None] for name, value in to_numpy(_for_each(trace(draw, keys[0]), keys)).items()}
+    return Posterior(Draws(dataclasses.replace(context, layout=layout, seed=seed), values), "prior")
+
+
+@jax.jit
+def _for_each(program: Program, keys: Numeric) -> Any:
+    return jax.vmap(program.__call__)(keys)
+
+
+def _unfitted_context(model: Model, X: Any, seed: int) -> Context:
+    data = read_for(model, X, None, None)
+    shape, by_row = model.outline(data.axes, data.X).value_shape, False
+    if model.rows == "independent" and X is not None:
+        with contextlib.suppress(ValueError):  # it fails for a model that is tied to the number of rows
+            other_count = 2 + (data.X.shape[0] == 2)
+            by_row = model.outline(data.axes, take_rows(data.X, np.zeros(other_count, int))).value_shape[:1] == (
+                other_count,
+            )
+    return Context(model, data.schema, Layout.of(model.prior, data.axes), None, shape[1:], seed, by_row)
+
+
+def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predictive:
+    """What the model expects of `y` before it sees any. Its `sample(n)` simulates data sets."""
+    return prior_draws(model, X, random_state=random_state).predictive(as_last_step_sees(model, X))
+
+
+def _predictive(fitted: Any, X: Any) -> Predictive:
+    return posterior_of(fitted).predictive(as_last_step_sees(fitted, X))
+
+
+def posterior_predictive(
+    fitted: Any, X: Any, y: Any, statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None, n: int = 1000
+) -> "pd.DataFrame":
+    """Statistics of `y` beside their spread over `n` simulated data sets.
+
+    `p` is the share of simulations above the observed value, with ties halved. Near 0 or 1, the model does not reproduce
+    that feature of the data. The default statistics are the mean, sd and extremes, or each class's share.
+    """
+    import pandas as pd
+
+    classes = posterior_of(fitted).law.context.classes
+    observed = read_targets(y, classes)
+    if classes is not None:
+        observed = classes[observed.astype(int)]
+        statistics = statistics or {f"share of {label}": _share_of(label) for label in classes.tolist()}
+    simulated = _predictive(fitted, X).sample(n, n_rows=len(observed))
+    records = {}
+    for name, statistic in (statistics or STATISTICS).items():
+        value, spread = statistic(observed), np.array([statistic(data) for data in simulated])
+        above = np.mean(spread > value) + np.mean(spread == value) / 2
+        records[name] = [value, *np.quantile(spread, [0.05, 0.5, 0.95]), above]
+    return pd.DataFrame.from_dict(records, "index", columns=["observed", "5%", "50%", "95%", "p"])
+
+
+def _share_of(label: Any) -> Callable[[np.ndarray], float]:
+    return lambda labels: float(np.mean(labels == label))
+
+
+def _with_error_bars(table: dict[str, np.ndarray], counts: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    hits = table["observed"] * counts
+    lower, upper = stats.beta.interval(0.9, hits + 0.5, counts - hits + 0.5)
+    bars = {"lower": np.minimum(lower, table["observed"]), "upper": np.maximum(upper, table["observed"])}
+    return pd.DataFrame(table | bars | {"rows": counts})
+
+
+def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> "pd.DataFrame":
+    """On held-out rows, a classifier's `predicted` probability beside the `observed` share, with its 90% interval.
+
+    Bins hold equal numbers of rows. The event is the second of two classes, or else that the top class is right.
+    Classifiers from other libraries work too.
+    """
+    if isinstance(fitted, Posterior):
+        probabilities, classes = fitted.predictive(X).mean, fitted.law.context.classes
+        probabilities = (
+            probabilities if probabilities.ndim == 2 else np.column_stack([1 - probabilities, probabilities])
+        )
+        classes = np.arange(probabilities.shape[1]) if classes is None else classes
+    elif hasattr(fitted, "predict_proba"):
+        probabilities, classes = fitted.predict_proba(X), fitted.classes_
+    else:
+        raise ValueError("reliability is for class probabilities. For a regression, use coverage.")
+    codes = class_codes(classes, y)
+    if len(codes) != len(probabilities) or not (codes < len(classes)).all() or probabilities.min() < 0:
+        raise ValueError(
+            f"reliability needs class probabilities, and one of the classes {classes.tolist()} for each row."
+        )
+    counts, predicted, observed = reliability_bins(probabilities, codes, bins)
+    return _with_error_bars({"predicted": predicted, "observed": observed}, counts)
+
+
+def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> "pd.DataFrame":
+    """On held-out rows, the `observed` share inside each `level` of interval, with its own 90% interval, and the `width`."""
+    predictive = _predictive(fitted, X)
+    lower, upper = np.moveaxis([predictive.interval(level) for level in levels], 1, 0)
+    values = read_targets(y, None).reshape(-1, *lower.shape[2:])
+    if X is not None and len(values) != lower.shape[1]:
+        raise ValueError(f"X has {lower.shape[1]} rows but y has {len(values)}.")
+    inside, widths = (
+        ((lower <= values) & (values <= upper)).reshape(len(levels), -1),
+        (upper - lower).reshape(len(levels), -1),
+    )
+    return _with_error_bars(
+        {"level": np.array(levels), "observed": inside.mean(1), "width": widths.mean(1)}, values.size
+    )
+
+
+def _for_leave_one_out(fitted: Any, X: Any, y: Any) -> Any:
+    if posterior_of(fitted).model.rows == "joint":
+        raise ValueError('A model with rows="joint" has no leave-one-out score, since its rows cannot be taken apart.')
+    return posterior_of(fitted).to_arviz(as_last_step_sees(fitted, X), y)
+
+
+def loo(fitted: Any, X: Any, y: Any) -> Any:
+    """ArviZ's PSIS leave-one-out estimate of the held-out log density, from the training data."""
+    import arviz as az
+
+    return az.loo(_for_leave_one_out(fitted, X, y), pointwise=True)
+
+
+def compare_loo(fits: Mapping[str, Any], X: Any, y: Any) -> "pd.DataFrame":
+    """ArviZ's ranking of models that were fitted to the same data, by PSIS leave-one-out."""
+    import arviz as az
+
+    return az.compare({name: _for_leave_one_out(fitted, X, y) for name, fitted in fits.items()})

@@ -1,0 +1,110 @@
+"""Estimates, held-out loss and evidence as a prior goes from tight to flat."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesml.core.errors import NoEstimateError
+from bayesml.distributions import Distribution, Normal
+from bayesml.experiments.arms import as_estimator, last_step, posterior_of, with_settings
+from bayesml.experiments.run import compare, fit_quietly
+from bayesml.models import LinearRegression
+from bayesml.models.linear_priors import ScaledToColumns
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PriorPath:
+    """Both frames have a row for each scale. The last is infinite: it is the MLE, and is blank where that does not exist.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Held-out scores of the MAP estimate, as in `Comparison.table`, and the log evidence of all the rows.
+    estimates : DataFrame
+        The MAP estimate from all the rows, with a column for each element of each parameter.
+    """
+
+    table: "pd.DataFrame"
+    estimates: "pd.DataFrame"
+
+    def plot(self, what: str = "estimates", ax: "Axes | None" = None) -> "Axes":
+        """Draw the "estimates", or a column of the table such as "log_loss" or "log_evidence", against the scale."""
+        from bayesml.experiments import plots
+
+        return plots.prior_path(self, what, ax)
+
+    def __repr__(self) -> str:
+        return self.table.to_string(float_format="{:.4g}".format, na_rep="-")
+
+
+def prior_path(
+    model: Any,
+    X: Any,
+    y: Any,
+    scales: Sequence[float] | None = None,
+    cv: Any = 5,
+    random_state: Any = 0,
+    *,
+    groups: Any = None,
+) -> PriorPath:
+    """Follow the MAP estimate from a tight prior to its limit, the MLE.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or function
+        For a linear estimator, each scale replaces that of its prior; with `prior="auto"` it is the sd of the effect of a
+        typical change in a column. A function takes a scale and gives a `Model` or an estimator.
+    scales : list, optional
+        By default, 13 from 0.01 to 100.
+    X, y, cv, random_state, groups
+        As for `compare`.
+    """
+    import pandas as pd
+
+    ordered = np.geomspace(0.01, 100, 13) if scales is None else np.unique(np.asarray(scales, float))
+    if not len(ordered) or not np.all((ordered > 0) & np.isfinite(ordered)):
+        raise ValueError(f"scales must be positive and finite; got {scales!r}.")
+    arms: dict[Any, Any] = {
+        scale: with_settings(_at_scale(model, scale, X, y), method="map") for scale in ordered.tolist()
+    }
+    arms[np.inf] = with_settings(arms[ordered[-1]], method="mle")
+    comparison = compare(arms, X, y, cv=cv, random_state=random_state, groups=groups)
+    table = comparison.table.set_index("method").rename_axis("scale")
+    table = table[["log_loss", "log_loss_se", *comparison.metrics[1:], "no_estimate"]].assign(log_evidence=np.nan)
+    estimates = {}
+    for scale, arm in arms.items():
+        with contextlib.suppress(NoEstimateError):
+            estimates[scale] = posterior_of(fit_quietly(arm, X, y)).summary()["estimate"]
+            if scale < np.inf:
+                table.loc[scale, "log_evidence"] = _log_evidence(arm, X, y)
+    return PriorPath(table, pd.DataFrame(estimates).T.reindex(table.index))
+
+
+def _at_scale(model: Any, scale: float, X: Any, y: Any) -> Any:
+    if callable(model):
+        return as_estimator(model(scale), X, y)
+    prior = getattr(last_step(model), "prior", None)
+    if isinstance(prior, str):
+        return with_settings(model, prior=ScaledToColumns(scale))
+    if isinstance(prior, Distribution) and hasattr(prior, "scale"):
+        return with_settings(model, prior=dataclasses.replace(prior, **{"scale": scale}))
+    raise ValueError(
+        "prior_path needs a linear estimator whose prior has a scale, or a function from a scale to a model."
+    )
+
+
+def _log_evidence(estimator: Any, X: Any, y: Any) -> float:
+    """Exact where there is a closed form, otherwise by Laplace."""
+    last = last_step(estimator)
+    is_conjugate = isinstance(last, LinearRegression) and isinstance(last.prior, Normal | ScaledToColumns)
+    log_evidence = posterior_of(
+        fit_quietly(with_settings(estimator, method="exact" if is_conjugate else "laplace"), X, y)
+    ).log_evidence
+    return np.nan if log_evidence is None else log_evidence

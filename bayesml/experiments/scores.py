@@ -1,0 +1,75 @@
+"""How well a fitted estimator, ours or another library's, predicts held-out rows."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.base import is_classifier
+
+from bayesml.core.columns import Column, cells_of
+from bayesml.core.dataset import read_targets
+from bayesml.experiments.arms import as_last_step_sees, last_step
+
+LEVEL = 0.9
+CLASSIFICATION = ("log_loss", "accuracy", "calibration_error")
+REGRESSION = ("log_loss", "rmse", "coverage")
+
+
+def score(fitted: Any, X: Any, y: Any) -> dict[str, float]:
+    """What an estimator cannot give, such as a log loss without probabilities, is NaN."""
+    losses, others = (_score_labels if is_classifier(fitted) else _score_numbers)(fitted, X, y)
+    return {"log_loss": float(np.mean(losses)), "infinite_rows": int(np.sum(losses == np.inf)), **others}
+
+
+def class_codes(classes: np.ndarray, y: Any) -> np.ndarray:
+    """Each label's place among `classes`, or a place beyond them for a label that training lacked."""
+    return Column("y", tuple(np.asarray(classes).tolist())).codes(cells_of(y).ravel())[0]
+
+
+def _score_labels(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
+    codes = class_codes(fitted.classes_, y)
+    if not hasattr(fitted, "predict_proba"):
+        accuracy = np.mean(class_codes(fitted.classes_, fitted.predict(X)) == codes)
+        return np.array(np.nan), {"accuracy": accuracy, "calibration_error": np.nan}
+    is_known, last = codes < len(fitted.classes_), len(fitted.classes_) - 1
+    if hasattr(last_step(fitted), "predictive"):  # its log density stays finite where a probability rounds to zero
+        predictive = last_step(fitted).predictive(as_last_step_sees(fitted, X))
+        probabilities, losses = predictive.mean, -predictive.log_density(fitted.classes_[np.minimum(codes, last)])
+    else:
+        probabilities = fitted.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            losses = -np.log(probabilities[np.arange(len(codes)), np.minimum(codes, last)])
+    counts, predicted, observed = reliability_bins(probabilities, codes, 10)
+    calibration = np.average(np.abs(predicted - observed), weights=counts)
+    return np.where(is_known, losses, np.inf), {
+        "accuracy": np.mean(probabilities.argmax(1) == codes),
+        "calibration_error": calibration,
+    }
+
+
+def reliability_bins(
+    probabilities: np.ndarray, codes: np.ndarray, bins: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows, mean probability and observed share, in bins of equal count. It is about the second class, or else the top one."""
+    event = np.ones(len(codes), int) if probabilities.shape[1] == 2 else probabilities.argmax(1)
+    predicted = probabilities[np.arange(len(codes)), event]
+    which = np.searchsorted(np.quantile(predicted, np.arange(1, bins) / bins), predicted)  # equal values share a bin
+    counts = np.bincount(which)
+    filled = counts > 0
+    means = (np.bincount(which, values)[filled] / counts[filled] for values in (predicted, codes == event))
+    return counts[filled], next(means), next(means)
+
+
+def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
+    if hasattr(last_step(fitted), "predictive"):
+        predictive = last_step(fitted).predictive(as_last_step_sees(fitted, X))
+        mean, losses, (lower, upper) = predictive.mean, -predictive.log_density(y), predictive.interval(LEVEL)
+    elif "return_std" in inspect.signature(last_step(fitted).predict).parameters:
+        mean, sd = fitted.predict(X, return_std=True)
+        losses, (lower, upper) = -stats.norm.logpdf(np.ravel(y), mean, sd), stats.norm.interval(LEVEL, mean, sd)
+    else:
+        mean, losses, lower, upper = fitted.predict(X), np.array(np.nan), None, None
+    values = read_targets(y, None).reshape(-1, *mean.shape[1:])
+    coverage = np.nan if lower is None else np.mean((lower <= values) & (values <= upper))
+    return losses, {"rmse": np.sqrt(np.mean((values - mean) ** 2)), "coverage": coverage}

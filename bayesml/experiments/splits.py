@@ -1,0 +1,75 @@
+"""The folds and nested training subsets that all the arms of an experiment share."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import model_selection
+from sklearn.utils import _safe_indexing
+
+from bayesml.core.columns import Column, cells_of, levels_in
+
+
+class Split(NamedTuple):
+    fold: int
+    train_size: int
+    train: np.ndarray
+    test: np.ndarray
+
+
+def rows_of(data: Any, rows: np.ndarray) -> Any:
+    """Some rows of a user's `X` or `y`, of the same type."""
+    if isinstance(data, Mapping):
+        return {name: rows_of(column, rows) if np.ndim(column) else column for name, column in data.items()}
+    return data if data is None else _safe_indexing(data.tocsr() if sp.issparse(data) else data, rows)
+
+
+def make_splits(
+    y: Any, is_classification: bool, train_sizes: Sequence[float] | None, cv: Any, groups: Any, seed: int
+) -> list[Split]:
+    cells = cells_of(y)
+    strata = (
+        Column("y", levels_in(cells.ravel())).codes(cells.ravel())[0]
+        if is_classification
+        else np.zeros(len(cells), int)
+    )
+    if isinstance(cv, numbers.Integral):
+        kind = ("Stratified" if is_classification else "") + ("KFold" if groups is None else "GroupKFold")
+        cv = getattr(model_selection, kind)(cv, shuffle=True, random_state=seed)
+    splitter = model_selection.check_cv(cv)
+    folds = list(
+        splitter.split(
+            np.empty((len(cells), 0)), cells if cells.dtype != object and not is_classification else strata, groups
+        )
+    )
+    folds = [tuple(np.arange(len(cells))[part] for part in fold) for fold in folds]
+    if train_sizes is None:
+        usual_size = round(np.mean([len(train) for train, _ in folds]))
+        return [Split(number, usual_size, train, test) for number, (train, test) in enumerate(folds)]
+    sizes, rng = _read_sizes(train_sizes, min(len(train) for train, _ in folds)), np.random.default_rng(seed)
+    orders = [_balanced_order(rng.permutation(train), strata) for train, _ in folds]
+    return [Split(k, size, np.sort(order[:size]), folds[k][1]) for size in sizes for k, order in enumerate(orders)]
+
+
+def _read_sizes(train_sizes: Sequence[float], available: int) -> list[int]:
+    sizes = [
+        round(size * available) if isinstance(size, float) and size <= 1 else size
+        for size in np.ravel(np.array(train_sizes, object))
+    ]
+    if not sizes or not all(1 <= size <= available and size == int(size) for size in sizes):
+        raise ValueError(
+            f"train_sizes must be counts from 1 to {available}, the rows in the smallest training fold, or shares up to "
+            f"1.0; got {train_sizes!r}."
+        )
+    return sorted(set(map(int, sizes)))
+
+
+def _balanced_order(rows: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """An order in which every prefix has the classes in proportion, starting with one row of each."""
+    progress = np.empty(len(rows))
+    for stratum in np.unique(strata[rows]):
+        members = strata[rows] == stratum
+        progress[members] = np.arange(members.sum()) / members.sum()
+    return rows[np.argsort(progress, kind="stable")]
