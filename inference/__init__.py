@@ -1,0 +1,1 @@
+"""Studies of inference: against reference posteriors, and by simulation-based calibration."""
