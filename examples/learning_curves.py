@@ -16,7 +16,7 @@ path = bm.prior_path(bm.LogisticRegression(), X[:100], y[:100])
 fits = {name: bm.LogisticRegression(method=method).fit(X[:100], y[:100]) for name, method in methods.items()}
 
 figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
-comparison.plot(ax=axes[0, 0]).set(ylim=(0.2, 1.2))
+comparison.plot(ax=axes[0, 0])
 bm.plots.reliability(fits, X[100:], y[100:], ax=axes[0, 1])
 path.plot("estimates", ax=axes[1, 0])
 path.plot("log_loss", ax=axes[1, 1])

@@ -84,7 +84,7 @@ def learning_curves(comparison: Comparison, metric: str = "log_loss", ax: Axes |
             ax.annotate(note, (size, 1), **place, ha="center", va="top", color=colour, fontsize=8)  # type: ignore[arg-type]
         lines_of_notes += any(notes)
     sizes = table["train_size"].unique()
-    ax.set(xscale="log", xlabel="training rows", ylabel=_title(metric), xlim=(sizes.min() / 1.3, sizes.max() * 1.3))
+    ax.set(xscale="log", xlabel="training rows", ylabel=_title(metric), xlim=(sizes.min() / 1.6, sizes.max() * 1.6))
     ax.set_xticks(sizes, map(str, sizes))
     ax.xaxis.set_minor_locator(NullLocator())
     bottom, top = ax.get_ylim()

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.with-
+	$(VENV)/bin/python examples/quickstart.py
+
+test: $(VENV)/.with-test
+	$(VENV)/bin/python -m pytest -q -n 2
+
+lint: $(VENV)/.with-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: $(VENV)/.with-bench
+	$(VENV)/bin/python -m benchmarks
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.with-%: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install -q -e '.[$*]'
+	touch $@
