@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from bayesml.core.errors import blaming
 from bayesml.core.precision import Numeric, float64
+from bayesml.core.program import shapes_from
 from bayesml.core.schema import FEATURES
 from bayesml.core.table import Rows, traceable
 from bayesml.distributions import Distribution
@@ -96,7 +97,7 @@ class Model:
         """The distribution of `y`, with shapes in place of its arguments. Nothing is computed."""
         parameters = Layout.of(self.prior, axes).parameters
         values = {name: jax.ShapeDtypeStruct(parameter.shape, float) for name, parameter in parameters.items()}
-        return jax.eval_shape(lambda *arguments: self.observe(*arguments), values, traceable(X))
+        return shapes_from(self.observe, values, traceable(X))
 
     def groups(self, axes: Axes) -> list[Hashable]:
         """The columns that priors are `per`. `axes` gives the labels of those found so far."""
@@ -130,7 +131,7 @@ class Model:
             return value
 
         with contextlib.suppress(ValueError):  # a fit reports it, once the true sizes are in place
-            jax.eval_shape(lambda: dict(walk(self.prior, stand_in)))
+            shapes_from(lambda: dict(walk(self.prior, stand_in)))
         return found
 
     def __repr__(self) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesml.core.errors import blaming, listing
 from bayesml.core.precision import Numeric, is_traced
+from bayesml.core.program import shapes_from
 from bayesml.distributions import Distribution, Laplace
 from bayesml.distributions.base import Placed
 from bayesml.distributions.supports import Shape
@@ -77,7 +77,7 @@ class Layout:
             declared[name] = Parameter(shape, axis_names, free_shape, dependent, distribution.is_proper, kink, *bounded)
             return jnp.zeros(shape)
 
-        shapes = {name: value.shape for name, value in jax.eval_shape(lambda: dict(walk(prior, measure))).items()}
+        shapes = {name: value.shape for name, value in shapes_from(lambda: dict(walk(prior, measure))).items()}
         varying = [name for name in prior if name in declared or callable(prior[name])]
         return cls({name: declared.get(name) or _derived(shapes[name], declared) for name in varying}, axes)
 

@@ -53,7 +53,7 @@ def test_outside_the_support():
 
 def test_large_counts():
     model = bm.Model({"rate": bm.Beta(1, 1)}, lambda p, X: bm.Binomial(8_000_000, p["rate"]))
-    truth = stats.beta(2001, 7998001)
+    truth = stats.beta(2001.0, 7998001.0)
     assert_draws_match(bm.fit(model, None, [2000], "mcmc").draws["rate"], truth.mean(), truth.std())
 
 
@@ -102,12 +102,13 @@ def test_global_state(x64):
     script = f"""
 import jax, jax.numpy as jnp, numpy as np
 jax.config.update("jax_enable_x64", {x64})
-import bayesml as bm
+import gc, bayesml as bm
 assert not jax._src.xla_bridge.backends_are_initialized()
 shared = np.array([0.1, 0.2])
 before = jax.jit(lambda x: x + shared)(1.0)
 model = bm.Model({{"mu": bm.Normal(0, 1)}}, lambda p, X: bm.Normal(p["mu"] + shared, 1))
 assert abs(bm.fit(model, None, [1, 1], "map").estimate["mu"] - 1.7 / 3) < 1e-12
+gc.collect()
 assert jax.jit(lambda x: x * shared)(1.0).dtype == before.dtype == jnp.ones(1).dtype == "float{64 if x64 else 32}"
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -106,8 +106,8 @@ class Design:
             residuals, other = respond(rows, predictors)
             if residuals is None:
                 return 0.0, 0.0, other
-            product = matrix.T @ residuals if self._is_sparse else (residuals.T @ matrix).T
-            return product, np.einsum("ik->k", residuals), other
+
+            return matrix.T @ residuals, np.einsum("ik->k", residuals), other
 
         blocks = self.blocks(working.shape[1])
         visited = list((in_parallel if self._is_sparse and len(blocks) > 1 else map)(visit, blocks))

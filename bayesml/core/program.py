@@ -81,9 +81,30 @@ def refuse_index_error(error: checkify.Error) -> None:
         )
 
 
+def _traced(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
+    """An error is carried around JAX, which would otherwise keep the arrays of the abandoned trace for ever."""
+    errors = []
+
+    def guarded(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except ValueError as error:
+            errors.append(error)
+
+    traced = jax.make_jaxpr(guarded, return_shape=True)(*arguments)
+    if errors:
+        raise errors.pop()
+    return traced
+
+
+def shapes_from(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result, with shapes in place of its arrays. Nothing is computed, and nothing is cached."""
+    return _traced(function, *arguments)[1]
+
+
 def trace(function: Callable[..., Any], *arguments: Any, fixed: tuple[Any, ...] = ()) -> Program:
     """Trace `function(*arguments, *fixed)` into a function of `arguments` alone."""
-    closed, result = jax.make_jaxpr(function, return_shape=True)(*arguments, *fixed)
+    closed, result = _traced(function, *arguments, *fixed)
     jaxpr = closed.jaxpr
     slots: dict[Any, int] = {}
     n_arguments = len(jax.tree.leaves(arguments))

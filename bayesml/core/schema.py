@@ -36,7 +36,7 @@ def read_source(X: Any) -> Source:
             raise ValueError(f"X has more than one column named {listing(X.columns[X.columns.duplicated()].unique())}.")
         X = dict(X.items())
     elif nw.dependencies.is_into_dataframe(X):
-        X = nw.from_native(X, eager_only=True).to_dict()
+        X = {name: series.to_native() for name, series in nw.from_native(X, eager_only=True).to_dict().items()}
     if isinstance(X, Mapping):
         categorical = {name for name, values in X.items() if _is_categorical(values)}
         return Source({name: cells_of(values) for name, values in X.items()}, categorical)

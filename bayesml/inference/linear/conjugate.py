@@ -51,6 +51,7 @@ def _integrate_noise(linear: LinearFit, prior: Distribution) -> Posterior:
     from_data, rotation = np.linalg.eigh(root.T @ objective.information(mode.position) @ root)
     from_data, axes = np.clip(from_data, 0, 1)[:, None], root @ rotation
     from_prior = np.sum(axes * objective.penalty.multiply(axes.reshape(len(axes), 1, -1))[:, 0], 0)[:, None]
+    from_prior = np.maximum(from_prior, 1 - from_data)  # they differ where a very weak prior is lost to rounding
     (penalty,), pull = objective.penalty.evaluate(mode.position[:, None, None])
     pull, squares = (pull.ravel() @ axes)[:, None], residual_squares(objective, mode.position) / reference**2
 

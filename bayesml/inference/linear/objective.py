@@ -128,7 +128,7 @@ class LinearObjective:
             product += penalty.multiply(vector.reshape(*self.shape, 1))[..., 0]
             return product.ravel()
 
-        negligible = 0 if self.needs_full_rank else 1e-9
+        negligible = 0 if self.needs_full_rank else 1e-11
         solution = conjugate_gradients(multiply, right.astype(dtype), inverse.astype(dtype), tolerance, negligible)
         self._is_iterative = self.size > DENSE_LIMIT or (self._is_iterative and products < 150)
         return solution.astype(float)
