@@ -142,8 +142,8 @@ class Model:
 
 
 MIXES_ROWS = (
-    "The likelihood of one row depends on other rows. If that is meant, as in a time series or a joint Gaussian, declare "
-    'Model(..., rows="joint"). If not, compute statistics such as a column\'s mean before the fit, not in the likelihood.'
+    "The likelihood of one row depends on other rows. If that is meant, as in a time series or a joint Gaussian, "
+    'declare Model(..., rows="joint"). If not, compute statistics such as the mean of a column before the fit.'
 )
 
 

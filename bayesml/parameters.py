@@ -110,7 +110,7 @@ class Layout:
 
     def names_at(self, coordinates: np.ndarray) -> list[str]:
         """The elements, or else the parameters, that a mask over the unconstrained vector picks out."""
-        names = []
+        names: list[str] = []
         for name, span in self.spans.items():
             labels = self.labels(name)
             if len(labels) == span.stop - span.start:
@@ -130,7 +130,7 @@ def shape_of(distribution: Distribution, axes: Axes) -> tuple[Shape, tuple[Hasha
         raise ValueError(f"{type(distribution).__name__} needs shape= to give its length.")
     if unknown := [axis for axis in declared if isinstance(axis, str) and axis not in axes]:
         raise ValueError(f"shape={unknown[0]!r} names no axis of this data, which has {listing(axes) or 'none'}.")
-    names = tuple(axis if isinstance(axis, str) else None for axis in declared)
+    names: tuple[Hashable | None, ...] = tuple(axis if isinstance(axis, str) else None for axis in declared)
     shape = tuple(len(axes[axis]) if isinstance(axis, str) else axis for axis in declared)
     if distribution.per is not None:
         if distribution.per not in axes:

@@ -18,7 +18,7 @@ OURS = "bayesml"
 
 @dataclass(frozen=True)
 class Job:
-    """`data(run)` makes the input of a run, counting from 0. A contender imports what it needs and returns its `fit`."""
+    """`data(run)` makes the input of run 0, 1, ... A contender imports what it needs and returns its `fit`."""
 
     data: Callable
     contenders: dict[str, Callable]
@@ -80,7 +80,10 @@ def measure_apart(name, contender):
 def report(name, job, contenders):
     """Print a table, and return each peer's (cold, warm) cost as a multiple of ours."""
     print(
-        f"\n### {name}\n\n| | cold, s | warm, s | {job.quality_name} | peak MiB | cold ratio | warm ratio |\n{'|---' * 7}|"
+        f"\n### {name}\n",
+        f"| | cold, s | warm, s | {job.quality_name} | peak MiB | cold ratio | warm ratio |",
+        "|---" * 7 + "|",
+        sep="\n",
     )
     ratios = {}
     for contender in contenders:

@@ -1,4 +1,4 @@
-"""Probabilistic matrix factorization. The factors are known only up to rotation, so look at predictions, not at them."""
+"""Probabilistic matrix factorization. The factors are known only up to rotation, so judge its predictions."""
 
 import bayesml as bm
 

@@ -39,7 +39,7 @@ def test_scores_equal_a_plain_loop(labelled):
 
 
 def test_no_held_out_row_reaches_a_fit(monkeypatch, rng):
-    """Each row's first feature is its number. The scaler, the learned prior and the fit must all see training rows alone."""
+    """A row's first feature is its number. The scaler and the learned prior must see training rows alone."""
     X, y, seen = np.column_stack([np.arange(120.0), rng.normal(size=120)]), rng.integers(2, size=120), []
 
     class Spy(StandardScaler):

@@ -67,7 +67,7 @@ def as_numbers(cells: np.ndarray, what: str) -> np.ndarray:
 def require_finite(values: np.ndarray, what: str, remedy: str) -> None:
     if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
         position = tuple(np.argwhere(np.atleast_1d(~finite))[0])
-        raise not_finite(what, position[0], np.atleast_1d(values)[position], remedy)
+        raise not_finite(what, int(position[0]), np.atleast_1d(values)[position], remedy)
 
 
 def not_finite(what: str, row: int, value: float, remedy: str) -> ValueError:

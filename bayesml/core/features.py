@@ -86,7 +86,7 @@ class Features:
                 for end in ends
             ]
         else:
-            ends = (matrix.min(0), matrix.max(0)) if centred else (0.0,)
+            ends = (matrix.min(0), matrix.max(0)) if centred else (np.zeros(matrix.shape[1]),)
             resting = [np.einsum("i,ij->j", self.weights, matrix == end) for end in ends]
         moving = np.maximum(1 - np.max(resting, axis=0) / total, 1e-12)
         return np.where(self.is_level, 1.0, self.magnitude(centred) / np.sqrt(moving))

@@ -10,7 +10,7 @@ Operator = Callable[[np.ndarray], np.ndarray]
 
 
 def cholesky(matrix: np.ndarray, least_pivot: float = 0.0) -> np.ndarray | None:
-    """The lower factor, or None unless each variable keeps more than `least_pivot` of its variance given earlier ones."""
+    """The lower factor, or None unless each pivot is more than the share `least_pivot` of its diagonal entry."""
     factor, failure = scipy.linalg.lapack.dpotrf(matrix, lower=True)
     return factor if not failure and (np.diag(factor) ** 2 > least_pivot * np.diag(matrix)).all() else None
 
@@ -46,7 +46,7 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
 def conjugate_gradients(
     multiply: Operator, right: np.ndarray, preconditioner: np.ndarray, tolerance: float, negligible: float = 0.0
 ) -> np.ndarray:
-    """Solve to a relative `tolerance`, or until the squared residual is `negligible`, given a diagonal like the inverse.
+    """Solve to a relative `tolerance`, or a `negligible` squared residual, given a diagonal like the inverse.
 
     Negative curvature ends it early, with a result that is still a descent step.
     """

@@ -39,7 +39,7 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 def padded_size(count: int, largest: int = 2**62) -> int:
-    """The least of 4, 32, 256, ... that holds `count` items, or the last within `largest`. Few sizes compile few times."""
+    """The least of 4, 32, 256, ... that holds `count` items, or the last within `largest`."""
     size = 4
     while size < count and size * 8 <= largest:
         size *= 8

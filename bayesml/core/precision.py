@@ -33,15 +33,6 @@ def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
-def random_key(rng: np.random.Generator) -> np.ndarray:
-    """The data of a JAX key. It is made on the host, since `jax.random.key` costs a compilation."""
-    return rng.integers(2**32, size=2, dtype=np.uint32)
-
-
-def wrap_key(data: Numeric) -> jax.Array:
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
-
-
 def read_seed(random_state: Any) -> int:
     """A seed from what scikit-learn and NumPy accept: a whole number, None for a fresh one, or a generator."""
     if isinstance(random_state, int | np.integer) and random_state >= 0:

@@ -16,8 +16,20 @@ import numpy as np
 from jax.experimental import checkify
 from jax.extend.core import Literal, Primitive
 
-# These hold closures, new on each trace. Programs are traced after differentiation, so the rules' effect is in the code.
+# Closures, new on each trace. Programs are traced after differentiation, so these rules' effect is in the code.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+
+
+def jit_for_rare_use(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` without LLVM's optimiser: half the time to compile, for a function that is called a few times."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def jit_for_loops(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` without LLVM's costliest passes, which gain nothing on a program of many small kernels."""
+    return jax.jit(
+        function, compiler_options={"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+    )
 
 
 class _Step(NamedTuple):
@@ -116,10 +128,10 @@ def trace(function: Callable[..., Any], *arguments: Any, fixed: tuple[Any, ...] 
     def slot(atom: Any) -> int | Literal:
         if not isinstance(atom, Literal):
             return slots[atom]
-        if not atom.aval.shape and atom.aval.dtype != np.float64:
+        if not np.ndim(atom.val) and np.result_type(atom.aval) != np.float64:
             return atom
         number = slots.setdefault(object(), len(slots))
-        (arrays if atom.aval.shape else scalars)[number] = atom.val
+        (arrays if np.ndim(atom.val) else scalars)[number] = atom.val
         return number
 
     steps = [

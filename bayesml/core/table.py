@@ -56,7 +56,8 @@ class Table(eqx.Module):
         weights = jnp.asarray(weights)
         n_rows, next_spare = self.shape
         total = jnp.zeros((n_rows, *weights.shape[1:]))
-        numbers, places = [], []
+        numbers = []
+        places: list[int] = []
         for values, start, width, spare in self.features():
             if spare is not None:
                 total += weights[jnp.where(values < width, start, next_spare - width) + values]
@@ -74,7 +75,7 @@ class Table(eqx.Module):
         return total + jnp.hstack(numbers) @ weights if numbers else total
 
     def to_matrix(self) -> np.ndarray | sp.csr_array:
-        """The features on the host, with zeros for an unseen level. It is sparse where many levels make that smaller."""
+        """The features on the host, with zeros for an unseen level. Many levels make it sparse."""
         n_rows, n_features = self.shape
         parts = list(self.features())
         filled = sum(width if spare is None else 1 for _, _, width, spare in parts)
@@ -128,7 +129,8 @@ def traceable(X: Rows) -> Any:
         return jax.tree.map(lambda array: array.view(), X)
     entries = X.tocoo()
     padding = (0, 2 ** int(entries.nnz).bit_length() - entries.nnz)
-    return SparseMatrix(*(np.pad(part, padding) for part in (entries.data, entries.row, entries.col)), X.shape)
+    values, rows, columns = (np.pad(part, padding) for part in (entries.data, entries.row, entries.col))
+    return SparseMatrix(values, rows, columns, X.shape)
 
 
 def feature_matrix(X: Rows) -> np.ndarray | sp.csr_array:

@@ -92,7 +92,7 @@ class Truncated(Restricted):
 
 
 class Ordered(Restricted):
-    """Draws from `base`, sorted along the last axis: `Ordered(Normal(0, 2), shape=3)`. It tells mixture components apart."""
+    """Draws from `base`, sorted along the last axis, as in `Ordered(Normal(0, 2), shape=3)`."""
 
     def __check_init__(self) -> None:
         if self.base.value_shape[-1:] not in ((), (1,)):
@@ -127,7 +127,7 @@ class Mixture(Distribution):
     """
 
     weights: Numeric = argument(PROBABILITY)
-    components: Distribution | Sequence[Distribution]
+    components: Distribution | Sequence[Distribution]  # type: ignore[misc]  # `weights` has no default
 
     def __post_init__(self) -> None:
         super().__post_init__()

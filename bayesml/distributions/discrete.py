@@ -17,7 +17,7 @@ def softplus(x: Numeric) -> Numeric:
     """log(1 + eˣ). XLA takes float64 logarithms one at a time; this series, exact to rounding, is vectorised."""
     small = jnp.exp(-jnp.abs(x))
     ratio = small / (2 + small)  # log(1 + u) = 2 artanh(u / (2 + u)), and the ratio is at most 1/3
-    square, series = ratio * ratio, 0.0
+    square, series = ratio * ratio, jnp.zeros_like(ratio)
     for odd in range(31, 0, -2):
         series = series * square + 2 / odd
     return jnp.maximum(x, 0) + ratio * series

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import stats
 
 from bayesml.core.dataset import read_targets
-from bayesml.core.precision import Numeric, float64, random_key, read_seed, to_numpy, wrap_key
+from bayesml.core.keys import random_key, wrap_key
+from bayesml.core.precision import Numeric, float64, read_seed, to_numpy
 from bayesml.core.program import Program, trace
 from bayesml.core.table import take_rows
 from bayesml.distributions import Distribution
@@ -84,8 +85,9 @@ def posterior_predictive(
 ) -> "pd.DataFrame":
     """Statistics of `y` beside their spread over `n` simulated data sets.
 
-    `p` is the share of simulations above the observed value, with ties halved. Near 0 or 1, the model does not reproduce
-    that feature of the data. The default statistics are the mean, sd and extremes, or each class's share.
+    `p` is the share of simulations above the observed value, with ties halved. Near 0 or 1, the model does not
+    reproduce that feature of the data.
+    The default statistics are the mean, sd and extremes, or each class's share.
     """
     import pandas as pd
 
@@ -142,9 +144,9 @@ def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> "pd.DataFrame":
 
 
 def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> "pd.DataFrame":
-    """On held-out rows, the `observed` share inside each `level` of interval, with its own 90% interval, and the `width`."""
+    """The `observed` share of held-out rows inside each `level` of interval, its own 90% interval, and the `width`."""
     predictive = _predictive(fitted, X)
-    lower, upper = np.moveaxis([predictive.interval(level) for level in levels], 1, 0)
+    lower, upper = np.stack([predictive.interval(level) for level in levels], axis=1)
     values = read_targets(y, None).reshape(-1, *lower.shape[2:])
     if X is not None and len(values) != lower.shape[1]:
         raise ValueError(f"X has {lower.shape[1]} rows but y has {len(values)}.")

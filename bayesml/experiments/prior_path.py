@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class PriorPath:
-    """Both frames have a row for each scale. The last is infinite: it is the MLE, and is blank where that does not exist.
+    """Both frames have a row for each scale. The last, infinite, is the MLE, and is blank where there is none.
 
     Attributes
     ----------
@@ -59,8 +59,8 @@ def prior_path(
     Parameters
     ----------
     model : estimator, Pipeline or function
-        For a linear estimator, each scale replaces that of its prior; with `prior="auto"` it is the sd of the effect of a
-        typical change in a column. A function takes a scale and gives a `Model` or an estimator.
+        For a linear estimator, each scale replaces that of its prior; with `prior="auto"` it is the sd of the
+        effect of a typical change in a column. A function takes a scale and gives a `Model` or estimator.
     scales : list, optional
         By default, 13 from 0.01 to 100.
     X, y, cv, random_state, groups

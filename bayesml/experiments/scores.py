@@ -51,7 +51,7 @@ def _score_labels(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, fl
 def reliability_bins(
     probabilities: np.ndarray, codes: np.ndarray, bins: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows, mean probability and observed share, in bins of equal count. It is about the second class, or else the top one."""
+    """Rows, mean probability and observed share of the second class, or else of the top one, in equal bins."""
     event = np.ones(len(codes), int) if probabilities.shape[1] == 2 else probabilities.argmax(1)
     predicted = probabilities[np.arange(len(codes)), event]
     which = np.searchsorted(np.quantile(predicted, np.arange(1, bins) / bins), predicted)  # equal values share a bin

@@ -60,8 +60,8 @@ def _read_sizes(train_sizes: Sequence[float], available: int) -> list[int]:
     ]
     if not sizes or not all(1 <= size <= available and size == int(size) for size in sizes):
         raise ValueError(
-            f"train_sizes must be counts from 1 to {available}, the rows in the smallest training fold, or shares up to "
-            f"1.0; got {train_sizes!r}."
+            f"train_sizes must be counts from 1 to {available}, the rows in the smallest training fold, or shares "
+            f"up to 1.0; got {train_sizes!r}."
         )
     return sorted(set(map(int, sizes)))
 

@@ -105,9 +105,7 @@ def solve(problem: Problem) -> Posterior:
     kind = structure.kind if structure and problem.data.n_rows else "any"
     engine = (ENGINES["any"] | ENGINES.get(kind, {})).get(name)
     if engine is None:
-        raise ValueError(
-            f'This model has no closed-form posterior that bayesml knows, so method={name!r} does not apply. Use "auto".'
-        )
+        raise ValueError(f'No closed form is known for this model, so method={name!r} does not apply. Use "auto".')
     posterior = engine(problem)
     if posterior.doubts:
         warn_unconverged(" ".join(posterior.doubts))

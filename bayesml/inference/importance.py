@@ -35,9 +35,11 @@ def check_weights(log_weights: np.ndarray) -> Check:
     efficiency = float(weights.mean() ** 2 / np.mean(weights**2))
     size = int(np.ceil(min(len(weights) / 5, 3 * np.sqrt(len(weights)))))
     excess = weights[-size:] - weights[-size - 1]
+    if excess[size // 4] < 1e-100 < excess[-1] and efficiency < 0.5:
+        return Check(np.inf, efficiency)  # a few draws hold all the weight
     if excess[-1] < 1e-6:
         return Check(0.0, efficiency)  # equal weights have no tail
-    return Check(_pareto_shape(np.maximum(excess, 1e-300)), efficiency)
+    return Check(_pareto_shape(np.maximum(excess, 1e-100)), efficiency)
 
 
 def _pareto_shape(excess: np.ndarray) -> float:

@@ -73,20 +73,22 @@ def _refuse_collapse(target: Target, stalled: Optimum) -> None:
     moved = (np.abs(later.position - stalled.position) > 0.1) & (later.value < stalled.value - 1)
     collapsed = _towards_bound(target, later.position) & (moved | (np.abs(later.position) > 23))
     if collapsed.any():
+        names = listing(target.layout.names_at(collapsed))
         raise _no_estimate(
             target,
-            f"does not exist: the density rises without limit as {listing(target.layout.names_at(collapsed))} nears its "
-            'bound. This is usual for the scale of a hierarchical prior. Use method="mcmc", which needs no mode.',
+            f"does not exist: the density rises without limit as {names} nears its bound. This is usual for the scale "
+            'of a hierarchical prior. Use method="mcmc", which needs no mode.',
         )
     if moved.any():
         raise _runs_away(target, moved)
 
 
 def _runs_away(target: Target, coordinates: np.ndarray) -> NoEstimateError:
+    names = listing(target.layout.names_at(coordinates), 4)
     return _no_estimate(
         target,
-        f"does not exist: the fit keeps improving as {listing(target.layout.names_at(coordinates))} grows without limit, "
-        'as when a feature separates the classes. Give it a proper prior, and use method="map" or "auto".',
+        f"does not exist: the fit keeps improving at ever larger values of {names}, as when features separate the "
+        'classes. Under a proper prior, method="map" or "auto" gives an answer.',
     )
 
 
@@ -105,8 +107,9 @@ def refuse_runaway(target: Target, optimum: Optimum) -> None:
         at_bound = _towards_bound(target, position) & (np.abs(position) > 12)
         flat = flat_coordinates(target.hessian(position) + np.diag(_penalty(target) + at_bound), 1e-10) & is_unanchored
         if flat.any():
+            names = listing(target.layout.names_at(flat))
             raise _no_estimate(
                 target,
-                f"is not unique: the data cannot tell apart many values of {listing(target.layout.names_at(flat))}. Drop a "
-                'redundant column or parameter, centre any column that is far from zero, or use a proper prior with method="map".',
+                f"is not unique: the data cannot tell apart many values of {names}. Drop a redundant column or "
+                'parameter, centre any column that is far from zero, or use a proper prior with method="map".',
             )

@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from bayesml.core.keys import random_key
 from bayesml.core.loops import in_parallel, progress_bar, workers
 from bayesml.core.newton import minimize
-from bayesml.core.precision import float64, random_key
+from bayesml.core.precision import float64
 from bayesml.inference.methods import MCMC
 from bayesml.inference.metric import Whitening
 from bayesml.inference.mode import refuse_runaway
 from bayesml.inference.nuts_kernel import STATS, Chain, Frame, advance, capacity
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import Run, finish
+from bayesml.inference.sampling import Run, sample_until_trusted
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import NEWTON_LIMIT, Target
 from bayesml.posterior import Posterior
@@ -23,7 +24,6 @@ from bayesml.posterior.law import Arrays
 
 CHAINS, WARMUP, DRAWS = 4, 300, 1000
 WINDOW_ENDS = (0.04, 0.09, 0.17, 0.3, 0.5, 0.8)  # as shares of the warm-up; the rest tunes the step size alone
-ACCEPTANCE = (0.85, 0.96, 0.995)  # a run that diverges is repeated with the next, which takes shorter steps
 NEGLIGIBLE = 12.0  # the gap in log density beyond which a region holds no mass worth a chain
 
 
@@ -41,35 +41,14 @@ def fit(problem: Problem) -> Posterior:
 
 
 def sample(target: Target, settings: MCMC) -> Posterior:
-    warmup, draws = WARMUP if settings.warmup is None else settings.warmup, settings.draws or DRAWS
     with progress_bar("sampling", 0) as bar:
-        sampler = Sampler(target, settings.chains or CHAINS, bar)
-        sampler.expect(warmup + draws)
-        ends = np.round(warmup * np.array(WINDOW_ENDS)).astype(int)
-        ends = ends[ends >= 8]
-        for length in np.diff(ends, prepend=0):
-            sampler.learn(sampler.run(length, ACCEPTANCE[0]))
-        settling = warmup - ends.max(initial=0)
-        for acceptance in ACCEPTANCE:
-            sampler.run(settling, acceptance)
-            stretch = sampler.run(draws)
-            if not stretch.stats["diverging"].any() or acceptance == ACCEPTANCE[-1] or not warmup:
-                break
-            sampler.expect(settling + draws)
-            sampler.learn(stretch)
-
-        def as_run(stretch: Stretch) -> Run:
-            return Run(target.values(stretch.positions), stretch.stats)
-
-        def draw_more(count: int) -> Run:
-            sampler.expect(count)
-            return as_run(sampler.run(count))
-
-        context = target.problem.context(target.layout, sampler.by_row)
-        return finish(context, "NUTS", as_run(stretch), None if settings.draws else draw_more)
+        chains = Chains(target, settings.chains or CHAINS, bar)
+        chains.warm_up(WARMUP if settings.warmup is None else settings.warmup)
+        context = target.problem.context(target.layout, chains.by_row)
+        return sample_until_trusted(context, "NUTS", chains, settings.draws or DRAWS, not settings.draws)
 
 
-class Sampler:
+class Chains:
     """Where the chains stand, and the whitening and step size that they share."""
 
     def __init__(self, target: Target, chains: int, bar: tqdm) -> None:
@@ -77,7 +56,7 @@ class Sampler:
         self.whitening, self.log_step = Whitening.diagonal(np.ones(target.size)), self._usual_log_step
         self._pace = 4.0  # draws in a fifth of a second, which is the length of one compiled call
         idle = Chain(target.origin, np.float64(0), target.origin, self.log_step, np.int64(0))
-        compiled = workers().submit(float64(advance), target.program, self._frame(target.origin, None), idle, 0)
+        compiled = workers().submit(float64(advance), target.program, self._frame(target.origin, False), idle, 0)
         start = random_start(target)
         self.by_row = check_rows(target, start)
         self.positions = self._spread_around_modes(start, chains)
@@ -87,10 +66,8 @@ class Sampler:
     def _usual_log_step(self) -> np.float64:
         return np.log(1.1 * self.target.size**-0.2)
 
-    def _frame(self, origin: np.ndarray, acceptance: float | None) -> Frame:
-        # A high target leaves little room to miss on the upper side, so it needs a larger gain.
-        gain = 0.0 if acceptance is None else 0.8 / np.sqrt(1 - acceptance)
-        return Frame(origin, self.whitening, self.target.centring, random_key(self.rng), acceptance or 0.0, float(gain))
+    def _frame(self, origin: np.ndarray, tuning: bool) -> Frame:
+        return Frame(origin, self.whitening, self.target.centring, random_key(self.rng), float(tuning))
 
     def _spread_around_modes(self, start: np.ndarray, chains: int) -> np.ndarray:
         """Optimise from random starts, which copes with any units, and keep the modes that hold mass."""
@@ -124,14 +101,27 @@ class Sampler:
             offsets[is_too_far] /= 4
         return points[kept] + offsets
 
-    def expect(self, draws: int) -> None:
-        self.bar.total += int(draws) * len(self.positions)
+    def warm_up(self, count: int) -> None:
+        self.bar.total += count * len(self.positions)
+        ends = np.round(count * np.array(WINDOW_ENDS)).astype(int)
+        ends = ends[ends >= 8]
+        for length in np.diff(ends, prepend=0):
+            self._learn(self._run(length, tuning=True))
+        if self._run(count - ends.max(initial=0), tuning=True).stats["diverging"].any():
+            self.shorten_steps()
 
-    def run(self, count: int, acceptance: float | None = None) -> Stretch:
-        """Advance every chain, tuning the step size towards `acceptance` if that is given."""
+    def shorten_steps(self) -> None:
+        self.log_step -= np.log(2)
+
+    def draw(self, count: int) -> Run:
+        self.bar.total += count * len(self.positions)
+        stretch = self._run(count, tuning=False)
+        return Run(self.target.values(stretch.positions), stretch.stats)
+
+    def _run(self, count: int, tuning: bool) -> Stretch:
         size, stop = self.target.size, threading.Event()
         energies, gradients = self.target.evaluate_many(self.positions)
-        frames = [self._frame(position, acceptance) for position in self.positions]
+        frames = [self._frame(position, tuning) for position in self.positions]
 
         def run_chain(number: int) -> np.ndarray:
             gradient = -self.whitening.standard_gradient(gradients[number])
@@ -156,10 +146,11 @@ class Sampler:
             stats[name] = stats[name].astype(kind)
         if count:
             self.positions = positions[:, -1].copy()
+        if count and tuning:
             self.log_step = np.median(np.log(stats["step_size"][:, count // 2 :]).mean(1))
         return Stretch(positions, self.whitening.original_gradient(records[..., size : 2 * size]), stats)
 
-    def learn(self, stretch: Stretch) -> None:
+    def _learn(self, stretch: Stretch) -> None:
         """Rescue stuck chains, then refit the centring and the whitening to the later part of a stretch."""
         recent = slice(stretch.positions.shape[1] // 4, None)
         log_densities = stretch.stats["lp"][:, recent]
@@ -176,7 +167,7 @@ class Sampler:
         """Centre each effect of a hierarchical prior as far as its data outweigh that prior.
 
         With prior scale s and information I from the data, the funnel vanishes at a centring of s²I / (1 + s²I). The
-        non-centred gradient has mean square 1 + s²I. A low value of s is used, since that is where the funnel is narrow.
+        non-centred gradient has mean square 1 + s²I. A low value of s is used, where the funnel is narrow.
         """
         target = self.target
         if not target.is_hierarchical:

@@ -2,13 +2,16 @@
 
 from typing import NamedTuple
 
+import blackjax
 import jax
 import jax.numpy as jnp
 
-from bayesml.core.precision import Numeric, wrap_key
-from bayesml.core.program import Program
+from bayesml.core.keys import wrap_light_key
+from bayesml.core.precision import Numeric
+from bayesml.core.program import Program, jit_for_loops
 from bayesml.inference.metric import Whitening
 
+ACCEPTANCE = 0.85
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth", "step_size")
 
@@ -20,8 +23,7 @@ class Frame(NamedTuple):
     whitening: Whitening
     centring: Numeric
     key: Numeric
-    target_acceptance: Numeric
-    gain: Numeric  # of the step size's adaptation; zero when sampling
+    tuning: Numeric  # 1 while the step size adapts, then 0
 
 
 class Chain(NamedTuple):
@@ -38,11 +40,9 @@ def capacity(size: int) -> int:
     return max(1, min(500, 2**18 // size))
 
 
-@jax.jit
+@jit_for_loops
 def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[Chain, Numeric]:
     """Take `count` draws. Each is recorded as one row: its position, its gradient, then `STATS`."""
-    import blackjax  # half a second to import, so left until something samples
-
     energy, size = program.prepared(), len(frame.origin)
     kernel = blackjax.nuts.build_kernel()
 
@@ -54,15 +54,17 @@ def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[C
 
     def draw(number: Numeric, carried: tuple[Chain, Numeric]) -> tuple[Chain, Numeric]:
         chain, record = carried
-        key = jax.random.fold_in(wrap_key(frame.key), chain.iteration)
+        key = jax.random.fold_in(wrap_light_key(frame.key), chain.iteration)
         # Once whitened, all directions share a period, and at some fixed step sizes the U-turn test keeps missing it.
         step = jnp.exp(chain.log_step + 0.4 * (chain.iteration * GOLDEN_RATIO % 1 - 0.5))
         state, info = kernel(key, blackjax.mcmc.hmc.HMCState(*chain[:3]), log_density, step, jnp.ones(size))
-        miss = info.acceptance_rate - frame.target_acceptance
-        log_step = chain.log_step + frame.gain * miss * (chain.iteration + 2.0) ** -0.6
+        miss = info.acceptance_rate - ACCEPTANCE
+        log_step = chain.log_step + 2 * frame.tuning * miss * (chain.iteration + 2.0) ** -0.6
         stats = [state.logdensity, info.energy, info.acceptance_rate, info.is_divergent]
         stats += [info.num_integration_steps, info.num_trajectory_expansions, step]
         row = jnp.concatenate([state.position, state.logdensity_grad, jnp.array(stats, float)])
-        return Chain(*state, log_step, chain.iteration + 1), record.at[number].set(row)
+        return Chain(state.position, state.logdensity, state.logdensity_grad, log_step, chain.iteration + 1), record.at[
+            number
+        ].set(row)
 
     return jax.lax.fori_loop(0, count, draw, (chain, jnp.zeros((capacity(size), 2 * size + len(STATS)))))

@@ -1,7 +1,6 @@
 """Running a sampler until its draws can be trusted, and saying so when they cannot."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -12,7 +11,7 @@ from bayesml.posterior.draws import Draws
 from bayesml.posterior.law import Arrays, Context
 
 MAX_R_HAT, MIN_ESS = 1.01, 400
-MAX_DOUBLINGS, MAX_GRADIENTS = 4, 4_000_000
+MAX_RESTARTS, MAX_GROWTH, MAX_GRADIENTS = 3, 16, 2_000_000
 
 
 class Run(NamedTuple):
@@ -39,15 +38,29 @@ def _has_mixed(worst: dict[str, float]) -> bool:
     return worst["r_hat"] < MAX_R_HAT and min(worst["ess_bulk"], worst["ess_tail"]) > MIN_ESS
 
 
-def finish(context: Context, sampler: str, run: Run, draw_more: Callable[[int], Run] | None) -> Posterior:
-    """Judge the run, and double it, within the budget, for as long as the chains have not mixed."""
-    convergence = assess(run.values)
-    for _ in range(MAX_DOUBLINGS):
-        if draw_more is None or _has_mixed(_worst(convergence)) or np.sum(run.stats.get("n_steps", 0)) > MAX_GRADIENTS:
-            break
-        more = draw_more(next(iter(run.values.values())).shape[1])
-        run = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), run, more)
+class Sampler(Protocol):
+    def draw(self, count: int) -> Run: ...
+
+    def shorten_steps(self) -> None: ...
+
+
+def sample_until_trusted(context: Context, name: str, sampler: Sampler, draws: int, may_extend: bool) -> Posterior:
+    """Start again with shorter steps after a divergence, and double a run that has not mixed, within a budget."""
+    run, restarts = sampler.draw(draws), 0
+    while True:
+        length = run.stats["n_steps"].shape[1]
+        is_affordable = run.stats["n_steps"].sum() < MAX_GRADIENTS
+        if run.divergences and restarts < MAX_RESTARTS and is_affordable:
+            sampler.shorten_steps()
+            run, restarts = sampler.draw(length), restarts + 1
+            continue
         convergence = assess(run.values)
+        if _has_mixed(_worst(convergence)) or not (may_extend and is_affordable and length < MAX_GROWTH * draws):
+            return judge(context, name, run, convergence)
+        run = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), run, sampler.draw(length))
+
+
+def judge(context: Context, sampler: str, run: Run, convergence: dict[str, Convergence]) -> Posterior:
     worst, doubts = _worst(convergence), []
     if not _has_mixed(worst):
         slowest = min(convergence, key=lambda name: np.min(convergence[name].ess_bulk, initial=np.inf))

@@ -8,15 +8,15 @@ import numpy as np
 
 from bayesml.core.errors import listing
 from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, refuse_index_error, trace
+from bayesml.core.program import Program, jit_for_rare_use, refuse_index_error, trace
 from bayesml.core.table import take_rows, traceable
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
 
 PROBED_ROWS = 13
 
-_call = jax.jit(Program.__call__)
-_index_error = jax.jit(Program.index_error)
+_call = jit_for_rare_use(Program.__call__)
+_index_error = jit_for_rare_use(Program.index_error)
 
 
 def random_start(target: Target) -> np.ndarray:
@@ -62,8 +62,8 @@ def _no_density(target: Target) -> ValueError:
             )
         if not finite.all():
             return ValueError(
-                f"The likelihood of row {data.row_number(int(np.argmin(finite)))} is zero or NaN at every parameter value "
-                "tried. Check that scales and rates are positive, and that probabilities lie between 0 and 1."
+                f"The likelihood of row {data.row_number(int(np.argmin(finite)))} is zero or NaN at every "
+                "parameter value tried. Check that scales and rates are positive, and probabilities between 0 and 1."
             )
     return ValueError(
         "The density is zero or NaN at every parameter value tried. Check that each scale or rate has a prior on the "

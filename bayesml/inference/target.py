@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
 from bayesml.core.precision import Numeric, to_numpy
-from bayesml.core.program import Program, trace
+from bayesml.core.program import Program, jit_for_loops, jit_for_rare_use, trace
 from bayesml.core.table import traceable
 from bayesml.distributions.base import Placed
 from bayesml.inference.problem import Problem
@@ -168,18 +168,18 @@ def _for_first(count: Numeric, function: Any, rows: Numeric, empty: Any) -> Any:
     return jax.lax.fori_loop(0, count, fill, empty)
 
 
-@jax.jit
+@jit_for_loops
 def _evaluate(program: Program, positions: Numeric, centring: Numeric, count: int) -> tuple[Numeric, Numeric]:
     energy = program.prepared()
     return _for_first(count, lambda position: energy(position, centring), positions, (positions[:, 0], positions))
 
 
-@jax.jit
+@jit_for_loops
 def _hessian_times(program: Program, position: Numeric, centring: Numeric, vectors: Numeric, count: int) -> Numeric:
     multiply = jax.linearize(lambda point: program(point, centring)[1], position)[1]
     return _for_first(count, multiply, vectors, vectors)
 
 
-@jax.jit
+@jit_for_rare_use
 def _place(placing: Program, positions: Numeric, *centrings: Numeric) -> Placement:
     return jax.vmap(lambda position: placing(position, *centrings))(positions)

@@ -60,7 +60,7 @@ class Classifier(BayesianClassifier, Declared):
         if count != len(data.classes):
             found = type(likelihood).__name__ + (f" over {count} classes" if count else "")
             raise ValueError(
-                f"y has {len(data.classes)} classes, but the likelihood is a {found}. A Classifier needs a Bernoulli for "
-                "two classes, or a Categorical with one entry for each."
+                f"y has {len(data.classes)} classes, but the likelihood is a {found}. A Classifier needs a "
+                "Bernoulli for two classes, or a Categorical with one entry for each."
             )
         return model, data

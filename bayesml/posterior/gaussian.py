@@ -68,7 +68,7 @@ class GaussianCoefficients(Law):
         )
         return coef, intercept
 
-    def _named_flat(self, coef: np.ndarray, intercept: np.ndarray, noise: float) -> Arrays:
+    def _named_flat(self, coef: np.ndarray, intercept: np.ndarray, noise: np.ndarray) -> Arrays:
         return named(
             self.context.layout, np.reshape(coef, (-1, len(intercept))), np.asarray(intercept), np.asarray(noise)
         )

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.precision import Numeric, wrap_key
+from bayesml.core.keys import wrap_key
+from bayesml.core.precision import Numeric
 from bayesml.distributions import Categorical, Distribution
 from bayesml.distributions.inversion import invert_cdf, is_discrete
 from bayesml.distributions.supports import Shape

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesml.core.dataset import one_column, read_targets
-from bayesml.core.precision import Numeric, float64, random_key, read_seed
+from bayesml.core.keys import random_key
+from bayesml.core.precision import Numeric, float64, read_seed
 from bayesml.core.schema import read_source
 from bayesml.core.table import copy_rows
 from bayesml.posterior.law import Block, Law

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.core.errors import NoEstimateError, blaming, listing
+from bayesml.core.keys import wrap_key
 from bayesml.core.loops import padded_size
-from bayesml.core.precision import Numeric, wrap_key
+from bayesml.core.precision import Numeric
 from bayesml.core.schema import FEATURES, Unseen
 from bayesml.core.table import Rows
 from bayesml.distributions import Distribution
@@ -21,7 +22,7 @@ from bayesml.parameters import Values
 from bayesml.posterior.law import Context
 
 # For each column of the schema, None or the data of one random key for each spare level.
-LevelKeys = tuple[np.ndarray | None, ...]
+LevelKeys = tuple[Numeric, ...]
 
 
 def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Rows, LevelKeys]:
@@ -82,7 +83,7 @@ def _key_for(level_key: Numeric, parameter: int, draw: Numeric) -> jax.Array:
 
 
 def _lengthened(
-    value: Numeric, axis: int, fitted_shape: tuple[int, ...], prior: Distribution, keys: jax.Array, like: int | None
+    value: Numeric, axis: int, fitted_shape: tuple[int, ...], prior: Distribution, keys: jax.Array, like: Numeric
 ) -> Numeric:
     """Append one draw for each key. A prior stated feature by feature lends the arguments of the feature `like`."""
     if axis >= value.ndim - prior.support.event_ndim:

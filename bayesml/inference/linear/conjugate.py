@@ -20,8 +20,9 @@ from bayesml.inference.linear.evidence import maximise_evidence, residual_square
 from bayesml.inference.linear.objective import DENSE_LIMIT
 from bayesml.inference.methods import MCMC
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import Run, finish
+from bayesml.inference.sampling import Run, judge
 from bayesml.posterior import Posterior
+from bayesml.posterior.convergence import assess
 from bayesml.posterior.gaussian import Components, GaussianCoefficients
 
 NODES = 64
@@ -33,11 +34,11 @@ def fit(problem: Problem) -> Posterior:
     objective, prior = linear.objective, linear.linear.noise
     name = "laplace" if problem.method.name == "laplace" else "exact"
     if not isinstance(prior, Distribution):
-        return dataclasses.replace(laplace(linear)[0], method=name)
+        return dataclasses.replace(laplace(linear).posterior, method=name)
     guess = linear.linear.guess
     maximise_evidence(objective, problem.data, learn_scale=False, learn_noise=True, start=guess and guess.position)
     if objective.size > DENSE_LIMIT:
-        posterior = laplace(linear)[0]
+        posterior = laplace(linear).posterior
         note = posterior.findings["approximation"] + " The noise is fixed at the value of greatest evidence."
         return dataclasses.replace(posterior, method=name, findings={"approximation": note})
     return _integrate_noise(linear, prior)
@@ -70,7 +71,7 @@ def _integrate_noise(linear: LinearFit, prior: Distribution) -> Posterior:
         grid = np.linspace(low, high, NODES)
         log_joint = given(grid)[0]
         held = np.flatnonzero(log_joint > log_joint.max() - 25)
-        low, high = grid[max(held[0] - 1, 0)], grid[min(held[-1] + 1, NODES - 1)]
+        low, high = grid.take([held[0] - 1, held[-1] + 1], mode="clip")
         if len(held) > 0.8 * NODES:
             break
     if held[-1] == NODES - 1 and high > np.log(reference) + 29:
@@ -96,4 +97,4 @@ def fit_draws(problem: Problem) -> Posterior:
     if "approximation" in exact.findings:
         return nuts.fit(problem)
     values = exact.law.independent_draws((settings.chains or nuts.CHAINS, settings.draws or nuts.DRAWS))
-    return finish(exact.law.context, "independent draws", Run(values, {}), None)
+    return judge(exact.law.context, "independent draws", Run(values, {}), assess(values))

@@ -1,7 +1,7 @@
 """MLE, MAP and Laplace for linear models."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bayesml.distributions import Distribution, Laplace, Normal
 from bayesml.inference.importance import Check, check_weights
 from bayesml.inference.linear.evidence import residual_squares
 from bayesml.inference.linear.mode import find_mode, objective_of
-from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
+from bayesml.inference.linear.objective import DENSE_LIMIT
 from bayesml.inference.linear.penalty import mean_and_sd
 from bayesml.inference.problem import Problem
 from bayesml.parameters import Layout, Parameter
@@ -22,8 +22,8 @@ from bayesml.posterior.gaussian import Components, GaussianCoefficients
 from bayesml.structures import Linear
 
 DIAGONAL = (
-    f"with over {DENSE_LIMIT:,} coefficients, the covariance is the inverse of the Hessian's diagonal. The mode is exact; "
-    "correlations between coefficients are ignored, so the error bars are rough."
+    f"with over {DENSE_LIMIT:,} coefficients, the covariance is the inverse of the Hessian's diagonal. "
+    "The mode is exact; correlations between coefficients are ignored, so the error bars are rough."
 )
 _STALLED = "Newton's method did not converge. Look for extreme values in X, or use a tighter prior."
 
@@ -67,6 +67,12 @@ class LinearFit:
     @property
     def coef_shape(self) -> tuple[int, int]:
         return len(self.objective.design.basis.scale), self.linear.n_predictors
+
+    @property
+    def gradient_cost(self) -> float:
+        """Roughly, in multiplications."""
+        design = self.objective.design
+        return (design.matrix.size + 25 * design.n_rows) * self.linear.n_predictors + 2 * self.objective.size**2
 
     def working(self, flat: np.ndarray) -> np.ndarray:
         """Columns of flattened coefficients as (basis size, classes, columns), identified."""
@@ -118,39 +124,46 @@ def fit_lasso(problem: Problem) -> Posterior:
     return fit.point(minimize_with_l1(objective, start, weights.ravel(), units, kinks.ravel()))
 
 
-def laplace(fit: LinearFit) -> tuple[Posterior, Optimum, np.ndarray | None]:
-    """The Gaussian at the mode, unchecked, with that mode and the root of its covariance unless that is diagonal."""
+class Approximation(NamedTuple):
+    posterior: Posterior
+    mode: np.ndarray
+    root: np.ndarray  # of the covariance: a matrix, or the standard deviations where it is diagonal
+
+
+def laplace(fit: LinearFit) -> Approximation:
+    """The Gaussian at the mode, unchecked."""
     objective, mode = fit.objective, fit.mode()
-    findings: dict[str, Any] = {}
     if objective.size > DENSE_LIMIT:
-        variances, root, log_evidence = 1 / objective.diagonal(mode.position), None, None
-        findings["approximation"] = DIAGONAL
-    else:
-        factor, log_normaliser = objective.factor(mode.position), objective.penalty.log_normaliser
-        variances, root = np.ones(objective.size), covariance_root(factor)
-        log_evidence = (
-            None if log_normaliser is None else float(log_normaliser - mode.value - np.log(np.diag(factor)).sum())
-        )
-    law = fit.law(fit.single(mode.position, variances[:, None], root))
-    return Posterior(law, "laplace", findings, log_evidence, stalled(mode)), mode, root
+        variances = 1 / objective.diagonal(mode.position)
+        law = fit.law(fit.single(mode.position, variances[:, None]))
+        posterior = Posterior(law, "laplace", {"approximation": DIAGONAL}, doubts=stalled(mode))
+        return Approximation(posterior, mode.position, np.sqrt(variances))
+    factor, log_normaliser = objective.factor(mode.position), objective.penalty.log_normaliser
+    root = covariance_root(factor)
+    log_evidence = (
+        None if log_normaliser is None else float(log_normaliser - mode.value - np.log(np.diag(factor)).sum())
+    )
+    law = fit.law(fit.single(mode.position, np.ones((objective.size, 1)), root))
+    return Approximation(Posterior(law, "laplace", {}, log_evidence, stalled(mode)), mode.position, root)
 
 
-def check_laplace(objective: LinearObjective, mode: Optimum, root: np.ndarray, rng: np.random.Generator) -> Check:
-    cost = objective.design.matrix.size * objective.shape[1] + objective.size**2
-    log_weights = []
-    for _ in range(16 if cost < 2e6 else 4):
-        normals = rng.standard_normal((objective.size, 64))
-        energies = objective.evaluate_many(mode.position[:, None] + root @ normals, order=0)[0]
-        log_weights.append(np.sum(normals**2, 0) / 2 - energies)
+def check_laplace(fit: LinearFit, approximation: Approximation) -> Check:
+    objective, root, log_weights = fit.objective, approximation.root, []
+    draws = 64 if root.ndim == 1 else 1024 if fit.gradient_cost < 2e6 else 256
+    batch = int(np.clip(2**18 // objective.size, 1, 64))
+    for _ in range(0, draws, batch):
+        normals = fit.problem.rng.standard_normal((objective.size, batch))
+        positions = approximation.mode[:, None] + (root[:, None] * normals if root.ndim == 1 else root @ normals)
+        log_weights.append(np.sum(normals**2, 0) / 2 - objective.evaluate_many(positions, order=0)[0])
     return check_weights(np.concatenate(log_weights))
 
 
 def fit_laplace(problem: Problem) -> Posterior:
     fit = LinearFit(problem)
-    posterior, mode, root = laplace(fit)
-    if root is None:
-        return posterior
-    check = check_laplace(fit.objective, mode, root, problem.rng)
+    approximation = laplace(fit)
+    check, posterior = check_laplace(fit, approximation), approximation.posterior
+    # A diagonal in thousands of dimensions fails the check as a matter of course, and has its own note.
+    doubts = () if approximation.root.ndim == 1 else check.doubts("The Laplace approximation")
     return dataclasses.replace(
-        posterior, findings=check.findings, doubts=posterior.doubts + check.doubts("The Laplace approximation")
+        posterior, findings=posterior.findings | check.findings, doubts=posterior.doubts + doubts
     )

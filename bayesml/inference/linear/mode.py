@@ -43,9 +43,9 @@ def find_mode(
     objective: LinearObjective, data: Dataset, start: np.ndarray | None, what: str, tolerance: float = 1e-10
 ) -> Optimum:
     """`what` names the result for an error. Under a flat prior it is checked to exist and to be unique."""
-    if objective.terms.family is Family.POISSON and objective.penalty.is_flat[-1] and objective.penalty.has_intercept:
-        if not objective.terms.y.any():
-            raise NoEstimateError(f"{what} does not exist: every count is zero, so the intercept falls without limit.")
+    has_flat_intercept = objective.penalty.has_intercept and objective.penalty.is_flat[-1]
+    if objective.terms.family is Family.POISSON and has_flat_intercept and not objective.terms.y.any():
+        raise NoEstimateError(f"{what} does not exist: every count is zero, so the intercept falls without limit.")
     if not objective.needs_full_rank:
         return objective.optimum(start, tolerance)
     if objective.size > DENSE_LIMIT:

@@ -1,7 +1,7 @@
 """Sampling a logistic or Poisson posterior by split Hamiltonian Monte Carlo (Shahbaba et al. 2014).
 
 In the coordinates that make the Laplace approximation standard, the Gaussian part of the motion is a rotation, which is
-exact. Only the remainder needs kicks, so a nearly Gaussian posterior costs about one gradient for each independent draw.
+exact. Only the remainder needs kicks, so a nearly Gaussian posterior costs about one gradient a draw.
 All the chains advance in one matrix product.
 """
 
@@ -13,10 +13,10 @@ from tqdm import tqdm
 from bayesml.core.loops import progress_bar
 from bayesml.inference import nuts
 from bayesml.inference.linear.engines import LinearFit, check_laplace, laplace
-from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
+from bayesml.inference.linear.objective import DENSE_LIMIT
 from bayesml.inference.methods import MCMC
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import Run, finish
+from bayesml.inference.sampling import Run, sample_until_trusted
 from bayesml.inference.target import Target
 from bayesml.posterior import Posterior
 from bayesml.posterior.gaussian import named
@@ -30,19 +30,11 @@ SECONDS_TO_SAMPLE = 3e6  # a gradient's cost, in multiplications, under which "a
 class Chains:
     """Positions are the columns of a matrix, in standard coordinates."""
 
-    def __init__(
-        self,
-        objective: LinearObjective,
-        centre: np.ndarray,
-        root: np.ndarray,
-        count: int,
-        rng: np.random.Generator,
-        bar: tqdm,
-    ) -> None:
-        self.objective, self.centre, self.root, self.rng, self.bar = objective, centre, root, rng, bar
-        self.step = np.pi / 2
-        self.position = rng.standard_normal((len(centre), count))
-        least = objective.evaluate(centre)[0]
+    def __init__(self, fit: LinearFit, centre: np.ndarray, root: np.ndarray, count: int, bar: tqdm) -> None:
+        self.fit, self.objective, self.rng, self.bar = fit, fit.objective, fit.problem.rng, bar
+        self.centre, self.root, self.step = centre, root, np.pi / 2
+        self.position = self.rng.standard_normal((len(centre), count))
+        least = self.objective.evaluate(centre)[0]
         for _ in range(20):  # a start far up a steep wall would reject every move
             self.energy, self.force = self._remainder(self.position)
             if not (is_too_far := ~(self.energy < least + len(centre) + 5)).any():
@@ -84,7 +76,7 @@ class Chains:
         stats = {"lp": -self.energy, "energy": before + np.where(accepted, error, 0), "acceptance_rate": acceptance}
         return stats | {"diverging": error > 1000, "n_steps": np.full(chains, kicks), "step_size": angle}
 
-    def run(self, count: int, tuning: bool = False) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _run(self, count: int, tuning: bool = False) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Coefficients as (size, chain, draw), and statistics as (chain, draw)."""
         self.bar.total += count * self.position.shape[1]
         positions, stats = [], []
@@ -99,10 +91,18 @@ class Chains:
             name: np.stack([s[name] for s in stats], 1) for name in stats[0]
         }
 
+    def draw(self, count: int) -> Run:
+        coefficients, stats = self._run(count)
+        working = self.fit.working(coefficients).reshape(*self.objective.shape, -1, count)
+        return Run(named(self.fit.layout, *self.objective.design.basis.split(working)), stats)
+
+    def shorten_steps(self) -> None:
+        self.step /= 2
+
     def warm_up(self, count: int) -> None:
         """Tune the step. If the Laplace fit proves poor, move the Gaussian to where the draws are, and tune again."""
         for _ in range(3 if count >= 20 else 0):
-            draws = self.run(count // 2, tuning=True)[0][..., count // 6 :].reshape(len(self.centre), -1)
+            draws = self._run(count // 2, tuning=True)[0][..., count // 6 :].reshape(len(self.centre), -1)
             if self.step > 1.2:
                 return
             coefficients, centre = self._coefficients(self.position), draws.mean(1)
@@ -114,26 +114,17 @@ class Chains:
             self.position = np.linalg.solve(self.root, coefficients - centre[:, None])
             self.energy, self.force = self._remainder(self.position)
         if count:
-            self.run(count, tuning=True)
+            self._run(count, tuning=True)
 
 
 def _sample(fit: LinearFit, centre: np.ndarray, root: np.ndarray, settings: MCMC) -> Posterior:
-    problem, layout = fit.problem, fit.layout
+    problem = fit.problem
     with progress_bar("sampling", 0) as bar:
-        chains = Chains(fit.objective, centre, root, settings.chains or CHAINS, problem.rng, bar)
+        chains = Chains(fit, centre, root, settings.chains or CHAINS, bar)
         chains.warm_up(WARMUP if settings.warmup is None else settings.warmup)
 
-        def draw(count: int) -> Run:
-            coefficients, stats = chains.run(count)
-            working = fit.working(coefficients).reshape(*fit.objective.shape, -1, count)
-            return Run(named(layout, *fit.objective.design.basis.split(working)), stats)
-
-        run = draw(settings.draws or DRAWS)
-        for _ in range(2):
-            if run.divergences:
-                chains.step /= 3
-                run = draw(settings.draws or DRAWS)
-        posterior = finish(problem.context(layout), "split HMC", run, None if settings.draws else draw)
+        context = problem.context(fit.layout)
+        posterior = sample_until_trusted(context, "split HMC", chains, settings.draws or DRAWS, not settings.draws)
     if posterior.doubts and not settings.draws and not fit.objective.penalty.has_gauge:
         return nuts.sample(Target(problem, "posterior"), settings)
     return posterior
@@ -144,23 +135,16 @@ def fit(problem: Problem) -> Posterior:
     linear = LinearFit(problem)
     if linear.objective.size > DENSE_LIMIT:
         return nuts.fit(problem)
-    _, mode, root = laplace(linear)
-    assert root is not None
-    return _sample(linear, mode.position, root, problem.method)
+    return _sample(linear, *laplace(linear)[1:], problem.method)
 
 
 def fit_if_needed(problem: Problem) -> Posterior:
     """Laplace, unless it fails its check and sampling takes only seconds."""
     linear = LinearFit(problem)
-    objective = linear.objective
-    posterior, mode, root = laplace(linear)
-    if root is None:
-        return posterior
-    check = check_laplace(objective, mode, root, problem.rng)
-    cost = (objective.design.matrix.size + 25 * objective.design.n_rows) * objective.shape[1] + 2 * objective.size**2
-    if check.is_poor and cost < SECONDS_TO_SAMPLE:
-        sampled = _sample(linear, mode.position, root, MCMC())
-        reason = "the Laplace approximation failed its check, so the posterior was sampled"
-        return dataclasses.replace(sampled, findings=sampled.findings | check.findings | {"choice": reason})
-    note = {"caution": check.doubts("The Laplace approximation")[0]} if check.is_poor else {}
-    return dataclasses.replace(posterior, findings=check.findings | note)
+    approximation = laplace(linear)
+    posterior, check = approximation.posterior, check_laplace(linear, approximation)
+    notes = {"caution": check.doubts("The Laplace approximation")[0]} if check.is_poor else {}
+    if check.is_poor and linear.gradient_cost < SECONDS_TO_SAMPLE:
+        posterior = _sample(linear, approximation.mode, approximation.root, MCMC())
+        notes = {"choice": "the Laplace approximation failed its check, so the posterior was sampled"}
+    return dataclasses.replace(posterior, findings=posterior.findings | check.findings | notes)
