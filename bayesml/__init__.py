@@ -7,6 +7,7 @@ from bayesml import inference
 from bayesml.core.errors import ConvergenceWarning, NoEstimateError
 from bayesml.distributions import (
     LKJ,
+    BagOfWords,
     Bernoulli,
     Beta,
     Binomial,
@@ -17,6 +18,7 @@ from bayesml.distributions import (
     Exponential,
     Flat,
     Gamma,
+    Generative,
     HalfCauchy,
     HalfFlat,
     HalfNormal,
@@ -40,14 +42,25 @@ from bayesml.distributions import (
 from bayesml.experiments import Comparison, PriorPath, checks, compare, prior_path
 from bayesml.inference import fit
 from bayesml.model import Model
-from bayesml.models import Classifier, LinearRegression, LogisticRegression, PoissonRegression, Regressor
+from bayesml.models import (
+    BurstyNaiveBayes,
+    Classifier,
+    LinearRegression,
+    LogisticRegression,
+    MultinomialNaiveBayes,
+    NaiveBayes,
+    PoissonRegression,
+    Regressor,
+)
 from bayesml.posterior import Posterior, Predictive
 
 __all__ = [
     "LKJ",
+    "BagOfWords",
     "Bernoulli",
     "Beta",
     "Binomial",
+    "BurstyNaiveBayes",
     "Categorical",
     "Cauchy",
     "Classifier",
@@ -58,6 +71,7 @@ __all__ = [
     "Exponential",
     "Flat",
     "Gamma",
+    "Generative",
     "HalfCauchy",
     "HalfFlat",
     "HalfNormal",
@@ -70,7 +84,9 @@ __all__ = [
     "LogisticRegression",
     "Mixture",
     "Model",
+    "MultinomialNaiveBayes",
     "MultivariateNormal",
+    "NaiveBayes",
     "NegativeBinomial",
     "NoEstimateError",
     "Normal",

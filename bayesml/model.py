@@ -9,12 +9,13 @@ from typing import Any, Literal, Protocol
 import jax
 import jax.numpy as jnp
 
+from bayesml.core.dataset import CLASSES
 from bayesml.core.errors import blaming
 from bayesml.core.precision import Numeric, float64
 from bayesml.core.program import shapes_from
 from bayesml.core.schema import FEATURES
 from bayesml.core.table import Rows, traceable
-from bayesml.distributions import Distribution
+from bayesml.distributions import Distribution, Generative
 from bayesml.distributions.base import log_density_of
 from bayesml.distributions.supports import Shape
 from bayesml.parameters import Axes, Layout, Prior, Values, broadcasts_to, shape_of, walk
@@ -75,6 +76,11 @@ class Model:
             if not (callable(entry) or isinstance(entry, Distribution))
         }
 
+    @property
+    def names_classes(self) -> bool:
+        """Whether a prior's shape says that `y` holds labels."""
+        return any(CLASSES in (getattr(entry, "shape", None) or ()) for entry in self.prior.values())
+
     def observe(self, values: Mapping[str, Numeric], X: Any) -> Distribution:
         """The distribution of `y`."""
         with blaming("The likelihood"):
@@ -83,6 +89,8 @@ class Model:
                 raise ValueError(
                     f"it must return a distribution, such as bm.Normal(...), not {type(distribution).__name__}."
                 )
+            if isinstance(distribution, Generative):
+                distribution = distribution.given(X)
             distribution.value_shape  # noqa: B018  (arguments that do not broadcast fail here)
         return distribution
 

@@ -7,6 +7,8 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import bayesml
@@ -21,9 +23,22 @@ def test_page(page, tmp_path, monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {"__name__": "__main__"})
 
 
+def write_posts(path):
+    rng = np.random.default_rng(0)
+    topics, labels = rng.dirichlet(np.full(300, 0.3), 3), rng.integers(3, size=300)
+    texts = [" ".join(f"word{number}" for number in rng.choice(300, 15, p=topics[label])) for label in labels]
+    pd.DataFrame({"text": texts, "label": labels}).to_json(path, orient="records", lines=True)
+
+
+INPUTS = {"newsgroups": write_posts}
+
+
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
 def test_example(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [script.name, "input"])
+    if script.stem in INPUTS:
+        INPUTS[script.stem]("input")
     runpy.run_path(str(script), run_name="__main__")
     assert (tmp_path / f"{script.stem}.png").stat().st_size > 10_000
 

@@ -1,5 +1,6 @@
 """One column of a user's data, read as numbers or as levels."""
 
+import itertools
 import numbers
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -108,6 +109,7 @@ class Column:
     levels: tuple[Hashable, ...] | None = None
     row_shape: tuple[int, ...] | None = ()  # None for a lone number in a dict, which all rows share
     is_group: bool = False
+    allows_blanks: bool = False  # among its numbers, as NaN
 
     @cached_property
     def _codes(self) -> dict[Hashable, int]:
@@ -126,11 +128,9 @@ class Column:
         return [f"{self.name}{list(index) if index else ''}" for index in np.ndindex(self.row_shape)]
 
     def numbers(self, cells: np.ndarray) -> np.ndarray:
-        if cells.dtype.kind in "bi" or cells.dtype == np.float64:
-            values = cells if cells.dtype.itemsize == 8 or cells.dtype.kind == "b" else cells.astype(np.int64)
-        else:
-            values = as_numbers(cells, f"Column {self.name!r}")
-        require_finite(values, f"Column {self.name!r}", FILL_IN)
+        values = cells if cells.dtype == np.float64 else as_numbers(cells, f"Column {self.name!r}")
+        checked = np.where(np.isnan(values), 0, values) if self.allows_blanks else values
+        require_finite(checked, f"Column {self.name!r}", FILL_IN)
         if self.row_shape is not None and values.shape[1:] != self.row_shape:
             raise ValueError(f"Rows of column {self.name!r} have shape {values.shape[1:]}; expected {self.row_shape}.")
         return values
@@ -157,3 +157,36 @@ class Column:
                 f"Column {self.name!r} holds {listing(retyped)} where the training data had "
                 f"{listing(spelled[str(level)] for level in retyped)}. Give the column the type that it had then."
             )
+
+
+@dataclass(frozen=True)
+class BinnedColumn(Column):
+    """Numbers, read as the bin that each falls in. A blank has a code beyond the bins."""
+
+    edges: tuple[float, ...] = ()
+
+    @classmethod
+    def between(cls, name: Hashable, edges: np.ndarray) -> "BinnedColumn":
+        ends = itertools.pairwise([-np.inf, *edges, np.inf])
+        return cls(
+            name, tuple(f"({low:.6g}, {high:.6g}]" for low, high in ends), allows_blanks=True, edges=tuple(edges)
+        )
+
+    def codes(self, cells: np.ndarray) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+        values = self.numbers(cells)
+        return np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values)), ()
+
+
+@dataclass(frozen=True)
+class FlagColumn(Column):
+    """0 or 1, whether or not both occur."""
+
+    levels: tuple[Hashable, ...] | None = (0, 1)
+
+    def codes(self, cells: np.ndarray) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+        codes, unseen = super().codes(cells)
+        if others := [level for level in unseen if level is not BLANK]:
+            raise ValueError(
+                f"Column {self.name!r} is Bernoulli, so it takes 0, 1 or a blank; it has {listing(others)}."
+            )
+        return codes, unseen

@@ -1,7 +1,7 @@
 """The intake for a fit: `X`, `y` and the weights, checked against each other."""
 
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ class Dataset:
     weights: np.ndarray | None = None
     classes: np.ndarray | None = None
     kept: np.ndarray | None = None
+    tallies: dict[str, Any] = field(default_factory=dict)  # sufficient statistics, once an engine has counted them
 
     @property
     def axes(self) -> dict[Hashable, list[Any]]:
@@ -52,8 +53,13 @@ def read_dataset(
     groups: Collection[Hashable] = (),
     labels: bool = False,
     ragged: bool = False,
+    learn_schema: Callable[[Source, np.ndarray | None], Schema] | None = None,
+    known_classes: np.ndarray | None = None,
 ) -> Dataset:
-    """With `labels`, `y` holds classes of any type. With `ragged`, the columns and `y` may differ in length."""
+    """With `labels`, `y` holds classes of any type. With `ragged`, the columns and `y` may differ in length.
+
+    In a stream, `known_classes` are those met so far, and a batch may hold a single class.
+    """
     source = read_source(X)
     if y is None:
         if sample_weight is not None:
@@ -65,9 +71,9 @@ def read_dataset(
         require_rows(source, len(targets))
     weights = _read_weights(sample_weight, len(targets))
     kept = None if weights is None or weights.all() else np.flatnonzero(weights)
-    schema = Schema.learn(source, groups, kept)
+    schema = learn_schema(source, kept) if learn_schema else Schema.learn(source, groups, kept)
     rows, _ = schema.encode(source, ragged)
-    classes = _classes_in(targets, kept) if labels else None
+    classes = _classes_in(targets, kept, known_classes) if labels else None
     targets = read_targets(targets, classes, kept)
     if weights is not None and kept is not None:
         rows, targets, weights = take_rows(rows, kept), targets[kept], weights[kept]
@@ -95,13 +101,17 @@ def one_column(y: np.ndarray) -> np.ndarray:
     return y.ravel()
 
 
-def _classes_in(cells: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+def _classes_in(cells: np.ndarray, kept: np.ndarray | None, known: np.ndarray | None) -> np.ndarray:
     cells = one_column(cells)
     levels = levels_in(cells if kept is None else cells[kept])
     if BLANK in levels:
         row = np.argmax(Column("y", (BLANK,)).codes(cells)[0] == 0)
         raise ValueError(f"y is blank in row {row}. Drop the rows that have no label.")
-    if len(levels) < 2:
+    if known is not None and len(known):
+        Column("y", levels_in(known)).codes(cells)  # refuses "1" after 1
+        cells = np.concatenate([known, cells], dtype=None if known.dtype.kind == cells.dtype.kind else object)
+        levels = levels_in(np.array([*levels, *known], object))
+    if len(levels) < (2 if known is None else 1):
         raise ValueError(f"A classifier needs two classes or more, but y has {len(levels)} class: {listing(levels)}.")
     if len(levels) > 20 and any(isinstance(level, float) for level in levels):
         raise ValueError(f"y is continuous ({listing(levels, 3)}): a classifier needs labels. Use a regression model.")

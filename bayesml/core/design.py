@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from bayesml.core.features import Features, Matrix, shifted
 from bayesml.core.loops import CORES, in_parallel
+from bayesml.core.table import row_run
 
 BLOCK = 2**18  # numbers in one block of intermediate results, which then stays in the cache
 
@@ -79,16 +80,8 @@ class Design:
                 count = CORES if self.matrix.nnz * columns > BLOCK else 1
             size = max(-(-self.n_rows // max(count, 1)), 1)
             spans = [slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows, size)]
-            self._blocks[columns] = [(rows, self._rows(rows)) for rows in spans]
+            self._blocks[columns] = [(rows, row_run(self.matrix, rows)) for rows in spans]
         return self._blocks[columns]
-
-    def _rows(self, rows: slice) -> Matrix:
-        if not self._is_sparse:
-            return self.matrix[rows]
-        starts = self.matrix.indptr[rows.start : rows.stop + 1]
-        entries = slice(starts[0], starts[-1])
-        parts = self.matrix.data[entries], self.matrix.indices[entries], starts - starts[0]
-        return sp.csr_array(parts, shape=(len(starts) - 1, self.matrix.shape[1]))
 
     def sweep(
         self, working: np.ndarray, respond: Callable[[slice, np.ndarray], tuple[np.ndarray | None, Any]]

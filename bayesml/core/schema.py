@@ -1,7 +1,7 @@
 """The intake for `X`: learn its columns once, then encode any later rows in the same way."""
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,7 +23,11 @@ class Source(NamedTuple):
     cells: dict[Hashable, np.ndarray] | None = None
     categorical: Collection[Hashable] = ()
     matrix: Any = None
-    positional: bool = False  # the names are ours, for an array that holds text
+    positional: bool = False  # the names are ours, for an array that is read column by column
+
+    @classmethod
+    def of_columns(cls, matrix: np.ndarray) -> "Source":
+        return cls({f"x{number}": column for number, column in enumerate(matrix.T)}, positional=True)
 
 
 def read_source(X: Any) -> Source:
@@ -44,7 +48,11 @@ def read_source(X: Any) -> Source:
     if cells.ndim == 0:
         raise ValueError(f"X must be an array, a sparse matrix, a data frame, a dict of arrays or None; got {X!r}.")
     if cells.ndim == 2 and not holds_numbers(cells):
-        return Source({f"x{number}": column for number, column in enumerate(cells.T)}, positional=True)
+        return Source.of_columns(cells)
+    if cells.ndim == 1 and not holds_numbers(cells):
+        raise ValueError(
+            "X is one list of texts. Put a CountVectorizer before the model, or give levels as a named column."
+        )
     return Source(matrix=as_numbers(cells, "X"))
 
 
@@ -55,12 +63,8 @@ def _is_categorical(values: Any) -> bool:
 def _sparse_matrix(X: Any) -> sp.csr_array:
     if X.ndim != 2:
         raise ValueError(f"A sparse X must have two dimensions; got shape {X.shape}.")
-    matrix = sp.csr_array(X)
-    matrix.data = as_numbers(matrix.data, "X").astype(np.float64, copy=False)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()  # it shares its arrays with the user's
-        matrix.sum_duplicates()
-    return matrix
+    as_numbers(np.empty(0, X.dtype), "X")
+    return sp.csr_array(X)
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,8 @@ class Schema:
 
     columns: tuple[Column, ...] | None = None
     row_shape: tuple[int, ...] | None = None
+    is_positional: bool = False  # its columns came from an array, and have no names of the user's
+    more_axes: dict[Hashable, list[Any]] = field(default_factory=dict)  # that a ready-made model's prior names
 
     @classmethod
     def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> "Schema":
@@ -88,7 +94,7 @@ class Schema:
                 columns.append(Column(name, levels_in(cells if rows is None else cells[rows]), is_group=name in groups))
             else:
                 columns.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
-        return cls(tuple(columns))
+        return cls(tuple(columns), is_positional=source.positional)
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -111,12 +117,16 @@ class Schema:
     def axes(self) -> dict[Hashable, list[Any]]:
         """The labels along each named axis that a prior may use."""
         groups = {column.name: column.level_names for column in self.columns or () if column.is_group}
-        return groups | ({} if self.columns is None and self.row_shape is None else {FEATURES: self.feature_names})
+        return (
+            groups
+            | self.more_axes
+            | ({} if self.columns is None and self.row_shape is None else {FEATURES: self.feature_names})
+        )
 
     def encode(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
         """The rows as a model sees them, and the levels that the schema has not met."""
         if self.columns is not None:
-            return self._encode_table(self.columns, source, ragged)
+            return self._encode_table(self.columns, self.named_cells(source), ragged)
         if source.cells is not None and self.row_shape is not None:
             numbers = [Column(name).numbers(cells) for name, cells in source.cells.items()]
             source = Source(matrix=np.column_stack(numbers))
@@ -132,19 +142,24 @@ class Schema:
         _require_finite_matrix(matrix)
         return matrix, {}
 
-    @staticmethod
-    def _encode_table(columns: tuple[Column, ...], source: Source, ragged: bool) -> tuple[Rows, Unseen]:
-        names = [column.name for column in columns]
-        cells = source.cells
-        if cells is None or source.positional:
+    def named_cells(self, source: Source) -> dict[Hashable, np.ndarray]:
+        """The cells of each of the schema's columns: by name, or by place where either side has no names."""
+        names, cells = [column.name for column in self.columns or ()], source.cells
+        if cells is None or source.positional or self.is_positional:
             unnamed = list(cells.values()) if cells else _columns_of(source.matrix)
             if len(unnamed) != len(names):
                 raise ValueError(
                     f"X must have the {len(names)} columns that the model was fitted on: {listing(names)}."
                 )
-            cells = dict(zip(names, unnamed, strict=True))
+            return dict(zip(names, unnamed, strict=True))
         if missing := [name for name in names if name not in cells]:
             raise ValueError(f"X lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
+        return {name: cells[name] for name in names}
+
+    @staticmethod
+    def _encode_table(
+        columns: tuple[Column, ...], cells: dict[Hashable, np.ndarray], ragged: bool
+    ) -> tuple[Rows, Unseen]:
         arrays, unseen = [], {}
         for column in columns:
             if column.levels is None:
@@ -152,7 +167,7 @@ class Schema:
             else:
                 codes, unseen[column.name] = column.codes(np.atleast_1d(cells[column.name]))
                 arrays.append(codes)
-        lengths = {len(array): name for name, array in zip(names, arrays, strict=True) if array.ndim}
+        lengths = {len(array): name for name, array in zip(cells, arrays, strict=True) if array.ndim}
         if len(lengths) > 1 and not ragged:
             found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
             raise ValueError(f"The columns of X must have the same number of rows: {found}.")

@@ -101,7 +101,9 @@ def table_of(columns: tuple[Column, ...], arrays: list[np.ndarray]) -> Table:
     def width(column: Column) -> int:
         if column.is_group or column.row_shape is None:
             return 0
-        return int(np.prod(column.row_shape)) if column.row_shape else len(column.levels or [None])
+        return (
+            int(np.prod(column.row_shape)) if column.row_shape else 1 if column.levels is None else len(column.levels)
+        )
 
     spare = tuple(None if column.levels is None else 0 for column in columns)
     return Table(tuple(arrays), tuple(column.name for column in columns), tuple(map(width, columns)), spare)
@@ -127,7 +129,7 @@ def traceable(X: Rows) -> Any:
     """`X` as a pytree. Arrays are fresh views: JAX remembers the precision in which it first met an array object."""
     if not sp.issparse(X):
         return jax.tree.map(lambda array: array.view(), X)
-    entries = X.tocoo()
+    entries = canonical(X).tocoo()
     padding = (0, 2 ** int(entries.nnz).bit_length() - entries.nnz)
     values, rows, columns = (np.pad(part, padding) for part in (entries.data, entries.row, entries.col))
     return SparseMatrix(values, rows, columns, X.shape)
@@ -139,7 +141,26 @@ def feature_matrix(X: Rows) -> np.ndarray | sp.csr_array:
     if X is None or X.ndim != 2:
         found = "None" if X is None else f"shape {X.shape}. Use X.reshape(-1, 1) for a single feature"
         raise ValueError(f"X must have two dimensions, rows by features; got {found}.")
-    return X.astype(np.float64, copy=False)
+    return canonical(X) if sp.issparse(X) else X.astype(np.float64, copy=False)
+
+
+def canonical(matrix: sp.csr_array) -> sp.csr_array:
+    """In float64, with one entry for each cell. SciPy would sort the user's own arrays in place."""
+    result = sp.csr_array((matrix.data.astype(np.float64, copy=False), matrix.indices, matrix.indptr), matrix.shape)
+    if not result.has_canonical_format:
+        result = result.copy()
+        result.sum_duplicates()
+    return result
+
+
+def row_run(matrix: Any, rows: slice) -> Any:
+    """`matrix[rows]`, without SciPy's scan of every entry."""
+    if not sp.issparse(matrix):
+        return matrix[rows]
+    starts = matrix.indptr[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    parts = matrix.data[entries], matrix.indices[entries], starts - starts[0]
+    return sp.csr_array(parts, shape=(len(starts) - 1, matrix.shape[1]))
 
 
 def take_rows(X: Rows, rows: np.ndarray) -> Rows:

@@ -15,6 +15,7 @@ from bayesml.distributions.continuous import (
     Weibull,
 )
 from bayesml.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
+from bayesml.distributions.generative import Generative
 from bayesml.distributions.location_scale import (
     Cauchy,
     HalfCauchy,
@@ -26,10 +27,11 @@ from bayesml.distributions.location_scale import (
     StudentT,
 )
 from bayesml.distributions.multivariate import LKJ, Dirichlet, MultivariateNormal
+from bayesml.distributions.words import BagOfWords
 
 __all__ = [
-    "LKJ", "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Dirichlet", "Distribution", "Exponential", "Flat",
-    "Gamma", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT", "InverseGamma", "Laplace", "LogNormal", "Logistic",
+    "LKJ", "BagOfWords", "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Dirichlet", "Distribution", "Exponential", "Flat",
+    "Gamma", "Generative", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT", "InverseGamma", "Laplace", "LogNormal", "Logistic",
     "Mixture", "MultivariateNormal", "NegativeBinomial", "Normal", "Ordered", "Poisson", "StudentT", "Truncated",
     "Uniform", "Weibull", "supports",
 ]  # fmt: skip

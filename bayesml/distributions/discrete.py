@@ -41,6 +41,10 @@ class Bernoulli(Distribution):
         require_one_of(self, "probs", "logits")
 
     @property
+    def n_classes(self) -> int:
+        return 2
+
+    @property
     def support(self) -> Support:
         return supports.Integers(0.0, 1.0)
 

@@ -7,7 +7,6 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from bayesml.core.columns import cells_of, holds_numbers
-from bayesml.distributions import Bernoulli, Categorical
 from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method, read_method
 from bayesml.model import Model
@@ -41,12 +40,10 @@ def as_estimator(model: Any, X: Any, y: Any) -> Any:
         if not hasattr(model, "fit"):
             raise ValueError(f"Expected a bm.Model, an estimator or a pipeline; got {model!r}.")
         return model
-    if not holds_numbers(cells_of(y)) or any(
-        "classes" in (getattr(e, "shape", None) or ()) for e in model.prior.values()
-    ):
+    if model.names_classes or not holds_numbers(cells_of(y)):
         return Classifier(model)
     data = read_for(model, X, y, None)
-    return (Classifier if isinstance(model.outline(data.axes, data.X), Bernoulli | Categorical) else Regressor)(model)
+    return (Classifier if hasattr(model.outline(data.axes, data.X), "n_classes") else Regressor)(model)
 
 
 def with_settings(estimator: Any, **settings: Any) -> Any:

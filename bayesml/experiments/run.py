@@ -93,8 +93,11 @@ def _trial(estimator: Any, X_train: Any, y_train: Any, X_test: Any, y_test: Any)
     try:
         fitted = fit_quietly(estimator, X_train, y_train)
         seconds = time.perf_counter() - began
-        scores = score(fitted, X_test, y_test)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            scores = score(fitted, X_test, y_test)
     except NoEstimateError as error:
         return {"status": NO_ESTIMATE, "infinite_rows": 0, "seconds": time.perf_counter() - began, "note": str(error)}
     doubts = getattr(getattr(last_step(fitted), "posterior_", None), "doubts", ())
+    doubts += tuple({str(warning.message) for warning in caught if warning.category is ConvergenceWarning})
     return {"status": OK, **scores, "seconds": seconds, "note": " ".join(doubts)}

@@ -6,7 +6,7 @@ from typing import Any
 from bayesml.core.dataset import Dataset, read_dataset
 from bayesml.core.errors import warn_unconverged
 from bayesml.core.precision import float64, read_seed
-from bayesml.inference import auto, laplace, nuts, point, variational
+from bayesml.inference import auto, counts, laplace, nuts, point, variational
 from bayesml.inference.linear import conjugate, engines, split_hmc
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.problem import Problem
@@ -46,6 +46,7 @@ ENGINES: dict[str, dict[str, Engine]] = {
         "mcmc": conjugate.fit_draws,
         "auto": conjugate.fit,
     },
+    "counts": dict.fromkeys(("mle", "map", "exact", "mcmc", "auto"), counts.fit),
     "lasso": {"mle": engines.fit_mle, "map": engines.fit_lasso},
     "linear with any prior": {"mle": engines.fit_mle},
 }
@@ -91,6 +92,9 @@ def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = Fa
     is_joint = model.rows == "joint"
     if is_joint and sample_weight is not None:
         raise ValueError('A model with rows="joint" takes no sample_weight, since its rows are not separate terms.')
+    labels = labels or (model.names_classes and y is not None)
+    if schema := getattr(model.likelihood, "schema", None):
+        return read_dataset(X, y, sample_weight, labels=labels, learn_schema=lambda *_: schema)
     groups: list[Hashable] = model.groups({})
     while True:  # an entry may be impossible to evaluate until the true sizes of earlier groups are known
         data = read_dataset(X, y, sample_weight, groups=groups, labels=labels, ragged=is_joint)

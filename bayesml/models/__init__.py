@@ -2,5 +2,16 @@
 
 from bayesml.models.declared import Classifier, Regressor
 from bayesml.models.linear import LinearRegression, LogisticRegression, PoissonRegression
+from bayesml.models.naive_bayes import NaiveBayes
+from bayesml.models.text import BurstyNaiveBayes, MultinomialNaiveBayes
 
-__all__ = ["Classifier", "LinearRegression", "LogisticRegression", "PoissonRegression", "Regressor"]
+__all__ = [
+    "BurstyNaiveBayes",
+    "Classifier",
+    "LinearRegression",
+    "LogisticRegression",
+    "MultinomialNaiveBayes",
+    "NaiveBayes",
+    "PoissonRegression",
+    "Regressor",
+]

@@ -55,10 +55,10 @@ class BayesianEstimator(BaseEstimator, abc.ABC):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        columns = self._fitted.law.context.schema.columns
-        if columns is None:
+        schema = self._fitted.law.context.schema
+        if schema.columns is None or schema.is_positional:
             raise AttributeError("feature_names_in_ exists only after a fit to named columns.")
-        return np.array([column.name for column in columns], object)
+        return np.array([column.name for column in schema.columns], object)
 
     def predictive(self, X: Any) -> Predictive:
         """Predictions with their error bars."""

@@ -3,7 +3,6 @@
 from typing import Any
 
 from bayesml.core.dataset import Dataset
-from bayesml.distributions import Bernoulli, Categorical
 from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method
 from bayesml.model import Model
@@ -50,13 +49,7 @@ class Classifier(BayesianClassifier, Declared):
         model, data = super()._declare(X, y, sample_weight, method)
         assert data.classes is not None
         likelihood = model.outline(data.axes, data.X)
-        count = (
-            2
-            if isinstance(likelihood, Bernoulli)
-            else likelihood.n_classes
-            if isinstance(likelihood, Categorical)
-            else None
-        )
+        count = getattr(likelihood, "n_classes", None)
         if count != len(data.classes):
             found = type(likelihood).__name__ + (f" over {count} classes" if count else "")
             raise ValueError(

@@ -10,7 +10,7 @@ from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor
 from bayesml.models.linear_priors import declare_linear
-from bayesml.structures import Family
+from bayesml.structures.linear import Family
 
 
 class LinearEstimator(BayesianEstimator):

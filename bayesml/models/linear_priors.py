@@ -15,7 +15,7 @@ from bayesml.inference.linear.evidence import maximise_evidence, target_unit, we
 from bayesml.inference.linear.mode import objective_of, require_valid_targets
 from bayesml.inference.methods import Method
 from bayesml.model import Model
-from bayesml.structures import AnchoredIntercept, Family, Guess, Linear, LinearLikelihood
+from bayesml.structures.linear import AnchoredIntercept, Family, Guess, Linear, LinearLikelihood
 
 INTERCEPT_WIDTH = 10.0
 IGNORED = 1e-13  # the prior scale of a constant column: nothing says what a change in it would mean

@@ -19,7 +19,7 @@ from bayesml.core.table import Rows, take_rows, traceable
 from bayesml.distributions import Distribution
 from bayesml.model import require_fitting_shape
 from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law, Unsaved
-from bayesml.posterior.mixture import Equal
+from bayesml.posterior.mixture import mixture_of
 from bayesml.posterior.unseen import make_room, with_unseen_levels
 
 
@@ -75,13 +75,13 @@ class Draws(Law):
             shape = jax.eval_shape(lambda stacked: jnp.zeros(_first(stacked).value_shape), likelihoods).shape
             if len(shape) <= len(context.y_row_shape) or shape[0] == 1:
                 shape = ((n_rows or 1) if X is None else X.shape[0], *context.y_row_shape)
-            yield Block(Equal(likelihoods, shape), slice(None), None)
+            yield Block(mixture_of(likelihoods, shape), slice(None), None)
             return
         width = math.prod(context.y_row_shape) * len(context.classes if context.classes is not None else [0])
         width *= 1 + (X.nnz // X.shape[0] if sp.issparse(X) else 0)
         for count, rows in padded_blocks(X.shape[0], BLOCK // (width * len(next(iter(draws.values()))))):
             likelihoods = self._likelihoods(draws, take_rows(X, rows), unseen, seed, (len(rows), *context.y_row_shape))
-            yield Block(Equal(likelihoods, (len(rows), *context.y_row_shape)), rows, count)
+            yield Block(mixture_of(likelihoods, (len(rows), *context.y_row_shape)), rows, count)
 
     def _likelihoods(
         self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, y_shape: tuple[int, ...] | None = None

@@ -14,10 +14,10 @@ from bayesml.core.schema import Unseen
 from bayesml.core.table import Rows, feature_matrix, take_rows
 from bayesml.parameters import Layout
 from bayesml.posterior.latent import SOFTMAX_NODES, Latent, LatentRate, Normals, latent_softmax
-from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law
+from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law, require_room_for_draws
 from bayesml.posterior.mixture import Equal, Mixture
 from bayesml.posterior.unseen import no_prior_for
-from bayesml.structures import Family
+from bayesml.structures.linear import Family
 
 
 class Components(NamedTuple):
@@ -111,8 +111,7 @@ class GaussianCoefficients(Law):
         return drawn, self._noise_at(place)
 
     def independent_draws(self, shape: tuple[int, int]) -> Arrays:
-        if (size := math.prod(shape) * self.components.means[..., 0].size) > 2**29:
-            raise ValueError(f"Draws of so many coefficients would take {size / 2**27:.0f} GiB. Use estimate and sd.")
+        require_room_for_draws(math.prod(shape) * self.components.means[..., 0].size)
         working, noise = self.sample_working(math.prod(shape), np.random.default_rng(self.context.seed))
         values = named(self.context.layout, *self.basis.split(working), noise)
         return {name: value.reshape(shape + value.shape[1:]) for name, value in values.items()}

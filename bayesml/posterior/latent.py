@@ -13,7 +13,7 @@ from bayesml.core.precision import Numeric
 from bayesml.distributions import Distribution, Normal
 from bayesml.distributions.supports import Shape
 from bayesml.posterior.mixture import Equal, Mixture
-from bayesml.structures import Family
+from bayesml.structures.linear import Family
 
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
 _GAUSSIAN_BREAKS = np.array([-8.5, -5.0, -2.5, 0.0, 2.5, 5.0, 8.5])

@@ -68,6 +68,13 @@ class Law(abc.ABC):
         """Blocks with one component for each of `count` random parameter values, the same ones in every block."""
 
 
+def require_room_for_draws(count: int) -> None:
+    if count > 2**29:
+        raise ValueError(
+            f"Draws of so many parameters would take {count / 2**27:.0f} GiB. Use estimate, sd or summary."
+        )
+
+
 class Unsaved(dict[Any, Any]):
     """A cache that pickling and copying leave behind."""
 

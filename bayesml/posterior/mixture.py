@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesml.core.keys import wrap_key
 from bayesml.core.precision import Numeric
-from bayesml.distributions import Categorical, Distribution
+from bayesml.distributions import Categorical, Distribution, Generative
 from bayesml.distributions.inversion import invert_cdf, is_discrete
 from bayesml.distributions.supports import Shape
 from bayesml.model import row_log_densities
@@ -111,3 +111,27 @@ class Equal(Mixture):
         keys = jax.random.split(wrap_key(key), len(jax.tree.leaves(self.stacked)[0]))
         values = jax.vmap(lambda likelihood, key: likelihood.sample(key, self.shape))(self.stacked, keys)
         return jnp.moveaxis(values, 0, -1)
+
+
+class Reweighted(Equal):
+    """For a generative model. A new row's features are evidence too, so each draw counts by how well it explains them."""
+
+    stacked: Generative
+
+    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+        joint = self.stacked.log_joint
+        return Categorical(logits=joint), jax.nn.log_softmax(jax.nn.logsumexp(joint, -1), 0)
+
+    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+        likelihoods, log_weights = self.components()
+        values = np.asarray(likelihoods.mean)
+        weights = np.broadcast_to(np.exp(log_weights)[..., None], values.shape)
+        return np.quantile(values, probabilities, 0, method="inverted_cdf", weights=weights)
+
+    @jax.jit
+    def sample(self, key: Numeric) -> Numeric:
+        return Categorical(self.mean()[:, None]).sample(wrap_key(key), self.stacked.log_joint.shape[1::-1])
+
+
+def mixture_of(likelihoods: Distribution, y_shape: Shape) -> Mixture:
+    return Reweighted(likelihoods, y_shape) if isinstance(likelihoods, Generative) else Equal(likelihoods, y_shape)

@@ -19,7 +19,7 @@ from bayesml.inference.problem import Problem
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
 from bayesml.posterior.gaussian import Components, GaussianCoefficients
-from bayesml.structures import Linear
+from bayesml.structures.linear import Linear
 
 DIAGONAL = (
     f"with over {DENSE_LIMIT:,} coefficients, the covariance is the inverse of the Hessian's diagonal. "

@@ -13,7 +13,7 @@ from bayesml.core.linalg import covariance_root
 from bayesml.distributions import Gamma
 from bayesml.inference.linear.mode import find_mode
 from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
-from bayesml.structures import Guess
+from bayesml.structures.linear import Guess
 
 NOISE_SHAPE = 0.5
 

@@ -10,7 +10,7 @@ from bayesml.core.newton import Optimum
 from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective, SingularHessian
 from bayesml.inference.linear.penalty import Penalty
 from bayesml.inference.linear.rows import RowTerms
-from bayesml.structures import Family, Linear
+from bayesml.structures.linear import Family, Linear
 
 REMEDY = 'A proper prior gives an answer: use method="map" or "auto" with prior="auto" or a Normal.'
 

@@ -12,7 +12,7 @@ from bayesml.core.newton import Optimum, Secants, minimize
 from bayesml.inference.linear.curvature import Curvature
 from bayesml.inference.linear.penalty import Penalty
 from bayesml.inference.linear.rows import RowTerms
-from bayesml.structures import Family
+from bayesml.structures.linear import Family
 
 DENSE_LIMIT = 3000  # coefficients; past this no Hessian is ever formed
 CHEAP_HESSIAN = 400  # past this, conjugate gradients are tried first

@@ -9,7 +9,7 @@ import numpy as np
 from bayesml.core.design import Basis
 from bayesml.distributions import Distribution, Normal
 from bayesml.parameters import broadcasts_to
-from bayesml.structures import AnchoredIntercept
+from bayesml.structures.linear import AnchoredIntercept
 
 
 def mean_and_sd(prior: Distribution | None, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.core.precision import Numeric
-from bayesml.structures import Family
+from bayesml.structures.linear import Family
 
 
 def _padded_length(count: int) -> int:

@@ -1,4 +1,4 @@
-"""Records of a model's structure. They hold what a fast engine needs beyond the prior and the likelihood."""
+"""The structure of a generalised linear model."""
 
 import enum
 from dataclasses import dataclass

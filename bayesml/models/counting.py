@@ -1,0 +1,167 @@
+"""What the naive Bayes estimators share: learning in batches, calibration, and the views of a fit."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from bayesml.core.columns import cells_of
+from bayesml.core.dataset import CLASSES, Dataset, read_dataset
+from bayesml.core.precision import float64, read_seed
+from bayesml.core.schema import Schema, Source
+from bayesml.distributions import Dirichlet
+from bayesml.inference import counts, counts_evidence
+from bayesml.inference.fit import ENGINES, solve
+from bayesml.inference.methods import Method, read_method
+from bayesml.inference.problem import Problem
+from bayesml.model import Model
+from bayesml.models.base import BayesianClassifier
+from bayesml.posterior.counts.law import CountsLaw
+from bayesml.posterior.counts.telling import telling_features
+from bayesml.structures.counts import SHARE, Counts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+UNIFORM = Dirichlet(1.0)
+
+
+class CountingClassifier(BayesianClassifier):
+    prior: Any
+    class_prior: Any
+    calibrate: bool
+
+    @abc.abstractmethod
+    def _schema(self, source: Source, rows: np.ndarray | None, earlier: CountsLaw | None) -> Schema: ...
+
+    @abc.abstractmethod
+    def _structure(self, schema: Schema) -> Counts: ...
+
+    @abc.abstractmethod
+    def _feature_priors(self, data: Dataset, method: Method) -> dict[str, Any]:
+        """From `data.tallies`."""
+
+    def _dirichlet(self, setting: str, shape: tuple[Any, ...], learn: Any, method: Method) -> Dirichlet:
+        """A learned concentration is a count of smoothing, which is one less than MAP's concentration."""
+        given = getattr(self, setting)
+        if isinstance(given, str) and given == "auto" and learn is not None:
+            return Dirichlet(1.0 if method.name == "mle" else learn() + (method.name == "map"), shape=shape)
+        if not isinstance(given, Dirichlet):
+            raise ValueError(f"{setting} must be a bm.Dirichlet, such as bm.Dirichlet(1); got {given!r}.")
+        return Dirichlet(given.concentration, shape=shape)
+
+    def _declare(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        method: Method,
+        classes: np.ndarray | None = None,
+        earlier: CountsLaw | None = None,
+    ) -> tuple[Model, Dataset]:
+        if (self.calibrate or classes is not None) and method.name not in ENGINES[Counts.kind]:
+            raise ValueError(f'Calibration and partial_fit need method="exact", "map" or "mle", not {method.name!r}.')
+        data = read_dataset(
+            X,
+            y,
+            sample_weight,
+            labels=True,
+            known_classes=classes,
+            learn_schema=lambda source, rows: self._schema(source, rows, earlier),
+        )
+        if not data.n_rows:
+            raise ValueError("X has no rows.")
+        structure = self._structure(data.schema)
+        data = dataclasses.replace(data, schema=structure.schema)
+        counts.tally(structure, data, len(data.axes[CLASSES]))
+        if earlier:
+            counts.merge(earlier, data)
+        prior = {SHARE: self._dirichlet("class_prior", (CLASSES,), None, method), **self._feature_priors(data, method)}
+        model = Model(prior, structure, structure=structure)
+        if self.calibrate:
+            temperature = self._temperature(Problem(model, data, method, read_seed(self.random_state)), earlier)
+            model = dataclasses.replace(model, structure=dataclasses.replace(structure, temperature=temperature))
+        return model, data
+
+    @staticmethod
+    def _temperature(problem: Problem, earlier: CountsLaw | None) -> float:
+        """A later batch is scored before it is counted, and moves the temperature by its share of the rows."""
+        data = problem.data
+        if earlier is None or earlier.temperature is None:
+            return counts_evidence.temperature(problem)
+        assert data.y is not None
+        before = dataclasses.replace(data, tallies={})
+        counts.tally(
+            problem.model.structure, dataclasses.replace(before, weights=np.zeros(data.n_rows)), len(data.axes[CLASSES])
+        )
+        counts.merge(earlier, before)
+        law = counts.fit(dataclasses.replace(problem, data=before)).law
+        scores = counts_evidence.left_out_scores(
+            law, data.X, data.y, np.ones(data.n_rows) if data.weights is None else data.weights
+        )
+        # About a tenth of the rows are uncertain enough to say anything of the temperature.
+        return counts_evidence.best_temperature(
+            *scores, earlier.temperature, (1 + earlier.labels.counts.sum() / 10) ** -0.5
+        )
+
+    @float64
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch of rows. New classes and levels may appear; `classes` names some ahead of their first rows."""
+        method, earlier = read_method(self.method), self._law if "posterior_" in vars(self) else None
+        known = [cells_of(part) for part in (classes, self.classes_ if earlier else None) if part is not None]
+        problem = self._declare(X, y, sample_weight, method, np.concatenate(known) if known else np.empty(0), earlier)
+        self.posterior_ = solve(Problem(*problem, method, read_seed(self.random_state)))
+        return self
+
+    @property
+    def _law(self) -> CountsLaw:
+        if not isinstance(law := self._fitted.law, CountsLaw):
+            raise ValueError(f'This needs a fit by method="exact", "map" or "mle", not {self._fitted.method!r}.')
+        return law
+
+    def top_features(
+        self, n: int = 10, level: float = 0.9, feature_names: Sequence[str] | None = None
+    ) -> "pd.DataFrame":
+        """The `n` features that speak most surely for each class, ranked by the lower end of their interval.
+
+        `log_ratio` is the posterior median of the log likelihood ratio, against the other classes pooled, that a word or
+        level gives when it is seen, or that a number gives on average in the class. `feature_names` names the columns
+        of an array, as a vectorizer's `get_feature_names_out()` does.
+        """
+        law = self._law
+        schema = law.context.schema
+        if feature_names is not None and len(feature_names) != self.n_features_in_:
+            raise ValueError(f"feature_names has {len(feature_names)} names, but X had {self.n_features_in_} columns.")
+        given = schema.feature_names if schema.columns is None else [column.name for column in schema.columns]
+        renamed = dict(zip(given, given if feature_names is None else feature_names, strict=True))
+        names: dict[str, Sequence[str]] = {}
+        for name, family in law.families.items():
+            if getattr(family, "column", None) is None:
+                names[name] = [renamed[column] for column in getattr(family, "columns", given)]
+            else:
+                levels = law.context.layout.axes[law.context.layout.parameters[name].axes[1]]
+                names[name] = [f"{renamed[family.column]}={level}" for level in levels]  # type: ignore[attr-defined]
+        return telling_features(law, names, n, level)
+
+    @abc.abstractmethod
+    def _linear_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features' log likelihood as weights (classes, features) and offsets. AttributeError if it is not linear."""
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _linear_view(self) -> tuple[np.ndarray, np.ndarray]:
+        weights, offsets = (part / (self._law.temperature or 1) for part in self._linear_scores())
+        offsets = offsets + np.log(self._fitted.estimate[SHARE])
+        if len(weights) != 2:
+            return weights, offsets
+        return np.where(weights[1] == weights[0], 0, weights[1] - weights[0])[None], np.diff(offsets)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The model at its estimate as a logistic regression: (1, features) for two classes, else (classes, features)."""
+        return self._linear_view()[0]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._linear_view()[1]

@@ -1,0 +1,139 @@
+"""The fitted naive Bayes model."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from bayesml.core.errors import warn_unconverged
+from bayesml.core.precision import Numeric
+from bayesml.core.schema import Unseen
+from bayesml.core.table import Rows
+from bayesml.distributions import Categorical, Distribution
+from bayesml.distributions.supports import Shape
+from bayesml.posterior.counts.bars import POWERS, probability_draws
+from bayesml.posterior.counts.family import Conjugate
+from bayesml.posterior.counts.shares import Shares, log_rising
+from bayesml.posterior.counts.words import Words, read_documents
+from bayesml.posterior.law import DRAWS, Arrays, Block, Context, Law, require_room_for_draws
+from bayesml.posterior.mixture import Mixture
+from bayesml.structures.counts import SHARE, WORDS
+
+
+class ClassScores(Mixture):
+    """Class probabilities that are known exactly. Their spread is worked out only when asked for."""
+
+    logits: np.ndarray
+    moments: Callable[[], list[np.ndarray]]
+    n_samples: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.logits.shape[:1]
+
+    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+        return Categorical(logits=self.logits[None]), np.zeros(1)
+
+    def mean(self) -> Numeric:
+        return softmax(self.logits, 1)
+
+    def log_density(self, y: Numeric) -> Numeric:
+        return np.sum(log_softmax(self.logits, 1), 1, where=y[:, None] == np.arange(self.logits.shape[1]))
+
+    def mean_variance(self) -> Numeric:
+        return np.concatenate([draws.var(-1) for draws in probability_draws(*self.moments())])
+
+    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+        return np.hstack(
+            [np.quantile(np.sort(draws), probabilities, -1) for draws in probability_draws(*self.moments())]
+        )
+
+    def sample(self, key: Numeric) -> Numeric:
+        uniforms = np.random.default_rng(key).random((len(self.logits), self.n_samples))
+        return sum(uniforms > end[:, None] for end in np.cumsum(self.mean(), 1).T[:-1]) + 0 * uniforms
+
+
+@dataclass(frozen=True, eq=False)
+class CountsLaw(Law):
+    context: Context
+    method: str
+    labels: Shares
+    families: dict[str, Conjugate]
+    tallies: dict[str, Any]  # the statistics alone, from which a later batch goes on
+    temperature: float | None
+
+    @property
+    def is_point(self) -> bool:  # type: ignore[override]
+        return self.method in ("mle", "map")
+
+    def _gathered(self, part: Callable[[Conjugate], dict[str, Any]]) -> dict[str, Any]:
+        return {
+            name: value for family in (self.labels, *self.families.values()) for name, value in part(family).items()
+        }
+
+    def estimate(self) -> Arrays:
+        return self._gathered(lambda family: family.mode(self.method == "map") if self.is_point else family.mean())
+
+    def sd(self) -> Arrays:
+        return {name: marginal.std() for name, marginal in self._gathered(lambda f: f.marginals()).items()}
+
+    def quantile(self, probability: float) -> Arrays:
+        return {name: marginal.ppf(probability) for name, marginal in self._gathered(lambda f: f.marginals()).items()}
+
+    def draws(self) -> Arrays:
+        require_room_for_draws(math.prod(DRAWS) * self.context.layout.size)
+        rng = np.random.default_rng(self.context.seed)
+        drawn = self._gathered(lambda family: family.draw(math.prod(DRAWS), rng))
+        return {name: value.reshape(DRAWS + value.shape[1:]) for name, value in drawn.items()}
+
+    def read(self, X: Rows) -> Rows:
+        return read_documents(X) if WORDS in self.families else X
+
+    def growth(self, X: Rows) -> np.ndarray | float:
+        """A document's temperature grows as the root of its length."""
+        words = self.families.get(WORDS)
+        return np.sqrt(np.maximum(words.lengths(X), 1))[:, None] if isinstance(words, Words) else 1.0
+
+    def evidence_for_classes(self, X: Rows, power: float = 1.0) -> tuple[np.ndarray, np.ndarray, int]:
+        """The log joint in two parts, the label's and the features', and how many rows no class could have made."""
+        features = np.zeros((X.shape[0], len(self.labels.counts)))
+        if not self.is_point:
+            return (
+                log_rising(self.labels.concentration, power),
+                sum((f.log_moment(X, power) for f in self.families.values()), features),
+                0,
+            )
+        with np.errstate(divide="ignore"):
+            label = np.log(self.labels.mode(self.method == "map")[SHARE])
+        zeros = np.where(label > -np.inf, 0, np.inf)
+        for family in self.families.values():
+            scores, vanishing = family.plug_in(X, self.method == "map")
+            features, zeros = features + scores, zeros + vanishing
+        if zeros.ndim == 1:
+            return label, features, 0
+        fewest = zeros.min(1, keepdims=True)
+        return label, np.where(zeros <= fewest * (1 + 1e-12), features, -np.inf), np.count_nonzero(fewest)
+
+    def _log_joint(self, X: Rows, power: float) -> np.ndarray:
+        label, features, impossible = self.evidence_for_classes(X, power)
+        if impossible:
+            warn_unconverged(
+                f"{impossible} of {len(features)} rows have a word or level that gives every class zero probability. "
+                'They get the limit of vanishing smoothing. Use method="exact", or MAP under a concentration above 1.'
+            )
+        return label + (features if self.temperature is None else features / (self.temperature * self.growth(X)))
+
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None, n_samples: int = 0) -> Iterator[Block]:
+        X = self.read(X)
+        logits = self._log_joint(X, 1.0)
+        scores = ClassScores(logits, lambda: [logits if t == 1 else self._log_joint(X, t) for t in POWERS], n_samples)
+        yield Block(scores, slice(None), None)
+
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
+        """Each row is evidence about the parameters, so rows are simulated one by one, from their exact predictive."""
+        return self.predict(X, unseen, n_samples=count)
