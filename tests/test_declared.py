@@ -1,5 +1,7 @@
 """Models that users declare: groups, constraints, their own distributions, and their mistakes."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -214,7 +216,7 @@ def test_an_index_out_of_range_is_refused_in_prediction():
 def test_estimators_from_declared_models(table):
     X, score = table
     softmax = bm.Model({"w": bm.Normal(shape=("features", "classes"))}, lambda p, X: bm.Categorical(logits=X @ p["w"]))
-    labels = pd.cut(score, 3, labels=["low", "mid", "high"])
+    labels = pd.cut(score, 3, labels=["low", "mid", "high"], ordered=False)
     ready_made = bm.LogisticRegression(bm.Normal(), fit_intercept=False, method="map").fit(X, labels)
     assert_allclose(
         bm.Classifier(softmax, "map").fit(X, labels).predict_proba(X), ready_made.predict_proba(X), atol=1e-8
@@ -222,3 +224,79 @@ def test_estimators_from_declared_models(table):
     assert bm.Regressor(REGRESSION, "mle").fit(X[["age", "dose"]], score).score(X, score) > 0.8
     with pytest.raises(ValueError, match="3 classes, but the likelihood is a Normal"):
         bm.Classifier(REGRESSION).fit(X, labels)
+
+
+def test_a_text_column_is_compared_by_value():
+    X, y = {"answer": ["yes", "no", "yes"]}, [3, 0, 3]
+    posterior = bm.fit(bm.Model(W, lambda p, X: bm.Normal(p["w"] * (X["answer"] == "yes"), 1)), X, y, "mle")
+    assert_allclose(posterior.predictive({"answer": ["no", "yes"]}).mean, [0, 3])
+    for misuse, message in [
+        (lambda c: c * 1.0, "per="),
+        (lambda c: jnp.ones(2)[c], "per="),
+        (lambda c: c == "Yes", "no level"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            bm.fit(bm.Model(W, lambda p, X, f=misuse: bm.Normal(p["w"] * f(X["answer"]), 1)), X, y, "mle")
+
+
+def test_truncation_far_in_the_tail(rng):
+    waits = rng.exponential(1, 200)
+    model = bm.Model({"rate": bm.HalfFlat()}, lambda p, X: bm.Truncated(bm.Exponential(p["rate"]), low=50))
+    posterior = bm.fit(model, None, 50 + waits, "mle")
+    assert_allclose([1 / posterior.estimate["rate"], posterior.predictive().mean[0] - 50], waits.mean(), rtol=1e-5)
+
+
+def test_a_mixture_of_different_supports(rng):
+    y = np.where(rng.random(100) < 0.5, -1.0, rng.lognormal(2, 1, 100))
+    model = bm.Model(W, lambda p, X: bm.Mixture([0.5, 0.5], [bm.Uniform(-2, 0), bm.LogNormal(p["w"], 1)]))
+    assert_allclose(bm.fit(model, None, y, "mle").estimate["w"], np.log(y[y > 0]).mean())
+
+
+@pytest.mark.parametrize("method", ["map", "vi", "mcmc"])
+def test_many_modes_give_the_best_or_a_warning(method, rng):
+    t = rng.uniform(0, 20, 100)
+    y = rng.normal(np.sin(3.3 * t), 0.3)
+    model = bm.Model(
+        {"w": bm.Uniform(0, 10), "s": bm.HalfNormal(1)}, lambda p, t: bm.Normal(jnp.sin(p["w"] * t), p["s"])
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bm.ConvergenceWarning)
+        fits = [bm.fit(model, t, y, method, random_state=seed) for seed in range(4)]
+    assert all(abs(fit.estimate["w"] - 3.3) < 0.05 or fit.doubts for fit in fits)
+
+
+def test_a_start_on_a_plateau(rng):
+    year = np.arange(1950, 2020.0)
+    prior = {"top": bm.HalfFlat(), "middle": bm.Flat(), "rate": bm.HalfFlat(), "s": bm.HalfFlat()}
+    model = bm.Model(prior, lambda p, t: bm.Normal(p["top"] * jax.nn.sigmoid((t - p["middle"]) * p["rate"]), p["s"]))
+    y = rng.normal(5000 / (1 + np.exp((1990 - year) * 0.15)), 100)
+    assert abs(bm.fit(model, year, y, "mle").estimate["middle"] - 1990) < 1
+
+
+def test_the_mle_of_a_hierarchy_uses_no_prior():
+    model = bm.Model(
+        {"mu": bm.Normal(), "e": lambda p: bm.Normal(p["mu"], 1, per="g")}, lambda p, X: bm.Normal(p["e"][X["g"]], 1)
+    )
+    posterior = bm.fit(model, {"g": [0, 0, 1]}, [1, 3, 7], "mle")
+    assert_allclose(posterior.summary()["estimate"], [2, 7])
+    with pytest.raises(bm.NoEstimateError, match="no prior"):
+        _ = posterior.predictive({"g": [9]}).mean
+
+
+def test_predictions_that_would_be_nonsense_are_refused():
+    x, flag = np.arange(1.0, 201), np.isin(np.arange(200), [3, 20])
+    centred = bm.Model({"z": bm.Normal(per="g")}, lambda p, X: bm.Normal((p["z"] - p["z"].mean())[X["g"]], 1))
+    cases = [
+        (centred, {"g": flag}, {"g": ["new"]}, "all its levels at once"),
+        (bm.Model(W, lambda p, X: bm.Normal(p["w"] * x, 1)), x, [1.0, 2.0], "2 rows, but the likelihood gives 200"),
+        (
+            bm.Model({"w": bm.HalfNormal()}, lambda p, x: bm.Poisson(p["w"] * x)),
+            x,
+            [1.0, -5.0],
+            "row 1: Poisson's rate",
+        ),
+        (bm.Model(W, lambda p, f: bm.Normal(p["w"] * (f - f.mean()), 1)), flag, [True], "depends on other rows"),
+    ]
+    for model, X, new, message in cases:
+        with pytest.raises(ValueError, match=message):
+            _ = bm.fit(model, X, x, "map").predictive(new).mean

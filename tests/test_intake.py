@@ -168,3 +168,26 @@ def test_scikit_learn_tools_and_pickle(table, rng):
     best = search.fit(X, targets("logistic", score, rng)).best_estimator_
     assert best.prior.scale == 1
     assert np.array_equal(best.predict_proba(X), pickle.loads(pickle.dumps(best)).predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda d: d.date, list, lambda d: d.to_period("D"), lambda d: d.tz_localize("UTC"), lambda d: pl.Series(d.values)],
+)
+def test_dates_of_any_type_are_days(convert):
+    days = pd.date_range("2020-01-01", periods=150)
+    fitted = bm.LinearRegression(method="mle").fit({"day": convert(days)}, 2.0 * np.arange(150))
+    assert_allclose(fitted.predict({"day": days[[10]]}), 20)
+
+
+def test_what_only_looks_usable_is_refused(rng):
+    x = rng.normal(size=200)
+    with pytest.raises(ValueError, match=r"'x' is text.*'\?'"):
+        bm.LinearRegression().fit({"x": [*x[1:], "?"]}, x)
+    with pytest.raises(ValueError, match=r"y is blank .* row 7"):
+        bm.LinearRegression().fit({"x": x}, np.ma.array(x, mask=np.arange(200) == 7))
+    with pytest.raises(ValueError, match="by position"):
+        bm.Normal(0, pd.Series({"b": 1, "a": 2}))
+    grades = pd.Series(pd.cut(x, 2, labels=["low", "high"]))
+    with pytest.raises(ValueError, match="ordered"):
+        bm.Classifier(bm.Model({"p": bm.Beta(1, 1)}, lambda p, X: bm.Bernoulli(p["p"]))).fit(None, grades)

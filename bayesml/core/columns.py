@@ -1,5 +1,6 @@
 """One column of a user's data, read as numbers or as levels."""
 
+import datetime
 import itertools
 import numbers
 from collections.abc import Hashable, Sequence
@@ -21,12 +22,23 @@ def cells_of(values: Any) -> np.ndarray:
         values = values.values  # dates with a time zone come in UTC
     elif not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values):
         values = nw.from_native(values, series_only=True).to_numpy()
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(values.mask, np.nan, values.data.astype(object))
     cells = np.asarray(values)
     if cells.dtype.kind in "US":
         cells = np.array(values, dtype=object)  # from the source: NumPy has turned its NaN into "nan"
+    if cells.dtype == object and cells.ndim == 1 and _holds_dates(cells):
+        import pandas as pd
+
+        cells = pd.to_datetime([getattr(cell, "start_time", cell) for cell in cells], utc=True).values
     if cells.dtype.kind in "mM":
         cells = (cells - cells.dtype.type(0, "D")) / np.timedelta64(1, "D")
     return cells
+
+
+def _holds_dates(cells: np.ndarray) -> bool:
+    first = next((cell for cell in cells if _level_of(cell) is not BLANK), None)
+    return isinstance(first, datetime.date) or type(first).__name__ == "Period"
 
 
 def blanks_among(cells: np.ndarray) -> np.ndarray:
@@ -99,6 +111,14 @@ def _in_order(levels: set[Hashable]) -> tuple[Hashable, ...]:
 def levels_in(cells: np.ndarray) -> tuple[Hashable, ...]:
     """The distinct values, in an order that depends on the values alone."""
     return _in_order(set(map(_level_of, set(cells.tolist()) if cells.dtype == object else np.unique(cells))))
+
+
+def require_repeated_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
+    if n_rows >= 100 and len(levels) > 0.95 * n_rows:
+        raise ValueError(
+            f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it if it "
+            "is an id, convert it if it holds numbers or dates, or give it a categorical type to keep these levels."
+        )
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def read_dataset(
         return Dataset(schema, schema.encode(source, ragged)[0], None)
     targets = np.atleast_1d(cells_of(y))
     if not ragged:
-        require_rows(source, len(targets))
+        _require_rows(source, len(targets))
     weights = _read_weights(sample_weight, len(targets))
     kept = None if weights is None or weights.all() else np.flatnonzero(weights)
     schema = learn_schema(source, kept) if learn_schema else Schema.learn(source, groups, kept)
@@ -120,7 +120,7 @@ def _classes_in(cells: np.ndarray, kept: np.ndarray | None, known: np.ndarray | 
     return np.array(levels, None if len(set(map(type, levels))) == 1 and not isinstance(levels[0], str) else object)
 
 
-def require_rows(source: Source, n_rows: int) -> None:
+def _require_rows(source: Source, n_rows: int) -> None:
     parts = {"X": source.matrix} if source.cells is None else {f"Column {k!r}": v for k, v in source.cells.items()}
     for what, part in parts.items():
         if part is not None and part.ndim and part.shape[0] != n_rows:

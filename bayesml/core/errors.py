@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 import jax
 
+LEVELS_HINT = (
+    " A text or categorical column can be compared with a level by ==. To index by it, declare a prior per= it."
+)
+
 
 class NoEstimateError(ValueError):
     """The estimate that was asked for does not exist, or is not unique."""
@@ -42,4 +46,5 @@ def blaming(culprit: str) -> Iterator[None]:
             "known. Use jax.numpy in place of numpy and math, and jnp.where in place of `if` and boolean masks."
         ) from error
     except (TypeError, IndexError, ValueError) as error:
-        raise ValueError(f"{culprit} failed: {error}") from error
+        hint = LEVELS_HINT if "Levels" in str(error) else ""
+        raise ValueError(f"{culprit} failed: {error}{hint}") from error

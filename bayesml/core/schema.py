@@ -9,7 +9,16 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.columns import FILL_IN, Column, as_numbers, cells_of, holds_numbers, levels_in, not_finite
+from bayesml.core.columns import (
+    FILL_IN,
+    Column,
+    as_numbers,
+    cells_of,
+    holds_numbers,
+    levels_in,
+    not_finite,
+    require_repeated_levels,
+)
 from bayesml.core.errors import listing
 from bayesml.core.table import Rows, table_of
 
@@ -57,7 +66,8 @@ def read_source(X: Any) -> Source:
 
 
 def _is_categorical(values: Any) -> bool:
-    return getattr(getattr(values, "dtype", None), "name", None) == "category"
+    dtype = getattr(values, "dtype", None)
+    return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
 
 
 def _sparse_matrix(X: Any) -> sp.csr_array:
@@ -92,6 +102,8 @@ class Schema:
                         f"Column {name!r} holds levels, so it needs one a row; its shape is {cells.shape}."
                     )
                 columns.append(Column(name, levels_in(cells if rows is None else cells[rows]), is_group=name in groups))
+                if name not in groups and name not in source.categorical:
+                    require_repeated_levels(name, columns[-1].level_names, len(cells))
             else:
                 columns.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
         return cls(tuple(columns), is_positional=source.positional)

@@ -1,6 +1,7 @@
 """Encoded rows: what a likelihood sees as `X`."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import equinox as eqx
@@ -17,8 +18,33 @@ from bayesml.core.precision import Numeric
 Rows: TypeAlias = Any
 
 
+class Levels:
+    """A text or categorical column in a likelihood. It can be compared with a level, and its codes stay hidden."""
+
+    def __init__(self, column: Column, codes: Numeric) -> None:
+        self._column, self._codes = column, codes
+
+    def __eq__(self, level: object) -> Numeric:
+        (code,), unseen = self._column.codes(np.array([level], object))
+        if unseen:
+            raise ValueError(
+                f"column {self._column.name!r} has no level {level!r}, only {listing(self._column.level_names)}."
+            )
+        return self._codes == code
+
+    def __ne__(self, level: object) -> Numeric:
+        return ~(self == level)
+
+
+@dataclass(frozen=True)
+class _Described:
+    """Rides along with a pytree without keying its compilations."""
+
+    columns: tuple[Column, ...] = field(compare=False)
+
+
 class Table(eqx.Module):
-    """Named columns. `X[name]` gives numbers, or integer codes for levels; `X @ w` treats the features as a matrix.
+    """Named columns. `X[name]` gives numbers, a group's integer codes, or `Levels`. `X @ w` uses the features.
 
     A column of levels is one 0/1 feature for each level. In prediction it may have `spare` more features for
     unseen levels; they follow all the others, so that the known features keep their places.
@@ -28,8 +54,14 @@ class Table(eqx.Module):
     names: tuple[Hashable, ...] = eqx.field(static=True)
     widths: tuple[int, ...] = eqx.field(static=True)  # the number of features that each column makes
     spare: tuple[int | None, ...] = eqx.field(static=True)  # None for a column of numbers
+    described: _Described = eqx.field(static=True)
 
     def __getitem__(self, name: Hashable) -> Numeric:
+        values, column = self.encoded(name), self.described.columns[self.names.index(name)]
+        return values if column.levels is None or column.is_group else Levels(column, values)
+
+    def encoded(self, name: Hashable) -> Numeric:
+        """A column's numbers or codes."""
         if name not in self.names:
             raise ValueError(f"X has no column {name!r}; its columns are {listing(self.names, 20)}.")
         return self.arrays[self.names.index(name)]
@@ -106,7 +138,9 @@ def table_of(columns: tuple[Column, ...], arrays: list[np.ndarray]) -> Table:
         )
 
     spare = tuple(None if column.levels is None else 0 for column in columns)
-    return Table(tuple(arrays), tuple(column.name for column in columns), tuple(map(width, columns)), spare)
+    return Table(
+        tuple(arrays), tuple(column.name for column in columns), tuple(map(width, columns)), spare, _Described(columns)
+    )
 
 
 class SparseMatrix(eqx.Module):

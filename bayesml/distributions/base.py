@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import narwhals as nw
 import numpy as np
 
 from bayesml.core.precision import Numeric, is_traced
@@ -30,10 +31,10 @@ class Requirement(NamedTuple):
     holds: Callable[[np.ndarray], Any]
 
 
-FINITE = Requirement("finite", np.isfinite)
-POSITIVE = Requirement("positive", lambda value: (value > 0) & np.isfinite(value))
-NOT_NEGATIVE = Requirement("zero or more", lambda value: (value >= 0) & np.isfinite(value))
-PROBABILITY = Requirement("between 0 and 1", lambda value: (value >= 0) & (value <= 1))
+FINITE = Requirement("finite", lambda value: abs(value) < np.inf)
+POSITIVE = Requirement("positive", lambda value: (value > 0) & (value < np.inf))
+NOT_NEGATIVE = Requirement("zero or more", lambda value: (value >= 0) & (value < np.inf))
+PROBABILITY = Requirement("between 0 and 1", lambda value: (value >= -1e-12) & (value <= 1 + 1e-12))
 
 
 def argument(requirement: Requirement, **options: Any) -> Any:
@@ -80,6 +81,8 @@ class Distribution(eqx.Module):
         if any(map(is_traced, parts)):
             return jnp.asarray(value, float)
         where = f"{type(self).__name__}'s {field.name}"
+        if nw.dependencies.is_pandas_series(value) and value.index.dtype.kind not in "iu":
+            raise ValueError(f"{where} is matched by position, not by label. Put it in order, and pass .to_numpy().")
         try:
             array = np.array(value, np.float64)
         except (TypeError, ValueError):
@@ -93,6 +96,15 @@ class Distribution(eqx.Module):
     def arguments(self) -> dict[str, Any]:
         given = {field.name: getattr(self, field.name) for field in self._argument_fields()}
         return {name: value for name, value in given.items() if value is not None}
+
+    def faults(self) -> dict[str, Numeric]:
+        """For each requirement on an argument, where it is broken."""
+        checked = [(f.name, f.metadata["requirement"]) for f in self._argument_fields() if "requirement" in f.metadata]
+        return {
+            f"{type(self).__name__}'s {name} is not {requirement.wording}": ~requirement.holds(self.arguments[name])
+            for name, requirement in checked
+            if name in self.arguments
+        }
 
     @property
     def support(self) -> Support:
@@ -110,6 +122,10 @@ class Distribution(eqx.Module):
     def cdf(self, value: Numeric) -> Numeric:
         """The probability of a value no greater than this one. For a vector, that of each entry alone."""
         raise ValueError(f"{type(self).__name__} defines no cdf, which this prediction or simulation needs.")
+
+    def survival(self, value: Numeric) -> Numeric:
+        """One minus the cdf. Define it for accuracy far in the upper tail."""
+        return 1 - self.cdf(value)
 
     def quantile(self, probability: Numeric) -> Numeric:
         centre = jnp.zeros(self.value_shape)

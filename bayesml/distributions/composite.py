@@ -62,33 +62,34 @@ class Truncated(Restricted):
         assert isinstance(within, supports.Interval)
         return type(within)(tighter(jnp.maximum, self.low, within.low), tighter(jnp.minimum, self.high, within.high))
 
-    def _mirror(self, value: Numeric) -> Numeric:
-        """Reflect an upper tail, where a cdf rounds to one, onto the lower tail of a symmetric base."""
-        if self.low is None or not isinstance(self.base, LocationScale):
-            return value
-        return jnp.where(self.low > self.base.loc, 2 * self.base.loc - value, value)
+    @property
+    def _is_in_upper_tail(self) -> Numeric:
+        return self.low is not None and self.base.cdf(self.low) > 0.5
 
-    def _masses(self) -> tuple[Numeric, Numeric]:
-        """The base's cdf at the two mirrored bounds."""
-        start = 0.0 if self.low is None else self.base.cdf(self._mirror(self.low - is_discrete(self.base.support)))
-        if self.high is not None:
-            return start, self.base.cdf(self._mirror(self.high))
-        return start, jnp.where(self._mirror(np.inf) > 0, 1.0, 0.0)
+    def _level(self, value: Numeric) -> Numeric:
+        """The base's cdf, less one in the upper tail, where it would round to one."""
+        return jnp.where(self._is_in_upper_tail, -self.base.survival(value), self.base.cdf(value))
+
+    def _levels(self) -> tuple[Numeric, Numeric]:
+        start = 0.0 if self.low is None else self._level(self.low - is_discrete(self.base.support))
+        return start, jnp.where(self._is_in_upper_tail, 0.0, 1.0) if self.high is None else self._level(self.high)
 
     def log_density(self, value: Numeric) -> Numeric:
-        log_density = self.base.log_density(value)
-        if self.is_proper:
-            start, end = self._masses()
-            log_density -= jnp.log(jnp.abs(end - start))
-        return jnp.where(self.support.contains(value), log_density, -jnp.inf)
+        start, end = self._levels() if self.is_proper else (0.0, 1.0)
+        is_possible = self.support.contains(value) & (end > start)
+        return jnp.where(is_possible, self.base.log_density(value) - jnp.log(end - start), -jnp.inf)
 
     def cdf(self, value: Numeric) -> Numeric:
-        start, end = self._masses()
-        return jnp.clip((self.base.cdf(self._mirror(value)) - start) / (end - start), 0, 1)
+        start, end = self._levels()
+        return jnp.clip((self._level(value) - start) / (end - start), 0, 1)
 
     def quantile(self, probability: Numeric) -> Numeric:
-        start, end = self._masses()
-        return jnp.clip(self._mirror(self.base.quantile(start + probability * (end - start))), *self.support.bounds)
+        if not isinstance(self.base, LocationScale):
+            return super().quantile(probability)
+        start, end = self._levels()
+        level = start + probability * (end - start)
+        value = self.base.quantile(jnp.abs(level))
+        return jnp.clip(jnp.where(level < 0, 2 * self.base.loc - value, value), *self.support.bounds)
 
 
 class Ordered(Restricted):
@@ -174,7 +175,8 @@ class Mixture(Distribution):
 
     def log_density(self, value: Numeric) -> Numeric:
         terms = [
-            jnp.log(share) + log_density_of(part, value) for share, part in zip(self._shares, self._parts, strict=True)
+            jnp.log(share) + _log_density_anywhere(part, value)
+            for share, part in zip(self._shares, self._parts, strict=True)
         ]
         return functools.reduce(_log_add_exp, terms)
 
@@ -195,6 +197,15 @@ class Mixture(Distribution):
     def variance(self) -> Numeric:
         mean = self.mean
         return self._weighted(lambda part: part.variance + (part.mean - mean) ** 2)
+
+
+def _log_density_anywhere(part: Distribution, value: Numeric) -> Numeric:
+    """Outside the support the formula is given a harmless value, or its NaN would spoil the other components' gradient."""
+    support, inside = part.support, part.support.contains(value)
+    if inside is True or support.event_ndim:
+        return log_density_of(part, value)
+    harmless = support.bounds[0] if is_discrete(support) else support.constrain(0.0)[0]
+    return jnp.where(inside, part.log_density(jnp.where(inside, value, harmless)), -jnp.inf)
 
 
 def _component(stacked: Distribution, number: int) -> Distribution:

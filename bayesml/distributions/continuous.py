@@ -33,10 +33,14 @@ class LogNormal(Positive):
         return Normal(self.loc, self.scale)
 
     def log_density(self, value: Numeric) -> Numeric:
-        return jnp.where(value > 0, self._of_log.log_density(jnp.log(value)) - jnp.log(value), -jnp.inf)
+        log_value = jnp.log(jnp.where(value > 0, value, 1.0))
+        return jnp.where(value > 0, self._of_log.log_density(log_value) - log_value, -jnp.inf)
 
     def cdf(self, value: Numeric) -> Numeric:
-        return self._of_log.cdf(jnp.log(jnp.maximum(value, 0)))
+        return self._of_log.cdf(jnp.log(jnp.maximum(value, 1e-300)))
+
+    def survival(self, value: Numeric) -> Numeric:
+        return self._of_log.survival(jnp.log(jnp.maximum(value, 1e-300)))
 
     def quantile(self, probability: Numeric) -> Numeric:
         return jnp.exp(self._of_log.quantile(probability))
@@ -65,6 +69,9 @@ class Exponential(Positive):
     def cdf(self, value: Numeric) -> Numeric:
         return -jnp.expm1(-self.rate * jnp.maximum(value, 0))
 
+    def survival(self, value: Numeric) -> Numeric:
+        return jnp.exp(-self.rate * jnp.maximum(value, 0))
+
     def quantile(self, probability: Numeric) -> Numeric:
         return -jnp.log1p(-probability) / self.rate
 
@@ -88,6 +95,9 @@ class Gamma(Positive):
 
     def cdf(self, value: Numeric) -> Numeric:
         return special.gammainc(self.concentration, self.rate * jnp.maximum(value, 0))
+
+    def survival(self, value: Numeric) -> Numeric:
+        return special.gammaincc(self.concentration, self.rate * jnp.maximum(value, 0))
 
     def sample(self, key: jax.Array, shape: Shape) -> Numeric:
         return jax.random.gamma(key, self.concentration, shape) / self.rate
@@ -139,6 +149,9 @@ class Weibull(Positive):
 
     def cdf(self, value: Numeric) -> Numeric:
         return -jnp.expm1(-((jnp.maximum(value, 0) / self.scale) ** self.concentration))
+
+    def survival(self, value: Numeric) -> Numeric:
+        return jnp.exp(-((jnp.maximum(value, 0) / self.scale) ** self.concentration))
 
     def quantile(self, probability: Numeric) -> Numeric:
         return self.scale * (-jnp.log1p(-probability)) ** (1 / self.concentration)

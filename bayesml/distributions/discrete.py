@@ -185,6 +185,9 @@ class Poisson(Distribution):
         normal = special.ndtr((1 - 1 / (9 * shape) - jnp.cbrt(rate / shape)) * 3 * jnp.sqrt(shape))
         return jnp.where(value < 0, 0.0, jnp.where(large, normal, exact))
 
+    def survival(self, value: Numeric) -> Numeric:
+        return jnp.where(value < 0, 1.0, special.gammainc(jnp.floor(jnp.maximum(value, 0)) + 1, self.mean))
+
     def sample(self, key: jax.Array, shape: Shape) -> Numeric:
         rate, large = self.mean, self.mean > 1e4  # JAX's sampler works in float32, which distorts large counts
         z = jax.random.normal(key, shape)

@@ -48,7 +48,9 @@ class Generative(Distribution):
                     f"Generative's features need a first axis over the {self.n_classes} classes; the "
                     f"{type(distribution).__name__} has shape {distribution.value_shape}."
                 )
-            total += _by_class(distribution, X if name is None else X[name] if isinstance(X, Table) else X[:, name])
+            total += _by_class(
+                distribution, X if name is None else X.encoded(name) if isinstance(X, Table) else X[:, name]
+            )
         return dataclasses.replace(self, log_joint=total)
 
     @property

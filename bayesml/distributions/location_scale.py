@@ -37,6 +37,9 @@ class LocationScale(Distribution):
     def cdf(self, value: Numeric) -> Numeric:
         return self.standard_cdf((value - self.loc) / self.scale)
 
+    def survival(self, value: Numeric) -> Numeric:
+        return self.standard_cdf((self.loc - value) / self.scale)
+
     @property
     def mean(self) -> Numeric:
         """The centre, also where the tails are too heavy for a mean to exist."""
@@ -182,7 +185,10 @@ class Half(Distribution):
         return jnp.where(value >= 0, self.whole.log_density(value) + np.log(2), -jnp.inf)
 
     def cdf(self, value: Numeric) -> Numeric:
-        return 2 * self.whole.cdf(jnp.maximum(value, 0)) - 1
+        return 1 - self.survival(value)
+
+    def survival(self, value: Numeric) -> Numeric:
+        return 2 * self.whole.survival(jnp.maximum(value, 0))
 
     def quantile(self, probability: Numeric) -> Numeric:
         return self.whole.quantile((1 + probability) / 2)

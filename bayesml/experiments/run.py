@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone, is_classifier
+from sklearn.utils import check_consistent_length
 
-from bayesml.core.dataset import require_rows
 from bayesml.core.errors import ConvergenceWarning, NoEstimateError
 from bayesml.core.loops import progress_bar
 from bayesml.core.precision import read_seed
-from bayesml.core.schema import read_source
 from bayesml.experiments.arms import last_step, read_arms
 from bayesml.experiments.comparison import NO_ESTIMATE, OK, Comparison
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION, score
@@ -66,7 +66,7 @@ def compare(
     if len(kinds) > 1:
         raise ValueError("Classifiers and regressors cannot be compared with each other.")
     metrics = CLASSIFICATION if kinds.pop() else REGRESSION
-    require_rows(read_source(X), len(y))
+    check_consistent_length(y, *([part for part in X.values() if np.ndim(part)] if isinstance(X, Mapping) else [X]))
     splits = make_splits(y, metrics is CLASSIFICATION, train_sizes, cv, groups, read_seed(random_state))
     records = []
     with progress_bar("comparing", len(splits) * len(arms)) as bar:

@@ -18,6 +18,7 @@ REGRESSION = ("log_loss", "rmse", "coverage")
 
 def score(fitted: Any, X: Any, y: Any) -> dict[str, float]:
     """What an estimator cannot give, such as a log loss without probabilities, is NaN."""
+    fitted = getattr(fitted, "best_estimator_", fitted)
     losses, others = (_score_labels if is_classifier(fitted) else _score_numbers)(fitted, X, y)
     return {"log_loss": float(np.mean(losses)), "infinite_rows": int(np.sum(losses == np.inf)), **others}
 

@@ -42,7 +42,9 @@ def tally(counts: Counts, data: Dataset, n_classes: int) -> dict[str, Any]:
     for column in data.schema.columns or ():
         if column.name in counts.categorical:
             width = len(column.levels or ()) + 1  # the last place collects the skipped cells
-            table = np.bincount(y * width + np.minimum(data.X[column.name], width - 1), weights, n_classes * width)
+            table = np.bincount(
+                y * width + np.minimum(data.X.encoded(column.name), width - 1), weights, n_classes * width
+            )
             found[shares_of(column.name)] = Shares(
                 shares_of(column.name), table.reshape(-1, width)[:, :-1], column.name
             )

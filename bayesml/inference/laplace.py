@@ -8,7 +8,7 @@ import numpy as np
 from bayesml.core.errors import NoEstimateError, listing
 from bayesml.core.linalg import balanced_normals, cholesky, covariance_root, flat_coordinates
 from bayesml.inference.importance import Check, check_weights
-from bayesml.inference.mode import HESSIAN_LIMIT, STALLED, find_modes
+from bayesml.inference.mode import HESSIAN_LIMIT, find_mode
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import Target
@@ -61,7 +61,7 @@ def fit(problem: Problem) -> Posterior:
 
 
 def approximate(target: Target, start: np.ndarray, by_row: bool) -> Posterior:
-    mode, *others = find_modes(target, start)
+    mode, others = found = find_mode(target, start)
     hessian = target.hessian(mode.position)
     if (factor := cholesky(hessian, 1e-13)) is None:
         flat = listing(target.layout.names_at(flat_coordinates(hessian, 1e-10)))
@@ -70,7 +70,7 @@ def approximate(target: Target, start: np.ndarray, by_row: bool) -> Posterior:
         )
     gaussian = Gaussian(mode.position, covariance_root(factor))
     law, check, _ = draw_and_check(target, gaussian, by_row)
-    doubts = check.doubts("The Laplace approximation") + (() if mode.converged else (STALLED,))
+    doubts = check.doubts("The Laplace approximation") + found.doubts
     rivals = [other.position for other in others if other.converged and other.value < mode.value + 5]
     if any(np.linalg.norm((rival - mode.position) @ factor) > 1 for rival in rivals):
         doubts += ('The posterior has several modes, and the Laplace approximation covers one. Use method="mcmc".',)

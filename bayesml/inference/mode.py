@@ -1,37 +1,67 @@
 """The mode of a declared model, or the reason why it has none."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from bayesml.core.errors import NoEstimateError, listing
 from bayesml.core.linalg import flat_coordinates
 from bayesml.core.newton import Optimum, minimize, minimize_with_l1
 from bayesml.inference.start import random_start
-from bayesml.inference.target import Target
+from bayesml.inference.target import NEWTON_LIMIT, Target
 
 HESSIAN_LIMIT = 3000  # unknowns
-MAX_STARTS = 8
+MORE_STARTS, SAME = 36, 1e-2
 
 STALLED = (
     "The optimiser stopped short of a mode, perhaps at a kink in the density or at the edge of its support. "
     'method="mcmc" needs no mode.'
 )
+RUGGED = (
+    "The density has several modes, and only one start reached the best, so a better one may exist. Narrow the prior, "
+    "or compare fits under other values of random_state."
+)
 
 
-def find_modes(target: Target, start: np.ndarray) -> list[Optimum]:
-    """Optima from random starts, the best first. It stops once the best has been reached twice."""
-    found = [_descend(target, start)]
-    while len(found) < MAX_STARTS:
-        found.append(_descend(target, random_start(target)))
-        found.sort(key=lambda optimum: (not optimum.converged, optimum.value))
-        if abs(found[0].value - found[1].value) < 1e-4 or (len(found) > 2 and not found[0].converged):
-            break
-    if not found[0].converged:
-        _refuse_collapse(target, found[0])
-        position = found[0].position
-        found[0] = minimize_with_l1(target, position, _penalty(target), target.units(position))
-    else:
-        refuse_runaway(target, found[0])
-    return found
+class Search(NamedTuple):
+    best: Optimum
+    others: list[Optimum]
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether another start reached the best value, or none reached any other mode."""
+        rivals = [other.value for other in self.others if other.converged]
+        return not rivals or min(rivals) < self.best.value + SAME
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return (() if self.best.converged else (STALLED,)) + (() if self.is_confirmed else (RUGGED,))
+
+
+def search(target: Target, start: np.ndarray, descend: Callable[[np.ndarray], Optimum]) -> Search:
+    """Descend from a few random starts, and from many, further apart, if those end in different places."""
+    is_cheap = max(target.problem.data.n_rows, target.size) * target.size < 1e6
+    found = [descend(point) for point in [start] + [random_start(target) for _ in range(3 if is_cheap else 1)]]
+    values = [optimum.value for optimum in found if optimum.converged]
+    if values and (np.ptp(values) > SAME or _is_on_plateau(target, found[0])):
+        found += [descend(random_start(target, far=True)) for _ in range(MORE_STARTS if is_cheap else 4)]
+    found.sort(key=lambda optimum: (not optimum.converged, optimum.value))
+    return Search(found[0], found[1:])
+
+
+def _is_on_plateau(target: Target, optimum: Optimum) -> bool:
+    return target.size <= NEWTON_LIMIT and bool((np.abs(np.diag(target.hessian(optimum.position))) < 1e-100).any())
+
+
+def find_mode(target: Target, start: np.ndarray) -> Search:
+    found = search(target, start, lambda point: _descend(target, point))
+    if found.best.converged:
+        refuse_runaway(target, found.best)
+        return found
+    _refuse_collapse(target, found.best)
+    position = found.best.position
+    return Search(minimize_with_l1(target, position, _penalty(target), target.units(position)), [])
 
 
 def _penalty(target: Target) -> np.ndarray:
@@ -113,3 +143,21 @@ def refuse_runaway(target: Target, optimum: Optimum) -> None:
                 f"is not unique: the data cannot tell apart many values of {names}. Drop a redundant column or "
                 'parameter, centre any column that is far from zero, or use a proper prior with method="map".',
             )
+
+
+def approach(target: Target, start: np.ndarray) -> Search:
+    """Somewhere near the mass, for methods that need no exact mode. Optimising first copes with any units."""
+
+    def tested(point: np.ndarray, tolerance: float) -> Optimum:
+        optimum = minimize(target, point, tolerance, 100)
+        if not optimum.converged or tolerance < 1e-6:
+            return optimum
+        return optimum._replace(position=optimum.position - optimum.step)  # a loose search ends on an untried step
+
+    if target.is_hierarchical:  # its joint mode is far from its mass, and not worth reaching
+        return Search(tested(start, target.size / 4), [])
+    is_proper = all(parameter.is_proper for parameter in target.layout.parameters.values())
+    found = search(target, start, lambda point: tested(point, 1e-4 if is_proper else 1e-10))
+    if found.best.converged:
+        refuse_runaway(target, found.best)
+    return found

@@ -9,11 +9,10 @@ from tqdm import tqdm
 
 from bayesml.core.keys import random_key
 from bayesml.core.loops import in_parallel, progress_bar, workers
-from bayesml.core.newton import minimize
 from bayesml.core.precision import float64
 from bayesml.inference.methods import MCMC
 from bayesml.inference.metric import Whitening
-from bayesml.inference.mode import refuse_runaway
+from bayesml.inference.mode import approach
 from bayesml.inference.nuts_kernel import STATS, Chain, Frame, advance, capacity
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import Run, sample_until_trusted
@@ -70,28 +69,17 @@ class Chains:
         return Frame(origin, self.whitening, self.target.centring, random_key(self.rng), float(tuning))
 
     def _spread_around_modes(self, start: np.ndarray, chains: int) -> np.ndarray:
-        """Optimise from random starts, which copes with any units, and keep the modes that hold mass."""
-        target = self.target
-        # The joint mode of a hierarchical model is far from its mass, and not worth reaching.
-        is_hierarchical = target.is_hierarchical
-        is_proper = not target.layout.mask(lambda parameter: not parameter.is_proper).any()
-        tolerance = target.size / 4 if is_hierarchical else 1e-2 if is_proper else 1e-10
-        modes = [
-            minimize(target, point, tolerance, 100) for point in [start] + [random_start(target) for _ in range(3)]
-        ]
-        if not is_hierarchical and np.ptp([mode.value for mode in modes]) > NEGLIGIBLE:
-            modes += [minimize(target, random_start(target), tolerance, 100) for _ in range(8)]
-        # The last step of a loose search is a guess that has not been tested.
-        points = np.array([mode.position - mode.step * mode.converged for mode in modes])
+        """Around each mode that holds mass."""
+        target, found = self.target, approach(self.target, start)
+        points = np.array([optimum.position for optimum in (found.best, *found.others)])
         energies = target.evaluate_many(points)[0]
         best = int(np.argmin(energies))
-        if modes[best].converged and not is_hierarchical:
-            refuse_runaway(target, modes[best])
         if target.size <= NEWTON_LIMIT:
             self.whitening = Whitening.from_hessian(target.hessian(points[best]))
         else:
             self.whitening = Whitening.diagonal(target.units(points[best]))
-        kept = np.resize(np.flatnonzero(energies < energies[best] + NEGLIGIBLE + target.size), chains)
+        kept = np.flatnonzero(energies < energies[best] + NEGLIGIBLE + target.size)
+        kept = np.resize([best, *self.rng.permutation(kept[kept != best])], chains)
         offsets = self.whitening.displacement(self.rng.standard_normal((chains, target.size)))
         for _ in range(30):
             values, gradients = target.evaluate_many(points[kept] + offsets)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import blackjax
 import jax
 import jax.numpy as jnp
 
@@ -43,6 +42,8 @@ def capacity(size: int) -> int:
 @jit_for_loops
 def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[Chain, Numeric]:
     """Take `count` draws. Each is recorded as one row: its position, its gradient, then `STATS`."""
+    import blackjax  # not at the top, since importing it starts JAX's backend
+
     energy, size = program.prepared(), len(frame.origin)
     kernel = blackjax.nuts.build_kernel()
 

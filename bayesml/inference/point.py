@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesml.inference.mode import STALLED, find_modes
+from bayesml.inference.mode import find_mode
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import Target
@@ -14,11 +14,15 @@ def fit(problem: Problem) -> Posterior:
     target = Target(problem, "likelihood" if problem.method.name == "mle" else "mode")
     start = random_start(target)
     by_row = check_rows(target, start)
-    mode = find_modes(target, start)[0]
+    found = find_mode(target, start)
+    mode = found.best
     values = {
         name: value for name, value in target.values(mode.position[None, None]).items() if not np.isnan(value).any()
     }
-    law = Draws(problem.context(target.layout.only(list(values)), by_row), values, is_point=True)
-    return Posterior(
-        law, problem.method.name, {"converged": mode.converged}, doubts=() if mode.converged else (STALLED,)
+    law = Draws(
+        problem.context(target.layout.only(list(values)), by_row),
+        values,
+        is_point=True,
+        has_prior=target.density != "likelihood",
     )
+    return Posterior(law, problem.method.name, {"converged": mode.converged}, doubts=found.doubts)

@@ -9,7 +9,7 @@ import numpy as np
 from bayesml.core.errors import listing
 from bayesml.core.precision import Numeric
 from bayesml.core.program import Program, jit_for_rare_use, refuse_index_error, trace
-from bayesml.core.table import take_rows, traceable
+from bayesml.core.table import Rows, take_rows, traceable
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
 
@@ -19,11 +19,19 @@ _call = jit_for_rare_use(Program.__call__)
 _index_error = jit_for_rare_use(Program.index_error)
 
 
-def random_start(target: Target) -> np.ndarray:
-    """A random point, in the prior's own units, as spread out as the density allows."""
+def random_start(target: Target, far: bool = False) -> np.ndarray:
+    """A random point, in the prior's own units, as spread out as the density allows.
+
+    A `far` one reaches the prior's tails, and any order of magnitude where the prior is flat.
+    """
     rng = target.problem.rng
     spreads = np.array([1, 0.3, 1e-2, 1e-5, 1e-10])
-    candidates, broken = spreads[:, None] * rng.uniform(-1.5, 1.5, target.size), []
+    point = rng.uniform(-1.5, 1.5, target.size)
+    if far:
+        is_flat = target.layout.mask(lambda part: not part.is_proper)
+        is_logarithm = target.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
+        point *= np.where(is_flat, np.where(is_logarithm, 6, 10 ** rng.uniform(-2, 4, target.size)), 2)
+    candidates, broken = spreads[:, None] * point, []
     for attempt in range(6):
         values, gradients = target.evaluate_many(candidates)
         usable = np.isfinite(values) & np.isfinite(gradients).all(1)
@@ -71,6 +79,17 @@ def _no_density(target: Target) -> ValueError:
     )
 
 
+def _extreme_rows(X: Rows) -> list[int]:
+    """Where columns lie furthest from their means, the most outlying first."""
+    found = []
+    for array in jax.tree.leaves(X):
+        if isinstance(array, np.ndarray) and array.ndim:
+            sample = array.reshape(len(array), -1)[:, :50].T
+            distances = (np.abs(column - column.mean()) / (column.std() or 1) for column in sample)
+            found += [(distance.max(), int(distance.argmax())) for distance in distances]
+    return [row for _, row in sorted(found, reverse=True)]
+
+
 def check_rows(target: Target, position: np.ndarray) -> bool:
     """Refuse a model that indexes out of range or mixes rows. Returns whether rows can be predicted in any order."""
     model, data = target.problem.model, target.problem.data
@@ -94,6 +113,8 @@ def check_rows(target: Target, position: np.ndarray) -> bool:
         return False
     programs: dict[Any, Program] = {}
     rows = np.linspace(0, data.n_rows - 1, PROBED_ROWS + (data.n_rows == PROBED_ROWS)).round().astype(int)
+    extremes = _extreme_rows(data.X)[:6]  # or a rare flag might be the same in every probed row
+    rows[2 : 2 + len(extremes)] = extremes
     try:
         expected, takes_any_rows = evaluate(rows, rows), True
     except ValueError:  # a parameter or a captured array has one entry for each training row

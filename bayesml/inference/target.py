@@ -57,7 +57,8 @@ class Target:
 
     def place(self, position: Numeric, centring: Numeric = None) -> tuple[Values, Numeric, dict[str, Placed]]:
         """Parameters that the MLE leaves out are NaN, which marks whatever is computed from them."""
-        free = self._declared.unpack(np.full(self._declared.size, np.nan)) | self.layout.unpack(position)
+        free = self._declared.unpack(jnp.full(self._declared.size, np.nan)) if self.layout is not self._declared else {}
+        free |= self.layout.unpack(position)
         return place(
             self.problem.model.prior, free, self.density, None if centring is None else self.layout.unpack(centring)
         )

@@ -11,10 +11,10 @@ import scipy.optimize
 
 from bayesml.core.linalg import balanced_normals
 from bayesml.core.loops import progress_bar
-from bayesml.core.newton import minimize
+from bayesml.core.newton import Optimum
 from bayesml.inference.laplace import Gaussian, draw_and_check, has_evidence
 from bayesml.inference.methods import VI
-from bayesml.inference.mode import refuse_runaway
+from bayesml.inference.mode import RUGGED, approach
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import NEWTON_LIMIT, Target, descent_root
@@ -36,9 +36,10 @@ def fit(problem: Problem) -> Posterior:
         )
     start = random_start(target)
     by_row = check_rows(target, start)
+    found = approach(target, start)
     count = 2 ** int(np.log2(max(512, 8 * target.size))) if family == "full-rank" else 128
     normals = balanced_normals(count, target.size, problem.rng)
-    gaussian, converged = _first_guess(target, start, normals, family == "full-rank"), False
+    gaussian, converged = _first_guess(target, found.best, normals, family == "full-rank"), False
     with progress_bar("variational inference") as bar:
         for _ in range(ROUNDS):
             gaussian, converged = _improve(target, gaussian, normals, bar.update)
@@ -46,16 +47,17 @@ def fit(problem: Problem) -> Posterior:
                 break
     law, check, log_weights = draw_and_check(target, gaussian, by_row)
     findings = {"converged": converged, **check.findings, "approximation": f"a {family} Gaussian"}
-    doubts = check.doubts(f"The {family} approximation") + (() if converged else (_UNFINISHED,))
+    doubts = (
+        check.doubts(f"The {family} approximation")
+        + (() if converged else (_UNFINISHED,))
+        + (() if found.is_confirmed else (RUGGED,))
+    )
     bound = float(log_weights.mean()) if has_evidence(target) and np.isfinite(log_weights).all() else None
     return Posterior(law, "vi", findings, bound, doubts)
 
 
-def _first_guess(target: Target, start: np.ndarray, normals: np.ndarray, full_rank: bool) -> Gaussian:
+def _first_guess(target: Target, mode: Optimum, normals: np.ndarray, full_rank: bool) -> Gaussian:
     """Near the mode, and narrow enough that the density is not much lower at any of the points."""
-    mode = minimize(target, start, tolerance=1e-10, max_steps=50)
-    if mode.converged:
-        refuse_runaway(target, mode)
     root = descent_root(target.hessian(mode.position)) if full_rank else target.units(mode.position)
     for _ in range(40):
         if target.evaluate_many(Gaussian(mode.position, root).at(normals))[0].mean() < mode.value + 2 * target.size:

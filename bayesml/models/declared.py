@@ -48,6 +48,9 @@ class Classifier(BayesianClassifier, Declared):
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
         model, data = super()._declare(X, y, sample_weight, method)
         assert data.classes is not None
+        dtype, classes = getattr(y, "dtype", None), data.classes.tolist()
+        if getattr(dtype, "ordered", False) and [c for c in dtype.categories if c in classes] != classes:  # type: ignore[union-attr]
+            raise ValueError("y is ordered, but the likelihood would see its labels sorted by value. Pass y.cat.codes.")
         likelihood = model.outline(data.axes, data.X)
         count = getattr(likelihood, "n_classes", None)
         if count != len(data.classes):

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.columns import BLANK, BinnedColumn, Column, FlagColumn, holds_numbers, levels_in
+from bayesml.core.columns import (
+    BLANK,
+    BinnedColumn,
+    Column,
+    FlagColumn,
+    holds_numbers,
+    levels_in,
+    require_repeated_levels,
+)
 from bayesml.core.dataset import CLASSES, Dataset
 from bayesml.core.errors import listing
 from bayesml.core.schema import Schema, Source
@@ -160,6 +168,8 @@ def _column(name: Hashable, cells: np.ndarray, family: Any, is_categorical: bool
     if family is None:
         is_flag = cells.dtype == bool or (cells.dtype == object and set(map(type, cells)) <= {bool, np.bool_})
         family = "categorical" if is_categorical or is_flag or not holds_numbers(cells) else "gaussian"
+        if not is_categorical and not holds_numbers(cells):
+            require_repeated_levels(name, levels_in(cells), len(cells))
     numeric = Column(name, allows_blanks=True)
     if not isinstance(family, str):
         return BinnedColumn.between(name, np.unique(np.asarray(family, float)))

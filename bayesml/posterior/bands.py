@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -34,6 +35,8 @@ def plot_bands(
     level: float,
     ax: Axes | None,
 ) -> Axes:
+    if x is None and y is not None and len(mean) == 1:  # a model with no X predicts the same for every row
+        mean, mean_band, band = jax.tree.map(lambda values: np.repeat(values, len(y), 0), (mean, mean_band, band))
     places = np.arange(len(mean)) if x is None else np.ravel(x)
     if len(places) != len(mean):
         raise ValueError(f"x must have one value for each of the {len(mean)} rows; its shape is {np.shape(x)}.")

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from bayesml.distributions import Distribution
 from bayesml.model import require_fitting_shape
 from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law, Unsaved
 from bayesml.posterior.mixture import mixture_of
-from bayesml.posterior.unseen import make_room, with_unseen_levels
+from bayesml.posterior.unseen import make_room, no_prior_for, with_unseen_levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Draws(Law):
     context: Context
     values: Arrays
     is_point: bool = False
+    has_prior: bool = True
     _cache: Unsaved = field(default_factory=Unsaved)
 
     def estimate(self) -> Arrays:
@@ -70,21 +71,30 @@ class Draws(Law):
 
     def _blocks(self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, n_rows: int | None = None) -> Iterator[Block]:
         context = self.context
+        if unseen and not self.has_prior:
+            raise no_prior_for(*next(iter(unseen.items())))
+        if unseen and context.by_row:
+            self._require_separate_levels(draws, X, unseen)
         if X is None or not context.by_row:
             likelihoods = self._likelihoods(draws, X, unseen, seed)
             shape = jax.eval_shape(lambda stacked: jnp.zeros(_first(stacked).value_shape), likelihoods).shape
             if len(shape) <= len(context.y_row_shape) or shape[0] == 1:
                 shape = ((n_rows or 1) if X is None else X.shape[0], *context.y_row_shape)
+            if X is not None and context.model.rows == "independent" and shape[0] != X.shape[0]:
+                raise ValueError(
+                    f"X has {X.shape[0]} rows, but the likelihood gives {shape[0]}. It must take what differs between "
+                    "rows from X, not from an array that it has captured."
+                )
             yield Block(mixture_of(likelihoods, shape), slice(None), None)
             return
         width = math.prod(context.y_row_shape) * len(context.classes if context.classes is not None else [0])
         width *= 1 + (X.nnz // X.shape[0] if sp.issparse(X) else 0)
         for count, rows in padded_blocks(X.shape[0], BLOCK // (width * len(next(iter(draws.values()))))):
-            likelihoods = self._likelihoods(draws, take_rows(X, rows), unseen, seed, (len(rows), *context.y_row_shape))
+            likelihoods = self._likelihoods(draws, take_rows(X, rows), unseen, seed, rows)
             yield Block(mixture_of(likelihoods, (len(rows), *context.y_row_shape)), rows, count)
 
     def _likelihoods(
-        self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, y_shape: tuple[int, ...] | None = None
+        self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, rows: np.ndarray | None = None
     ) -> Distribution:
         X, level_keys = make_room(self.context, X, unseen, seed)
         arguments = traceable(X), level_keys
@@ -96,21 +106,43 @@ class Draws(Law):
                 distribution = self.context.model.observe(
                     with_unseen_levels(self.context, values, level_keys, number), X
                 )
-                require_fitting_shape(distribution, y_shape or distribution.value_shape)
+                if rows is not None:
+                    require_fitting_shape(distribution, (len(rows), *self.context.y_row_shape))
                 return distribution
 
             one_draw = {name: jax.ShapeDtypeStruct(value.shape[1:], value.dtype) for name, value in draws.items()}
             self._cache[signature] = trace(likelihood, one_draw, np.uint32(0), *arguments)
-        error, likelihoods = _for_each_draw(self._cache[signature], draws, *arguments)
+        error, faults, likelihoods = _for_each_draw(self._cache[signature], draws, *arguments)
         refuse_index_error(error)
+        for fault, is_broken in faults.items():
+            if (places := np.argwhere(np.atleast_1d(is_broken))).size:
+                raise ValueError(
+                    f"The likelihood is not defined for row {places[0, 0] if rows is None else rows[places[0, 0]]}: {fault}."
+                )
         return likelihoods
+
+    def _require_separate_levels(self, draws: Arrays, X: Rows, unseen: Unseen) -> None:
+        """A row of known levels must come out the same whether or not the parameters are lengthened for new ones."""
+        known = take_rows(X, np.zeros(4, int))
+        arrays = [0 * array if name in unseen else array for name, array in zip(X.names, known.arrays, strict=True)]
+        known, few = (
+            replace(known, arrays=tuple(arrays)),
+            {name: np.asarray(value)[:1] for name, value in draws.items()},
+        )
+        plain, lengthened = (jax.tree.leaves(self._likelihoods(few, known, levels, 0)) for levels in ({}, unseen))
+        if not all(np.allclose(a, b, rtol=1e-9, equal_nan=True) for a, b in zip(plain, lengthened, strict=True)):
+            raise ValueError(
+                f"Column {next(iter(unseen))!r} has levels that the training data lacked, but the model computes over all "
+                "its levels at once, as a mean or a running sum does, so it cannot be extended to new ones."
+            )
 
 
 _first = functools.partial(jax.tree.map, lambda leaf: leaf[0])
 
 
 @jax.jit
-def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[Any, Distribution]:
+def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[Any, Any, Distribution]:
     numbers = jnp.arange(len(next(iter(draws.values()))), dtype=jnp.uint32)
     stacked = jax.vmap(lambda values, number: likelihood(values, number, *arguments))(draws, numbers)
-    return likelihood.index_error(_first(draws), numbers[0], *arguments), stacked
+    faults = {fault: is_broken.any(0) for fault, is_broken in stacked.faults().items()}
+    return likelihood.index_error(_first(draws), numbers[0], *arguments), faults, stacked

@@ -126,7 +126,7 @@ class GaussianCoefficients(Law):
             if not (self.is_point or np.isfinite(sd).all()):
                 raise no_prior_for(name, levels)
             span = self.context.schema.level_features[name]
-            yield name, np.maximum(X[name] - (span.stop - span.start), -1), mean, np.where(self.is_point, 0, sd)
+            yield name, np.maximum(X.encoded(name) - (span.stop - span.start), -1), mean, np.where(self.is_point, 0, sd)
 
     def _designs(self, X: Rows, numbers_per_row: int) -> Iterator[tuple[int, np.ndarray, Design]]:
         matrix = feature_matrix(X)

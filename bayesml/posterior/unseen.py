@@ -30,8 +30,6 @@ def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Row
     if not unseen:
         return X, ()
     columns = context.schema.columns or ()
-    if any(name not in context.layout.parameters for name in context.model.prior.keys() - context.model.known.keys()):
-        raise no_prior_for(*next(iter(unseen.items())))
     arrays, spare = list(X.arrays), list(X.spare)
     level_keys: list[np.ndarray | None] = [None] * len(columns)
     for number, column in enumerate(columns):

@@ -40,7 +40,7 @@ class Shares(Conjugate):
 
     def _looked_up(self, table: np.ndarray, X: Rows) -> np.ndarray:
         """A blank or unseen level has a code past the last, and adds nothing."""
-        return np.vstack([table.T, np.zeros(len(table))]).take(X[self.column], 0, mode="clip")
+        return np.vstack([table.T, np.zeros(len(table))]).take(X.encoded(self.column), 0, mode="clip")
 
     def log_moment(self, X: Rows, power: float) -> np.ndarray:
         return self._looked_up(log_rising(self.concentration, power) - log_rising(self.total, power), X)
