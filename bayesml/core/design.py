@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from bayesml.core.features import Features, Matrix, shifted
 from bayesml.core.loops import CORES, in_parallel
-from bayesml.core.table import row_run
+from bayesml.core.sparse import row_run
 
 BLOCK = 2**18  # numbers in one block of intermediate results, which then stays in the cache
 

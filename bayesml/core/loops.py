@@ -1,6 +1,7 @@
 """Long loops run in pieces from Python, which gives a progress bar, Ctrl-C, and the use of every core."""
 
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -51,3 +52,13 @@ def padded_blocks(count: int, largest: int) -> Iterator[tuple[int, np.ndarray]]:
     size = padded_size(count, largest)
     for start in range(0, count, size):
         yield min(size, count - start), np.minimum(np.arange(start, start + size), count - 1)
+
+
+def aligned(values: np.ndarray, length: int, dtype: type = float) -> np.ndarray:
+    """A copy padded with rows of zeros, at an address that JAX can use without copying it again."""
+    size = length * math.prod(values.shape[1:])
+    buffer: np.ndarray = np.empty(size + 64, dtype)
+    start = -buffer.ctypes.data % 64 // buffer.itemsize
+    padded = buffer[start : start + size].reshape(length, *values.shape[1:])
+    padded[: len(values)], padded[len(values) :] = values, 0
+    return padded

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from bayesml.core.columns import Column
 from bayesml.core.errors import listing
 from bayesml.core.precision import Numeric
+from bayesml.core.sparse import canonical
 
 # None, a NumPy array, a CSR array or a `Table`.
 Rows: TypeAlias = Any
@@ -176,25 +177,6 @@ def feature_matrix(X: Rows) -> np.ndarray | sp.csr_array:
         found = "None" if X is None else f"shape {X.shape}. Use X.reshape(-1, 1) for a single feature"
         raise ValueError(f"X must have two dimensions, rows by features; got {found}.")
     return canonical(X) if sp.issparse(X) else X.astype(np.float64, copy=False)
-
-
-def canonical(matrix: sp.csr_array) -> sp.csr_array:
-    """In float64, with one entry for each cell. SciPy would sort the user's own arrays in place."""
-    result = sp.csr_array((matrix.data.astype(np.float64, copy=False), matrix.indices, matrix.indptr), matrix.shape)
-    if not result.has_canonical_format:
-        result = result.copy()
-        result.sum_duplicates()
-    return result
-
-
-def row_run(matrix: Any, rows: slice) -> Any:
-    """`matrix[rows]`, without SciPy's scan of every entry."""
-    if not sp.issparse(matrix):
-        return matrix[rows]
-    starts = matrix.indptr[rows.start : rows.stop + 1]
-    entries = slice(starts[0], starts[-1])
-    parts = matrix.data[entries], matrix.indices[entries], starts - starts[0]
-    return sp.csr_array(parts, shape=(len(starts) - 1, matrix.shape[1]))
 
 
 def take_rows(X: Rows, rows: np.ndarray) -> Rows:

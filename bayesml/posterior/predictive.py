@@ -1,7 +1,6 @@
 """Predictions with two kinds of error bar."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,12 +19,8 @@ if TYPE_CHECKING:
 
 def collect(blocks: Iterable[Block], statistic: Callable[..., Numeric], *by_row: np.ndarray) -> np.ndarray:
     """A statistic of every row, block by block. Arrays in `by_row` are cut to match."""
-    return np.concatenate(
-        [
-            np.asarray(statistic(block.mixture, *(part[block.rows] for part in by_row)))[: block.count]
-            for block in blocks
-        ]
-    )
+    parts = [np.asarray(statistic(b.mixture, *(part[b.rows] for part in by_row)))[: b.count] for b in blocks]
+    return parts[0] if len(parts) == 1 and parts[0].flags.writeable else np.concatenate(parts)
 
 
 def needs_posterior(what: str, method: str) -> ValueError:
@@ -74,16 +69,14 @@ class Predictive:
         """A Bernoulli likelihood speaks of the second class alone."""
         return np.stack([first_class, values], -1) if self._is_binary and values.ndim == 1 else values
 
-    @cached_property
-    def _mean(self) -> np.ndarray:
-        mean = self._collect(lambda mixture: mixture.mean())
-        mean = mean if self._context.classes is None else np.clip(mean, 0, 1)
-        return self._by_class(mean, 1 - mean)
-
     @property
     def mean(self) -> np.ndarray:
         """The expected value. For a classifier, the probability of each class."""
-        return self._mean.copy()
+        mean = self._collect(lambda mixture: mixture.mean())
+        if self._is_binary and mean.ndim == 1:
+            mean = np.clip(mean, 0, 1)
+            return self._by_class(mean, 1 - mean)
+        return mean
 
     @property
     def mean_sd(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesml.core.loops import aligned
 from bayesml.core.precision import Numeric
 from bayesml.structures.linear import Family
 
@@ -17,16 +18,6 @@ def _padded_length(count: int) -> int:
         return 128 if count <= 128 else 1024
     step = 2 ** (count.bit_length() - 3)
     return -(-count // step) * step
-
-
-def _padded(values: np.ndarray, length: int) -> np.ndarray:
-    """With zeros, at an address that JAX can use without copying."""
-    size = length * values[0].size
-    buffer = np.empty(size + 8)
-    start = -buffer.ctypes.data % 64 // 8
-    padded = buffer[start : start + size].reshape(length, *values.shape[1:])
-    padded[: len(values)], padded[len(values) :] = values, 0
-    return padded
 
 
 class RowTerms:
@@ -42,8 +33,8 @@ class RowTerms:
         count, key = len(predictors), (rows.start, rows.stop)
         length = _padded_length(count)
         if key not in self._blocks:
-            self._blocks[key] = jax.device_put((_padded(self.y[rows], length), _padded(self.weights[rows], length)))
-        loss, *derivatives = _terms(_padded(predictors, length), *self._blocks[key], noise, self.family, order)
+            self._blocks[key] = jax.device_put((aligned(self.y[rows], length), aligned(self.weights[rows], length)))
+        loss, *derivatives = _terms(aligned(predictors, length), *self._blocks[key], noise, self.family, order)
         return [np.asarray(loss), *(np.asarray(part)[:count] for part in derivatives)]
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from bayesml.core.errors import warn_unconverged
+from bayesml.core.loops import in_parallel
 from bayesml.core.precision import Numeric
 from bayesml.core.schema import Unseen
+from bayesml.core.sparse import RUN, for_runs
 from bayesml.core.table import Rows
 from bayesml.distributions import Categorical, Distribution
 from bayesml.distributions.supports import Shape
@@ -38,7 +40,12 @@ class ClassScores(Mixture):
         return Categorical(logits=self.logits[None]), np.zeros(1)
 
     def mean(self) -> Numeric:
-        return softmax(self.logits, 1)
+        if self.logits.size < 2**17:
+            return softmax(self.logits, 1)
+        probabilities = np.empty_like(self.logits)
+        runs = [slice(start, start + 2048) for start in range(0, len(probabilities), 2048)]
+        in_parallel(lambda rows: np.copyto(probabilities[rows], softmax(self.logits[rows], 1)), runs)
+        return probabilities
 
     def log_density(self, y: Numeric) -> Numeric:
         return np.sum(log_softmax(self.logits, 1), 1, where=y[:, None] == np.arange(self.logits.shape[1]))
@@ -118,13 +125,27 @@ class CountsLaw(Law):
         return label, np.where(zeros <= fewest * (1 + 1e-12), features, -np.inf), np.count_nonzero(fewest)
 
     def _log_joint(self, X: Rows, power: float) -> np.ndarray:
-        label, features, impossible = self.evidence_for_classes(X, power)
-        if impossible:
+        logits = np.empty((X.shape[0], len(self.labels.counts)))
+
+        def fill(rows: slice, part: Rows) -> int:
+            label, features, impossible = self.evidence_for_classes(part, power)
+            np.add(
+                label,
+                features if self.temperature is None else features / (self.temperature * self.growth(part)),
+                out=logits[rows],
+            )
+            return impossible
+
+        # The exact predictive tabulates its terms, which pays only over many rows.
+        counted = (
+            for_runs(X, fill, RUN if self.is_point else 16 * RUN) if WORDS in self.families else [fill(slice(None), X)]
+        )
+        if impossible := sum(counted):
             warn_unconverged(
-                f"{impossible} of {len(features)} rows have a word or level that gives every class zero probability. "
+                f"{impossible} of {len(logits)} rows have a word or level that gives every class zero probability. "
                 'They get the limit of vanishing smoothing. Use method="exact", or MAP under a concentration above 1.'
             )
-        return label + (features if self.temperature is None else features / (self.temperature * self.growth(X)))
+        return logits
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None, n_samples: int = 0) -> Iterator[Block]:
         X = self.read(X)

@@ -1,15 +1,14 @@
 """Dirichlet posteriors over each class's words."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.loops import CORES, in_parallel
-from bayesml.core.table import Rows, Table, canonical, feature_matrix, row_run
+from bayesml.core.sparse import Multiplier, canonical
+from bayesml.core.table import Rows, Table, feature_matrix
 from bayesml.model import Model
 from bayesml.posterior.counts.shares import Shares, log_rising
 from bayesml.posterior.law import Unsaved
@@ -27,17 +26,6 @@ def read_documents(X: Rows) -> sp.csr_array:
         name = X.names[column] if isinstance(X, Table) and len(X.names) == X.shape[1] else int(column)
         raise ValueError(f"Negative values in data: counts cannot be negative, but column {name!r} is in row {row}.")
     return documents
-
-
-def by_blocks(documents: sp.csr_array, function: Callable[[sp.csr_array], Any], entries: int) -> np.ndarray:
-    """A function of runs of rows with at most about this many entries, on all cores, joined."""
-    if documents.nnz < 2**17:
-        return function(documents)
-    cuts = np.searchsorted(
-        documents.indptr, np.linspace(0, documents.nnz, CORES * (1 + documents.nnz // (CORES * entries)) + 1)
-    )
-    spans = [slice(*ends) for ends in itertools.pairwise(np.unique([*cuts[:-1], documents.shape[0]]))]
-    return np.concatenate(in_parallel(lambda rows: function(row_run(documents, rows)), spans))
 
 
 def with_values(documents: sp.csr_array, values: np.ndarray) -> sp.csr_array:
@@ -80,23 +68,15 @@ class Words(Shares):
         return X @ np.ones(X.shape[1])
 
     def log_moment(self, X: Rows, power: float) -> np.ndarray:
-        by_word, total = self.concentration.T, self.total[:, 0]
-
-        def score(block: sp.csr_array) -> np.ndarray:
-            block = canonical(block)
-            terms = summed_terms(block, lambda words, counts: log_rising(by_word[words], power * counts), len(total))
-            return terms - log_rising(total, power * block.sum(1)[:, None])
-
-        return by_blocks(X, score, 2**23)
+        by_word, total, X = self.concentration.T, self.total[:, 0], canonical(X)
+        terms = summed_terms(X, lambda words, counts: log_rising(by_word[words], power * counts), len(total))
+        return terms - log_rising(total, power * X.sum(1)[:, None])
 
     def plug_in(self, X: Rows, with_prior: bool) -> tuple[np.ndarray, Any]:
         if with_prior not in self._cache:
-            tables = self._log_table(with_prior)
-            self._cache[with_prior] = [t if t is None else np.ascontiguousarray(t.T, float) for t in tables]
-        table, zeros = self._cache[with_prior]
-        return by_blocks(X, lambda block: block @ table, 2**18), 0 if zeros is None else by_blocks(
-            X, lambda b: b @ zeros, 2**18
-        )
+            self._cache[with_prior] = [None if t is None else Multiplier(t.T) for t in self._log_table(with_prior)]
+        by_table, by_zeros = self._cache[with_prior]
+        return by_table(X), 0 if by_zeros is None else by_zeros(X)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -144,13 +124,9 @@ class BurstyWords(Words):
             shares = self.mean() if with_prior is None else self.mode(with_prior)
             self._cache["weights", with_prior] = np.ascontiguousarray(self.cohesion * shares[self.name].T) + 1
         weights = self._cache["weights", with_prior]
-
-        def score(block: sp.csr_array) -> np.ndarray:
-            return summed_terms(
-                canonical(block), lambda words, n: log_rising(weights[words], np.maximum(n - 1, 0)), len(self.counts)
-            )
-
-        return by_blocks(X, score, 2**23)
+        return summed_terms(
+            canonical(X), lambda words, n: log_rising(weights[words], np.maximum(n - 1, 0)), len(self.counts)
+        )
 
     def log_moment(self, X: Rows, power: float) -> np.ndarray:
         return super().log_moment(presence_of(X), power) + power * self._repeats(X, None)
