@@ -1,4 +1,4 @@
-"""Multinomial naive Bayes on 17 million nonzeros: the newsgroups' counts, as a vectorizer gives them, drawn many times."""
+"""Multinomial naive Bayes on 17 million nonzeros: the newsgroups' counts, resampled."""
 
 import functools
 

@@ -14,7 +14,12 @@ import scipy.sparse as sp
 
 import bayesml as bm
 
-MODELS = {"logistic": bm.LogisticRegression, "linear": bm.LinearRegression, "Poisson": bm.PoissonRegression}
+MODELS = {
+    "logistic": bm.LogisticRegression,
+    "linear": bm.LinearRegression,
+    "Poisson": bm.PoissonRegression,
+    "naive Bayes": bm.NaiveBayes,
+}
 
 
 def table(model, n_rows=1000, n_numbers=8, n_texts=12, seed=0):
@@ -27,7 +32,7 @@ def table(model, n_rows=1000, n_numbers=8, n_texts=12, seed=0):
         "linear": rng.normal(score),
         "Poisson": rng.poisson(np.exp(score)),
     }
-    return X, noisy[model]
+    return X, noisy.get(model, noisy["logistic"])
 
 
 def seconds(call):
@@ -77,7 +82,7 @@ def main():
         "| model | method | first fit, s | refit, ms | one row of a frame, ms | of an array, ms |\n" + "|---" * 6 + "|"
     )
     for model in MODELS:
-        for method in ("mle", "map", "auto", "mcmc"):
+        for method in ("map", "auto") if model == "naive Bayes" else ("map", "auto", "mcmc"):
             output = subprocess.check_output([sys.executable, "-m", "benchmarks.small_tables", model, method])
             print("|", " | ".join([model, method, *(f"{value:.2f}" for value in json.loads(output))]), "|", flush=True)
     scaling()

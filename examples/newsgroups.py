@@ -1,6 +1,7 @@
 """Classify the 20 Newsgroups from raw text: python examples/newsgroups.py [posts.jsonl]
 
-The file has a `text` and a `label` on each line. Without one, scikit-learn downloads the posts. It saves newsgroups.png.
+The file has a `text` and a `label` on each line. Without one, scikit-learn downloads the posts.
+It saves newsgroups.png.
 """
 
 import sys

@@ -1,7 +1,6 @@
 """Run each method over the gallery, against posteriordb's reference draws: python -m inference.references"""
 
 import sys
-import time
 import warnings
 
 import arviz as az
@@ -48,13 +47,12 @@ def worst_errors(posterior, name):
 
 def main():
     warnings.simplefilter("ignore", bm.ConvergenceWarning)
-    print("| model | method | ran | mean error, sds | sd error | check | warned | seconds |\n" + "|---" * 8 + "|")
+    print("| model | method | ran | mean error, sds | sd error | check | warned |\n" + "|---" * 7 + "|")
     failed = []
     for name in models.REFERENCED:
         for title, method in METHODS.items():
-            began = time.perf_counter()
             posterior = bm.fit(*models.declare(name), method)
-            seconds, found = time.perf_counter() - began, posterior.diagnostics
+            found = posterior.diagnostics
             if posterior.method == "mcmc":
                 z = worst_z(posterior, name)
                 check = f"worst z {z:.1f}, R-hat {found['r_hat']:.3f}"
@@ -63,7 +61,7 @@ def main():
                 check = f"k {found['pareto_k']:.2f}, efficiency {found['importance_efficiency']:.2f}"
             mean_error, sd_error = worst_errors(posterior, name)
             cells = [name, title, posterior.method, f"{mean_error:.2f}", f"{sd_error:.0%}", check]
-            print("|", " | ".join([*cells, "yes" if posterior.doubts else "", f"{seconds:.1f}"]), "|", flush=True)
+            print("|", " | ".join([*cells, "yes" if posterior.doubts else ""]), "|", flush=True)
     sys.exit(f"MCMC missed the reference on {failed}" if failed else 0)
 
 

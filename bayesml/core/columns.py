@@ -116,8 +116,8 @@ def levels_in(cells: np.ndarray) -> tuple[Hashable, ...]:
 def require_repeated_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
     if n_rows >= 100 and len(levels) > 0.95 * n_rows:
         raise ValueError(
-            f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it if it "
-            "is an id, convert it if it holds numbers or dates, or give it a categorical type to keep these levels."
+            f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it "
+            "if it is an id, convert it if it holds numbers or dates, or make it categorical to keep these levels."
         )
 
 

@@ -128,7 +128,7 @@ def trace(function: Callable[..., Any], *arguments: Any, fixed: tuple[Any, ...] 
     def slot(atom: Any) -> int | Literal:
         if not isinstance(atom, Literal):
             return slots[atom]
-        if not np.ndim(atom.val) and np.result_type(atom.aval) != np.float64:
+        if not np.ndim(atom.val) and getattr(atom.aval, "dtype", None) != np.float64:
             return atom
         number = slots.setdefault(object(), len(slots))
         (arrays if np.ndim(atom.val) else scalars)[number] = atom.val

@@ -200,7 +200,7 @@ class Mixture(Distribution):
 
 
 def _log_density_anywhere(part: Distribution, value: Numeric) -> Numeric:
-    """Outside the support the formula is given a harmless value, or its NaN would spoil the other components' gradient."""
+    """Outside the support the formula gets a harmless value, or its NaN would spoil the whole gradient."""
     support, inside = part.support, part.support.contains(value)
     if inside is True or support.event_ndim:
         return log_density_of(part, value)

@@ -24,7 +24,7 @@ BURSTY = "only a word's first occurrence in a document is counted, with a weight
 
 
 def tally(counts: Counts, data: Dataset, n_classes: int) -> dict[str, Any]:
-    """The sufficient statistics of each family. They are kept on the data, for the fit that follows a prior's search."""
+    """Each family's sufficient statistics. They are kept on the data, for the fit that follows a prior's search."""
     if data.tallies:
         return data.tallies
     assert data.y is not None
@@ -127,20 +127,23 @@ def _layout(problem: Problem) -> Layout:
     return Layout({name: Parameter(shape, names, shape) for name, (shape, names) in shapes.items()}, axes)
 
 
-def fit(problem: Problem) -> Posterior:
+def conditioned(problem: Problem, earlier: CountsLaw | None = None) -> CountsLaw:
     model, counts = problem.model, problem.model.structure
     assert isinstance(counts, Counts)
-    method = problem.method.name if problem.method.name in ("mle", "map") else "exact"
-    layout = _layout(problem)
+    method, layout = problem.method.name if problem.method.name in ("mle", "map") else "exact", _layout(problem)
     tallies = tally(counts, problem.data, layout.parameters[SHARE].shape[0])
+    if earlier:
+        merge(earlier, problem.data)
     families = {name: family.under(model) for name, family in tallies.items()}
-    labels = families.pop(SHARE)
-    law = CountsLaw(problem.context(layout), method, labels, families, tallies, counts.temperature)
-    findings: dict[str, Any] = {} if counts.temperature is None else {"temperature": counts.temperature}
-    if law.is_point:
-        for family in (labels, *families.values()):
-            family.require_mode(method == "map")
-    if counts.is_bursty:
-        return Posterior(law, method, findings | {"approximation": BURSTY})
-    log_evidence = None if law.is_point else sum(family.log_evidence() for family in (labels, *families.values()))
-    return Posterior(law, method, findings, log_evidence)
+    for family in families.values() if method != "exact" else ():
+        family.require_mode(method == "map")
+    return CountsLaw(problem.context(layout), method, families.pop(SHARE), families, tallies, counts.temperature)
+
+
+def fit(problem: Problem) -> Posterior:
+    law = conditioned(problem)
+    findings: dict[str, Any] = {} if law.temperature is None else {"temperature": law.temperature}
+    if isinstance(law.tallies.get(WORDS), BurstyTally):
+        return Posterior(law, law.method, findings | {"approximation": BURSTY})
+    log_evidence = None if law.is_point else sum(part.log_evidence() for part in (law.labels, *law.families.values()))
+    return Posterior(law, law.method, findings, log_evidence)

@@ -1,15 +1,16 @@
 """What naive Bayes learns before its fit: concentrations by the evidence, and a temperature from left-out rows."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import logsumexp
+from scipy.special import log_softmax
 
 from bayesml.core.dataset import Dataset
 from bayesml.core.errors import NoEstimateError
-from bayesml.core.table import Rows, take_rows
+from bayesml.core.table import take_rows
 from bayesml.inference import counts
 from bayesml.inference.problem import Problem
 from bayesml.posterior.counts.law import CountsLaw
@@ -59,39 +60,33 @@ def cohesion(tally: BurstyTally) -> float:
     return _most_probable(lambda s: distinct * np.log(s) - documents @ log_rising(s, lengths), 100.0, 2.0)
 
 
-def temperature(problem: Problem) -> float:
-    """From fits that each leave out a fifth of the rows, as many as it takes to score a few thousand."""
-    data, scored = problem.data, []
+def temperature(problem: Problem, earlier: CountsLaw | None) -> float:
+    """The best for rows that were not counted: a later batch before it joins, or else folds of the first."""
+    data = problem.data
+    if earlier is not None and earlier.temperature is not None:
+        # About a tenth of the earlier rows were uncertain enough to say anything of the temperature.
+        usual, log_sd = earlier.temperature, (1 + earlier.labels.counts.sum() / 10) ** -0.5
+        scored = [_scores(problem, np.arange(0), np.arange(data.n_rows), earlier)]
+    else:
+        usual, log_sd, scored = 1.0, 1.0, []
+        fold = problem.rng.permutation(data.n_rows) % FOLDS
+        for number in range(min(FOLDS, data.n_rows, -(-FOLDS * ENOUGH_ROWS // data.n_rows))):
+            with contextlib.suppress(NoEstimateError):
+                scored.append(_scores(problem, np.flatnonzero(fold != number), np.flatnonzero(fold == number)))
+    return _most_probable(lambda value: sum(log_likelihood(value) for log_likelihood in scored), usual, log_sd)
+
+
+def _scores(
+    problem: Problem, counted: np.ndarray, left_out: np.ndarray, earlier: CountsLaw | None = None
+) -> Callable[[float], float]:
+    """The log likelihood of some rows' labels, as a function of the temperature."""
+    data = problem.data
     assert data.y is not None
-    weights, fold = (
-        np.ones(data.n_rows) if data.weights is None else data.weights,
-        problem.rng.permutation(data.n_rows) % FOLDS,
-    )
-    for number in range(min(FOLDS, data.n_rows, -(-FOLDS * ENOUGH_ROWS // data.n_rows))):
-        kept, left_out = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
-        part = Dataset(data.schema, take_rows(data.X, kept), data.y[kept], weights[kept], data.classes)
-        try:
-            law = counts.fit(dataclasses.replace(problem, data=part)).law
-        except NoEstimateError:
-            continue
-        assert isinstance(law, CountsLaw)
-        scored.append(left_out_scores(law, take_rows(data.X, left_out), data.y[left_out], weights[left_out]))
-    return best_temperature(*map(np.concatenate, zip(*scored, strict=True))) if scored else 1.0
-
-
-def left_out_scores(law: CountsLaw, X: Rows, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    X = law.read(X)
+    weights = np.ones(data.n_rows) if data.weights is None else data.weights
+    part = Dataset(data.schema, take_rows(data.X, counted), data.y[counted], weights[counted], data.classes)
+    law = counts.conditioned(dataclasses.replace(problem, data=part), earlier)
+    X, y = law.read(take_rows(data.X, left_out)), data.y[left_out].astype(int)
     label, features, _ = law.evidence_for_classes(X)
-    return label + np.zeros(features.shape), features / law.growth(X), y.astype(int), weights
-
-
-def best_temperature(
-    label: np.ndarray, features: np.ndarray, y: np.ndarray, weights: np.ndarray, usual: float = 1.0, log_sd: float = 1.0
-) -> float:
-    rows = np.flatnonzero(np.isfinite((label + features)[np.arange(len(y)), y]))  # no temperature mends a zero
-
-    def log_likelihood(temperature: float) -> float:
-        logits = label[rows] + features[rows] / temperature
-        return weights[rows] @ (logits[np.arange(len(rows)), y[rows]] - logsumexp(logits, 1))
-
-    return _most_probable(log_likelihood, usual, log_sd)
+    is_possible = np.isfinite((label + features)[np.arange(len(y)), y])  # no temperature mends a zero
+    features, y, weights = (features / law.growth(X))[is_possible], y[is_possible], weights[left_out][is_possible]
+    return lambda value: weights @ log_softmax(label + features / value, 1)[np.arange(len(y)), y] if len(y) else 0.0

@@ -45,10 +45,6 @@ def draw_and_check(target: Target, gaussian: Gaussian, by_row: bool) -> tuple[Dr
     return law, check_weights(log_weights), log_weights
 
 
-def has_evidence(target: Target) -> bool:
-    return all(parameter.is_proper for parameter in target.layout.parameters.values())
-
-
 def fit(problem: Problem) -> Posterior:
     target = Target(problem, "posterior")
     if target.size > HESSIAN_LIMIT:
@@ -74,5 +70,5 @@ def approximate(target: Target, start: np.ndarray, by_row: bool) -> Posterior:
     rivals = [other.position for other in others if other.converged and other.value < mode.value + 5]
     if any(np.linalg.norm((rival - mode.position) @ factor) > 1 for rival in rivals):
         doubts += ('The posterior has several modes, and the Laplace approximation covers one. Use method="mcmc".',)
-    log_evidence = gaussian.log_volume - mode.value if has_evidence(target) else None
+    log_evidence = gaussian.log_volume - mode.value if target.is_proper else None
     return Posterior(law, "laplace", check.findings, log_evidence, doubts)

@@ -154,10 +154,11 @@ def approach(target: Target, start: np.ndarray) -> Search:
             return optimum
         return optimum._replace(position=optimum.position - optimum.step)  # a loose search ends on an untried step
 
+    if target.is_proper:  # otherwise the exact Hessian must show that the posterior exists
+        target.settle_for_rough_curvature()
     if target.is_hierarchical:  # its joint mode is far from its mass, and not worth reaching
         return Search(tested(start, target.size / 4), [])
-    is_proper = all(parameter.is_proper for parameter in target.layout.parameters.values())
-    found = search(target, start, lambda point: tested(point, 1e-4 if is_proper else 1e-10))
+    found = search(target, start, lambda point: tested(point, 1e-4 if target.is_proper else 1e-10))
     if found.best.converged:
         refuse_runaway(target, found.best)
     return found

@@ -39,6 +39,7 @@ class Target:
         self.origin = self.centring = np.zeros(self.size)
         self.program = trace(jax.value_and_grad(self._energy), self.origin, self.origin, fixed=self._data)
         self._bounded = self.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
+        self._recent_units: np.ndarray | None = None
         self._batch = int(np.clip(2**14 // self.size, 1, 128))
 
     @property
@@ -84,7 +85,19 @@ class Target:
         values, gradients = self.evaluate_many(position[None])
         return float(values[0]), gradients[0]
 
+    def settle_for_rough_curvature(self) -> None:
+        """Take Hessians by differences of gradients from now on. It spares a compilation, and suffices to start."""
+        self._recent_units = np.full(self.size, 1e-2)
+
+    def _differences(self, position: np.ndarray, vectors: np.ndarray, units: np.ndarray) -> np.ndarray:
+        lengths = 1e-4 / np.abs(vectors / np.clip(units, 1e-8 * np.abs(position), 1)).max(1, keepdims=True).clip(1e-300)
+        ahead, behind = (self.evaluate_many(position + sign * lengths * vectors)[1] for sign in (1, -1))
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num((ahead - behind) / (2 * lengths), posinf=0, neginf=0)
+
     def hessian_times(self, position: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        if self._recent_units is not None:
+            return self._differences(position, vectors, self._recent_units)
         batch, products = min(self.size, self._batch), []
         for start in range(0, len(vectors), batch):
             part = vectors[start : start + batch]
@@ -96,6 +109,8 @@ class Target:
 
     def hessian(self, position: np.ndarray) -> np.ndarray:
         matrix = self.hessian_times(position, np.eye(self.size))
+        if self._recent_units is not None:
+            self._recent_units = np.abs(np.diag(matrix)).clip(1) ** -0.5
         return (matrix + matrix.T) / 2
 
     def units(self, position: np.ndarray) -> np.ndarray:
@@ -123,6 +138,10 @@ class Target:
             step = -root @ (gradient @ root)
         # A long step in a logarithm or logit would land on a plateau, where no gradient leads back.
         return step / max(1.0, np.abs(step[self._bounded]).max(initial=0) / 3)
+
+    @property
+    def is_proper(self) -> bool:
+        return all(parameter.is_proper for parameter in self.layout.parameters.values())
 
     @property
     def is_hierarchical(self) -> bool:

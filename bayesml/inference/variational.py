@@ -12,7 +12,7 @@ import scipy.optimize
 from bayesml.core.linalg import balanced_normals
 from bayesml.core.loops import progress_bar
 from bayesml.core.newton import Optimum
-from bayesml.inference.laplace import Gaussian, draw_and_check, has_evidence
+from bayesml.inference.laplace import Gaussian, draw_and_check
 from bayesml.inference.methods import VI
 from bayesml.inference.mode import RUGGED, approach
 from bayesml.inference.problem import Problem
@@ -52,7 +52,7 @@ def fit(problem: Problem) -> Posterior:
         + (() if converged else (_UNFINISHED,))
         + (() if found.is_confirmed else (RUGGED,))
     )
-    bound = float(log_weights.mean()) if has_evidence(target) and np.isfinite(log_weights).all() else None
+    bound = float(log_weights.mean()) if target.is_proper and np.isfinite(log_weights).all() else None
     return Posterior(law, "vi", findings, bound, doubts)
 
 

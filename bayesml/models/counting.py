@@ -81,30 +81,10 @@ class CountingClassifier(BayesianClassifier):
         prior = {SHARE: self._dirichlet("class_prior", (CLASSES,), None, method), **self._feature_priors(data, method)}
         model = Model(prior, structure, structure=structure)
         if self.calibrate:
-            temperature = self._temperature(Problem(model, data, method, read_seed(self.random_state)), earlier)
+            problem = Problem(model, data, method, read_seed(self.random_state))
+            temperature = counts_evidence.temperature(problem, earlier)
             model = dataclasses.replace(model, structure=dataclasses.replace(structure, temperature=temperature))
         return model, data
-
-    @staticmethod
-    def _temperature(problem: Problem, earlier: CountsLaw | None) -> float:
-        """A later batch is scored before it is counted, and moves the temperature by its share of the rows."""
-        data = problem.data
-        if earlier is None or earlier.temperature is None:
-            return counts_evidence.temperature(problem)
-        assert data.y is not None
-        before = dataclasses.replace(data, tallies={})
-        counts.tally(
-            problem.model.structure, dataclasses.replace(before, weights=np.zeros(data.n_rows)), len(data.axes[CLASSES])
-        )
-        counts.merge(earlier, before)
-        law = counts.fit(dataclasses.replace(problem, data=before)).law
-        scores = counts_evidence.left_out_scores(
-            law, data.X, data.y, np.ones(data.n_rows) if data.weights is None else data.weights
-        )
-        # About a tenth of the rows are uncertain enough to say anything of the temperature.
-        return counts_evidence.best_temperature(
-            *scores, earlier.temperature, (1 + earlier.labels.counts.sum() / 10) ** -0.5
-        )
 
     @float64
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -126,9 +106,9 @@ class CountingClassifier(BayesianClassifier):
     ) -> "pd.DataFrame":
         """The `n` features that speak most surely for each class, ranked by the lower end of their interval.
 
-        `log_ratio` is the posterior median of the log likelihood ratio, against the other classes pooled, that a word or
-        level gives when it is seen, or that a number gives on average in the class. `feature_names` names the columns
-        of an array, as a vectorizer's `get_feature_names_out()` does.
+        `log_ratio` is the posterior median of the log likelihood ratio, against the other classes pooled, that a word
+        or level gives when it is seen, or that a number gives on average in the class. `feature_names` names the
+        columns of an array, as a vectorizer's `get_feature_names_out()` does.
         """
         law = self._law
         schema = law.context.schema
@@ -136,7 +116,7 @@ class CountingClassifier(BayesianClassifier):
             raise ValueError(f"feature_names has {len(feature_names)} names, but X had {self.n_features_in_} columns.")
         given = schema.feature_names if schema.columns is None else [column.name for column in schema.columns]
         renamed = dict(zip(given, given if feature_names is None else feature_names, strict=True))
-        names: dict[str, Sequence[str]] = {}
+        names: dict[str, list[Any]] = {}
         for name, family in law.families.items():
             if getattr(family, "column", None) is None:
                 names[name] = [renamed[column] for column in getattr(family, "columns", given)]
@@ -147,7 +127,7 @@ class CountingClassifier(BayesianClassifier):
 
     @abc.abstractmethod
     def _linear_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """The features' log likelihood as weights (classes, features) and offsets. AttributeError if it is not linear."""
+        """The features' log likelihood as weights (classes, features) and offsets, or an AttributeError."""
 
     @np.errstate(divide="ignore", invalid="ignore")
     def _linear_view(self) -> tuple[np.ndarray, np.ndarray]:
@@ -159,7 +139,7 @@ class CountingClassifier(BayesianClassifier):
 
     @property
     def coef_(self) -> np.ndarray:
-        """The model at its estimate as a logistic regression: (1, features) for two classes, else (classes, features)."""
+        """The estimate as a logistic regression: (1, features) for two classes, else (classes, features)."""
         return self._linear_view()[0]
 
     @property

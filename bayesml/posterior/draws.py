@@ -116,9 +116,8 @@ class Draws(Law):
         refuse_index_error(error)
         for fault, is_broken in faults.items():
             if (places := np.argwhere(np.atleast_1d(is_broken))).size:
-                raise ValueError(
-                    f"The likelihood is not defined for row {places[0, 0] if rows is None else rows[places[0, 0]]}: {fault}."
-                )
+                row = places[0, 0] if rows is None else rows[places[0, 0]]
+                raise ValueError(f"The likelihood is not defined for row {row}: {fault}.")
         return likelihoods
 
     def _require_separate_levels(self, draws: Arrays, X: Rows, unseen: Unseen) -> None:
@@ -132,8 +131,8 @@ class Draws(Law):
         plain, lengthened = (jax.tree.leaves(self._likelihoods(few, known, levels, 0)) for levels in ({}, unseen))
         if not all(np.allclose(a, b, rtol=1e-9, equal_nan=True) for a, b in zip(plain, lengthened, strict=True)):
             raise ValueError(
-                f"Column {next(iter(unseen))!r} has levels that the training data lacked, but the model computes over all "
-                "its levels at once, as a mean or a running sum does, so it cannot be extended to new ones."
+                f"Column {next(iter(unseen))!r} has levels that the training data lacked, but the model computes "
+                "over all its levels at once, as a mean or a running sum does, so it cannot be extended to new ones."
             )
 
 

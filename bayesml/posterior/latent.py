@@ -12,7 +12,7 @@ from bayesml.core.linalg import balanced_normals
 from bayesml.core.precision import Numeric
 from bayesml.distributions import Distribution, Normal
 from bayesml.distributions.supports import Shape
-from bayesml.posterior.mixture import Equal, Mixture
+from bayesml.posterior.mixture import Equal, Mixture, compiled
 from bayesml.structures.linear import Family
 
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -40,11 +40,11 @@ class Normals(Mixture):
     def _noiseless(self) -> "Normals":
         return Normals(self.loc, self.mean_spread + 1e-300, 0 * self.noise, self.log_weights)
 
-    @jax.jit
+    @compiled
     def mean_variance(self) -> Numeric:
         return jnp.exp(self.log_weights) @ (self.mean_spread + (self.loc - self.mean()) ** 2)
 
-    @jax.jit
+    @compiled
     def variance(self) -> Numeric:
         return self.mean_variance() + jnp.exp(self.log_weights) @ self.noise**2
 
@@ -93,10 +93,9 @@ class Latent(Mixture):
     def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
         gaussian = _GAUSSIAN_BREAKS[:, None] + jnp.zeros(self.shape)
         transition = self._transition(0.0 if near is None else jnp.maximum(near, 0))
-        stacked, log_weights = self._nodes(jnp.concatenate([gaussian, jnp.clip(transition, -8.5, 8.5)]))
-        return stacked, log_weights
+        return self._nodes(jnp.concatenate([gaussian, jnp.clip(transition, -8.5, 8.5)]))
 
-    @jax.jit
+    @compiled
     def log_density(self, y: Numeric) -> Numeric:
         mode, width = self._peak(y)
         around = _GAUSSIAN_BREAKS[:, None]
@@ -114,15 +113,15 @@ class Latent(Mixture):
 class LatentRate(Latent):
     """A Poisson likelihood. Its rate is log-normal, which gives the moments in closed form."""
 
-    @jax.jit
+    @compiled
     def mean(self) -> Numeric:
         return jnp.exp(self.loc + self.sd**2 / 2)
 
-    @jax.jit
+    @compiled
     def mean_variance(self) -> Numeric:
         return self.mean() ** 2 * jnp.expm1(self.sd**2)
 
-    @jax.jit
+    @compiled
     def variance(self) -> Numeric:
         return self.mean() + self.mean_variance()
 

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -14,6 +15,12 @@ from bayesml.distributions import Categorical, Distribution, Generative
 from bayesml.distributions.inversion import invert_cdf, is_discrete
 from bayesml.distributions.supports import Shape
 from bayesml.model import row_log_densities
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def compiled(method: Method) -> Method:
+    return cast(Method, jax.jit(method))
 
 
 class Mixture(eqx.Module):
@@ -45,30 +52,30 @@ class Mixture(eqx.Module):
     def _expected(self, likelihood: Distribution) -> Numeric:
         return likelihood.mean + jnp.zeros(self.shape + (1,) * isinstance(likelihood, Categorical))
 
-    @jax.jit
+    @compiled
     def mean(self) -> Numeric:
         return self._average(self._expected)
 
-    @jax.jit
+    @compiled
     def mean_variance(self) -> Numeric:
         mean = self.mean()
         return self._average(lambda likelihood: (self._expected(likelihood) - mean) ** 2)
 
-    @jax.jit
+    @compiled
     def variance(self) -> Numeric:
         return self.mean_variance() + self._average(lambda likelihood: likelihood.variance + jnp.zeros(self.shape))
 
-    @jax.jit
+    @compiled
     def cdf(self, y: Numeric) -> Numeric:
         return self._average(lambda likelihood: likelihood.cdf(y), y)
 
-    @jax.jit
+    @compiled
     def log_density(self, y: Numeric) -> Numeric:
         stacked, log_weights = self.components(y)
         terms = jax.vmap(row_log_densities, (0, None))(stacked, y)
         return jax.nn.logsumexp(terms + log_weights.reshape(len(terms), -1), 0)
 
-    @jax.jit
+    @compiled
     def quantile(self, probability: Numeric) -> Numeric:
         first = jax.tree.map(lambda leaf: leaf[0], self.components()[0])
         lows, highs = jax.vmap(lambda likelihood: jax.tree.map(jnp.asarray, likelihood.support.bounds))(
@@ -94,18 +101,18 @@ class Equal(Mixture):
         count = len(jax.tree.leaves(self.stacked)[0])
         return self.stacked, jnp.full(count, -np.log(count))
 
-    @jax.jit
+    @compiled
     def _expected_values(self) -> Numeric:
         return jnp.moveaxis(jax.vmap(self._expected)(self.stacked), 0, -1)
 
     def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
         return np.quantile(np.sort(self._expected_values()), probabilities, axis=-1)  # NumPy sorts far faster than XLA
 
-    @jax.jit
+    @compiled
     def pointwise_log_density(self, y: Numeric) -> Numeric:
         return jax.vmap(row_log_densities, (0, None))(self.stacked, y).T
 
-    @jax.jit
+    @compiled
     def sample(self, key: Numeric) -> Numeric:
         """One value from each component, on a last axis."""
         keys = jax.random.split(wrap_key(key), len(jax.tree.leaves(self.stacked)[0]))
@@ -114,7 +121,7 @@ class Equal(Mixture):
 
 
 class Reweighted(Equal):
-    """For a generative model. A new row's features are evidence too, so each draw counts by how well it explains them."""
+    """For a generative model. A new row's features are evidence too, so they weight the draws."""
 
     stacked: Generative
 
@@ -128,7 +135,7 @@ class Reweighted(Equal):
         weights = np.broadcast_to(np.exp(log_weights)[..., None], values.shape)
         return np.quantile(values, probabilities, 0, method="inverted_cdf", weights=weights)
 
-    @jax.jit
+    @compiled
     def sample(self, key: Numeric) -> Numeric:
         return Categorical(self.mean()[:, None]).sample(wrap_key(key), self.stacked.log_joint.shape[1::-1])
 

@@ -67,7 +67,8 @@ class Counts:
             [name for name in numeric if name not in poisson],
             [name for name in numeric if name in poisson],
         )
-        axes = {NUMBERS: gaussian, RATES: counted} | {levels_of(name): labels for name, labels in levels.items()}
+        axes: dict[Hashable, list[Any]] = {NUMBERS: gaussian, RATES: counted}
+        axes |= {levels_of(name): labels for name, labels in levels.items()}
         return cls(replace(schema, more_axes=axes), False, False, tuple(levels), tuple(gaussian), tuple(counted))
 
     def describe(self) -> str:

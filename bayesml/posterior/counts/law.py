@@ -122,7 +122,7 @@ class CountsLaw(Law):
         if zeros.ndim == 1:
             return label, features, 0
         fewest = zeros.min(1, keepdims=True)
-        return label, np.where(zeros <= fewest * (1 + 1e-12), features, -np.inf), np.count_nonzero(fewest)
+        return label, np.where(zeros <= fewest * (1 + 1e-12), features, -np.inf), int(np.count_nonzero(fewest))
 
     def _log_joint(self, X: Rows, power: float) -> np.ndarray:
         logits = np.empty((X.shape[0], len(self.labels.counts)))

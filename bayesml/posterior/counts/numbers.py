@@ -25,7 +25,7 @@ def stacked(X: Rows, columns: Sequence[Hashable]) -> np.ndarray:
 def read_counts(X: Rows, columns: Sequence[Hashable]) -> np.ndarray:
     values = stacked(X, columns)
     if (is_bad := (values < 0) | (values > np.floor(values))).any():
-        row, column = np.argwhere(is_bad)[0]
+        row, column = np.argwhere(is_bad)[0].tolist()
         raise ValueError(
             f"Column {columns[column]!r} is Poisson, so it takes counts; row {row} is {values[row, column]:g}."
         )
@@ -173,7 +173,7 @@ class Rates(Conjugate):
         shape, rate = self._posterior if with_prior else (self.events + 1, self.count)
         if (is_empty := (rate == 0) & rate.any(0)).any():
             raise NoEstimateError(
-                f"The MLE does not exist: column {self.columns[np.argmax(is_empty.any(0))]!r} is blank in a whole class."
+                f"The MLE does not exist: column {self.columns[np.argmax(is_empty.any(0))]!r} is blank in a class."
             )
         return shape - 1, np.where(rate > 0, rate, 1)
 

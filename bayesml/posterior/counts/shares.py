@@ -48,7 +48,7 @@ class Shares(Conjugate):
     def require_mode(self, with_prior: bool) -> None:
         if with_prior and np.min(self.prior) < 1:
             raise ValueError(
-                f"MAP needs a Dirichlet concentration of at least 1, but that of {self.name!r} is {np.min(self.prior):g}. "
+                f"MAP needs a Dirichlet concentration of at least 1, but {self.name!r} has {np.min(self.prior):g}. "
                 "Below 1 the density is infinite at a zero share, so there is no mode. Add-α smoothing is MAP under "
                 'Dirichlet(1 + α); method="exact" takes any concentration.'
             )

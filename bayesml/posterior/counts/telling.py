@@ -1,7 +1,6 @@
 """The features that speak most for each class."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 DRAWS = 2000
 
 
-def telling_features(law: CountsLaw, names: dict[str, Sequence[str]], count: int, level: float) -> "pd.DataFrame":
+def telling_features(law: CountsLaw, names: dict[str, list[str]], count: int, level: float) -> "pd.DataFrame":
     import pandas as pd
 
     if law.is_point:
