@@ -137,7 +137,7 @@ def shape_of(distribution: Distribution, axes: Axes) -> tuple[Shape, tuple[Hasha
             raise ValueError(f"per={distribution.per!r} names no column of X.")
         names, shape = (distribution.per, *names), (len(axes[distribution.per]), *shape)
     if not broadcasts_to(own, shape):
-        raise ValueError(f"its arguments have shape {own}, which does not fit the parameter's shape {shape}.")
+        raise ValueError(f"{type(distribution).__name__}'s arguments have shape {own}, but the parameter has {shape}.")
     return shape, names
 
 

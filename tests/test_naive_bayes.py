@@ -70,6 +70,16 @@ def test_a_later_batch_brings_a_class_and_a_level():
     assert_allclose(stream.predict_proba(rows), whole.predict_proba(rows))
 
 
+def test_a_column_that_starts_blank_takes_its_type_later(rng):
+    y = np.arange(40) % 2
+    later = pd.DataFrame({"x": rng.normal(y), "text": np.where(y, "a", "b"), "number": rng.normal(y)})
+    first = later.assign(text=np.nan, number=None)
+    whole = bm.NaiveBayes().fit(pd.concat([first, later]), np.tile(y, 2))
+    assert_allclose(
+        bm.NaiveBayes().partial_fit(first, y).partial_fit(later, y).predict_proba(later), whole.predict_proba(later)
+    )
+
+
 @pytest.mark.parametrize("alpha", [0.01, 1])
 def test_map_equals_scikit_learn(alpha, rng):
     X, y, weights = (

@@ -109,6 +109,8 @@ def merge(earlier: CountsLaw, data: Dataset) -> None:
             widened = np.zeros((len(before[name].counts), len(new.levels or ())))
             widened[:, new.codes(np.array(old.levels, object))[0]] = before[name].counts
             before[name] = dataclasses.replace(before[name], counts=widened)
+    if MEAN in before and MEAN in data.tallies:
+        before[MEAN] = before[MEAN].for_columns(data.tallies[MEAN].columns)
     for name, batch in data.tallies.items():
         if name == SHARE:
             data.tallies[name] = Shares(SHARE, membership @ np.append(batch.counts, before[name].counts))

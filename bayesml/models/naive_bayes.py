@@ -1,6 +1,5 @@
 """Naive Bayes for tables."""
 
-import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -109,15 +108,17 @@ class NaiveBayes(CountingClassifier):
         before = earlier.context.schema if earlier else None
         named = before.named_cells(source) if before else source.cells or {}
         cells = {name: values if rows is None else values[rows] for name, values in named.items()}
-        if before:
-            return dataclasses.replace(before, columns=tuple(_grown(c, cells[c.name]) for c in before.columns or ()))
         if nested := [name for name, values in cells.items() if values.ndim != 1]:
             raise ValueError(f"Column {nested[0]!r} must hold one value for each row.")
-        families = self._families(list(cells), source.positional)
+        is_positional = before.is_positional if before else source.positional
+        families, settled = self._families(list(cells), is_positional), _settled_columns(earlier) if earlier else {}
         columns = [
-            _column(name, values, families.get(name), name in source.categorical) for name, values in cells.items()
+            _grown(settled[name], values)
+            if name in settled
+            else _column(name, values, families.get(name), name in source.categorical)
+            for name, values in cells.items()
         ]
-        return Schema(tuple(columns), is_positional=source.positional)
+        return Schema(tuple(columns), is_positional=is_positional)
 
     def _structure(self, schema: Schema) -> Counts:
         families = self._families([column.name for column in schema.columns or ()], schema.is_positional)
@@ -162,6 +163,15 @@ class NaiveBayes(CountingClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan, tags.input_tags.sparse = True, False
         return tags
+
+
+def _settled_columns(law: CountsLaw) -> dict[Hashable, Column]:
+    """A column that has held nothing but blanks may still turn out to be numbers or levels."""
+    numbers = law.tallies.get(MEAN)
+    empty = (
+        [name for name, seen in zip(numbers.columns, numbers.count.any(0), strict=True) if not seen] if numbers else []
+    )
+    return {c.name: c for c in law.context.schema.columns or () if c.levels != () and c.name not in empty}
 
 
 def _column(name: Hashable, cells: np.ndarray, family: Any, is_categorical: bool) -> Column:

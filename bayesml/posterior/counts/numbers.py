@@ -59,6 +59,14 @@ class Gaussians(Conjugate):
         spread = np.einsum("nk,nkj->nj", membership, squares + count * (average - centre[:, None]) ** 2)
         return dataclasses.replace(self, count=total, average=centre, squares=spread)
 
+    def for_columns(self, columns: tuple[Hashable, ...]) -> "Gaussians":
+        """With no observations of a column that it lacks."""
+        places = [self.columns.index(name) if name in self.columns else -1 for name in columns]
+        count, average, squares = np.pad([self.count, self.average, self.squares], [(0, 0), (0, 0), (0, 1)])[
+            ..., places
+        ]
+        return Gaussians(columns, count, average, squares)
+
     def under(self, model: Model) -> Self:
         mean, variance = model.prior[MEAN], model.prior[VARIANCE]
         return dataclasses.replace(self, prior=(mean.loc, mean.strength, variance.concentration, variance.rate))
