@@ -71,6 +71,29 @@ GROUPS = bm.Model(
 )
 
 
+def _words_truth(rng):
+    return {"class_share": rng.dirichlet([1, 1]), "words": rng.dirichlet([0.5] * 3, 2)}
+
+
+class _Labelled:
+    """Twelve rows, each a label and then the counts of `length` words."""
+
+    def __init__(self, share, words, length):
+        self.share, self.words, self.length = share, words, length
+
+    def rvs(self, random_state):
+        labels = random_state.choice(2, 12, p=self.share)
+        return np.column_stack([labels, random_state.multinomial(self.length, self.words[labels])])
+
+    def logpmf(self, rows):
+        return np.log(self.share[rows[:, 0]]) + special.xlogy(rows[:, 1:], self.words[rows[:, 0]]).sum(1)
+
+
+def _fit_words(rows, seed):
+    estimator = bm.MultinomialNaiveBayes(bm.Dirichlet(0.5), random_state=seed)
+    return estimator.partial_fit(rows[:, 1:], rows[:, 0], classes=[0, 1]).posterior_
+
+
 def _noisy_truth(rng):
     return _linear_truth(rng) | {"noise": abs(rng.normal())}
 
@@ -84,6 +107,7 @@ CASES = {
         lambda p: stats.norm(_predictor(p), p["noise"]),
         _estimator(bm.LinearRegression, "exact", noise=bm.HalfNormal(1)),
     ),
+    "exact, naive Bayes": Case(_words_truth, lambda p: _Labelled(p["class_share"], p["words"], 4), _fit_words),
     "split HMC, logistic": Case(
         _linear_truth, lambda p: stats.bernoulli(special.expit(_predictor(p))), _estimator(bm.LogisticRegression, SHORT)
     ),
