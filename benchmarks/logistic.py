@@ -69,7 +69,7 @@ def glum(n_rows):
 
 
 def map_job(data, variance, solvers, **more):
-    """Each solver has the loosest power-of-ten tolerance that brings it within 0.001 of the optimum."""
+    """A peer counts if it comes within 0.001 of our objective, so its tolerance can be far looser than ours."""
     peers = {
         f"scikit-learn {name}": functools.partial(scikit_learn, variance, name, **kw) for name, kw in solvers.items()
     }
@@ -114,7 +114,7 @@ def nutpie_posterior():
 
 
 _DENSE = {"newton-cholesky": {"tol": 1e-4}, "lbfgs": {"tol": 1e-5}}
-_SPARSE = {"newton-cg": {"tol": 1e-7}, "lbfgs": {"tol": 1e-7}, "sag": {"tol": 1e-3}}
+_SPARSE = {"newton-cg": {"tol": 1e-7}, "lbfgs": {"tol": 1e-7}, "sag": {"tol": 1e-4}}
 JOBS = {
     "logistic-map-correlated": map_job(
         functools.partial(simulated, 200_000, 100, 0.7), 1.0, _DENSE, glum=functools.partial(glum, 200_000)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import scipy.optimize
 
-from bayesml.core.linalg import Operator
+from bayesml.core.linalg import Operator, dot
 from bayesml.core.loops import progress_bar
 
 
@@ -55,7 +55,7 @@ def minimize(objective: Objective, start: np.ndarray, tolerance: float = 1e-10, 
     with progress_bar("optimising") as bar:
         for _ in range(max_steps):
             step = objective.direction(position, gradient)
-            decrement = -float(np.vdot(gradient, step))
+            decrement = -dot(gradient, step)
             if abs(decrement) < tolerance:
                 return Optimum(position + step, value - decrement / 2, step, abs(decrement), True)
             found = _line_search(objective, position, value, step, decrement)

@@ -195,9 +195,10 @@ def _require_finite_matrix(matrix: Any) -> None:
     if stored.dtype.kind != "f":
         return
     flat = stored.ravel(order="K")
-    with np.errstate(all="ignore"):
-        if np.isfinite(flat @ flat) or np.isfinite(flat).all():  # the product is the quickest scan, but can overflow
-            return
+    with np.errstate(all="ignore"):  # a total is the quickest scan, but can overflow
+        total = flat.sum() if sp.issparse(matrix) else flat @ flat
+    if np.isfinite(total) or np.isfinite(flat).all():
+        return
     entries = sp.coo_array(matrix.reshape(matrix.shape[0], -1))
     first = np.flatnonzero(~np.isfinite(entries.data))[0]
     raise not_finite(f"Column {entries.col[first]} of X", entries.row[first], entries.data[first], FILL_IN)

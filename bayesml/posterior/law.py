@@ -16,7 +16,7 @@ from bayesml.posterior.mixture import Mixture
 
 Arrays = dict[str, np.ndarray]
 DRAWS = (4, 1024)  # chains and draws, where draws stand for a closed form
-BLOCK = 2**21  # the most numbers, rows by components, that a prediction holds at once
+BLOCK = 2**20  # the most numbers, rows by components, that a prediction holds at once
 
 
 @dataclass(frozen=True, eq=False)

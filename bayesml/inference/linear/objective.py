@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesml.core.design import Design
-from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
+from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, dot, scaled_spectrum
 from bayesml.core.newton import Optimum, Secants, minimize
 from bayesml.inference.linear.curvature import Curvature
 from bayesml.inference.linear.penalty import Penalty
@@ -35,6 +35,7 @@ class LinearObjective:
         self._is_sampled = self._stride >= 3 and self.size <= CHEAP_HESSIAN and terms.family is not Family.GAUSSIAN
         self._is_iterative = self.size > (DENSE_LIMIT if self.needs_full_rank else CHEAP_HESSIAN)
         self._factor: np.ndarray | None = None
+        self._preconditioner: np.ndarray | None = None
         self._decrement, self._steps = np.inf, Secants()
 
     @property
@@ -113,9 +114,11 @@ class LinearObjective:
     def solve(self, position: np.ndarray, right: np.ndarray, tolerance: float) -> np.ndarray:
         """The inverse Hessian times a vector, by conjugate gradients."""
         curvature, penalty, products = self.curvature(position), self.penalty, 0
-        # In wide data the prior rules most directions, and the data's whole diagonal would be a poorer guide.
-        damping = np.where(penalty.is_flat, 1, 0.03)[:, None]
-        inverse = 1 / np.maximum(damping * curvature.diagonal() + penalty.precision, 1e-300).ravel()
+        if self._preconditioner is None or self._decrement > 30 or self.needs_full_rank:
+            # In wide data the prior rules most directions, and the data's whole diagonal would be a poorer guide.
+            damping = np.where(penalty.is_flat, 1, 0.03)[:, None]
+            self._preconditioner = 1 / np.maximum(damping * curvature.diagonal() + penalty.precision, 1e-300).ravel()
+        inverse = self._preconditioner
         if tolerance >= 1e-3 and not self.needs_full_rank and 1e-30 < inverse.min() <= inverse.max() < 1e15:
             curvature = curvature.on(self.design.single_precision, slice(None), 1.0)
         dtype = curvature.weights.dtype
@@ -141,7 +144,7 @@ class LinearObjective:
         else:
             self._factor = self.factor(position)
             step = cholesky_solve(self._factor, -gradient)
-        self._decrement = -float(gradient @ step)
+        self._decrement = -dot(gradient, step)
         return step
 
     def _sampled_direction(self, position: np.ndarray, gradient: np.ndarray) -> np.ndarray | None:

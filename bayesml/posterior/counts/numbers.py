@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -71,14 +72,14 @@ class Gaussians(Conjugate):
         mean, variance = model.prior[MEAN], model.prior[VARIANCE]
         return dataclasses.replace(self, prior=(mean.loc, mean.strength, variance.concentration, variance.rate))
 
-    @property
+    @cached_property
     def _posterior(self) -> tuple[np.ndarray, ...]:
         loc, strength, shape, rate = self.prior
         weight, gap = strength + self.count, self.average - loc
         rate = rate + (self.squares + strength * self.count / weight * gap**2) / 2
         return loc + self.count / weight * gap, weight, shape + self.count / 2, rate
 
-    @property
+    @cached_property
     def _varies(self) -> np.ndarray:
         """A column that never varied says nothing of the class."""
         return self.pooled([], np.ones((1, len(self.count)))).squares[0] > 0
@@ -164,7 +165,7 @@ class Rates(Conjugate):
     def under(self, model: Model) -> Self:
         return dataclasses.replace(self, prior=(model.prior[RATE].concentration, model.prior[RATE].rate))
 
-    @property
+    @cached_property
     def _posterior(self) -> tuple[np.ndarray, np.ndarray]:
         return self.prior[0] + self.events, self.prior[1] + self.count
 

@@ -1,7 +1,7 @@
 """Dirichlet posteriors: over the classes, and over the levels of a column."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from scipy.special import gammaln
 from bayesml.core.table import Rows
 from bayesml.model import Model
 from bayesml.posterior.counts.family import Conjugate
-from bayesml.posterior.law import Arrays
+from bayesml.posterior.law import Arrays, Unsaved
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ class Shares(Conjugate):
     counts: np.ndarray  # (classes, levels)
     column: Hashable = None
     prior: Any = 1.0
+    _cache: Unsaved = dataclasses.field(default_factory=Unsaved, init=False)
 
     def pooled(self, others: Sequence[Self], membership: np.ndarray) -> Self:
         return dataclasses.replace(self, counts=membership @ np.vstack([part.counts for part in (self, *others)]))
@@ -38,12 +39,19 @@ class Shares(Conjugate):
     def total(self) -> np.ndarray:
         return self.concentration.sum(-1, keepdims=True)
 
-    def _looked_up(self, table: np.ndarray, X: Rows) -> np.ndarray:
-        """A blank or unseen level has a code past the last, and adds nothing."""
-        return np.vstack([table.T, np.zeros(len(table))]).take(X.encoded(self.column), 0, mode="clip")
+    def _looked_up(self, key: Any, make: Callable[[], Sequence[np.ndarray | None]], X: Rows) -> list[Any]:
+        """Rows of cached tables. A blank or unseen level has a code past the last, and adds nothing."""
+        if key not in self._cache:
+            self._cache[key] = [None if t is None else np.vstack([t.T, np.zeros(len(t))]) for t in make()]
+        return [
+            0 if table is None else table.take(X.encoded(self.column), 0, mode="clip") for table in self._cache[key]
+        ]
 
     def log_moment(self, X: Rows, power: float) -> np.ndarray:
-        return self._looked_up(log_rising(self.concentration, power) - log_rising(self.total, power), X)
+        def make() -> list[np.ndarray]:
+            return [log_rising(self.concentration, power) - log_rising(self.total, power)]
+
+        return self._looked_up(("moment", power), make, X)[0]
 
     def require_mode(self, with_prior: bool) -> None:
         if with_prior and np.min(self.prior) < 1:
@@ -70,8 +78,8 @@ class Shares(Conjugate):
         return table, None if zeros is None else zeros & (totals > 0)
 
     def plug_in(self, X: Rows, with_prior: bool) -> tuple[np.ndarray, Any]:
-        table, zeros = self._log_table(with_prior)
-        return self._looked_up(table, X), 0 if zeros is None else self._looked_up(zeros, X)
+        scores, zeros = self._looked_up(with_prior, lambda: self._log_table(with_prior), X)
+        return scores, zeros
 
     def mean(self) -> Arrays:
         return {self.name: self.concentration / self.total}

@@ -11,7 +11,6 @@ from bayesml.core.sparse import Multiplier, canonical
 from bayesml.core.table import Rows, Table, feature_matrix
 from bayesml.model import Model
 from bayesml.posterior.counts.shares import Shares, log_rising
-from bayesml.posterior.law import Unsaved
 
 TABLED = 16  # counts below this share one evaluation for each word
 
@@ -60,8 +59,6 @@ def summed_terms(
 @dataclasses.dataclass(frozen=True, eq=False)
 class Words(Shares):
     """Multinomial documents. Its methods take what `read_documents` gives."""
-
-    _cache: Unsaved = dataclasses.field(default_factory=Unsaved, init=False)
 
     def lengths(self, X: Rows) -> np.ndarray:
         """What a temperature grows with."""
