@@ -34,8 +34,8 @@ def _worst(convergence: dict[str, Convergence]) -> dict[str, float]:
     }
 
 
-def _has_mixed(worst: dict[str, float]) -> bool:
-    return worst["r_hat"] < MAX_R_HAT and min(worst["ess_bulk"], worst["ess_tail"]) > MIN_ESS
+def _has_mixed(worst: dict[str, float], ess: float = MIN_ESS) -> bool:
+    return worst["r_hat"] < MAX_R_HAT and min(worst["ess_bulk"], worst["ess_tail"]) > ess
 
 
 class Sampler(Protocol):
@@ -55,7 +55,11 @@ def sample_until_trusted(context: Context, name: str, sampler: Sampler, draws: i
             run, restarts = sampler.draw(length), restarts + 1
             continue
         convergence = assess(run.values)
-        if _has_mixed(_worst(convergence)) or not (may_extend and is_affordable and length < MAX_GROWTH * draws):
+        # Where draws are far from independent, a modest ESS is itself a noisy estimate, and rare tails go unseen.
+        enough = MIN_ESS * (3 if _worst(convergence)["ess_bulk"] < run.stats["n_steps"].size / 4 else 1)
+        if _has_mixed(_worst(convergence), enough) or not (
+            may_extend and is_affordable and length < MAX_GROWTH * draws
+        ):
             return judge(context, name, run, convergence)
         run = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), run, sampler.draw(length))
 
