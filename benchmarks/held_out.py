@@ -1,10 +1,6 @@
 """The default logistic regression beside a cross-validated one, on tables as read: python -m benchmarks.held_out"""
 
-import os
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
@@ -13,10 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bayesml as bm
-
-
-def read(path):
-    return pd.read_csv(Path(os.environ["BAYESML_DATA"]) / path)
+from benchmarks.datasets import read
 
 
 def adult():

@@ -30,7 +30,14 @@ def write_posts(path):
     pd.DataFrame({"text": texts, "label": labels}).to_json(path, orient="records", lines=True)
 
 
-INPUTS = {"newsgroups": write_posts}
+def write_ratings(path):
+    rng = np.random.default_rng(0)
+    users, items = rng.integers(60, size=1500), rng.integers(40, size=1500)
+    stars = np.clip(np.round(3 + rng.normal(size=60)[users] * rng.normal(size=40)[items] + rng.normal(size=1500)), 1, 5)
+    Path(path).write_text("".join(f"{u}::{i}::{r:.0f}::0\n" for u, i, r in zip(users, items, stars, strict=True)))
+
+
+INPUTS = {"newsgroups": write_posts, "movielens": write_ratings}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)

@@ -4,7 +4,7 @@ import datetime
 import itertools
 import numbers
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -110,7 +110,26 @@ def _in_order(levels: set[Hashable]) -> tuple[Hashable, ...]:
 
 def levels_in(cells: np.ndarray) -> tuple[Hashable, ...]:
     """The distinct values, in an order that depends on the values alone."""
-    return _in_order(set(map(_level_of, set(cells.tolist()) if cells.dtype == object else np.unique(cells))))
+    if cells.dtype.kind in "iu":
+        return tuple(_distinct(cells)[0].tolist())
+    return _in_order(set(map(_level_of, set(cells.tolist()) if cells.dtype == object else np.unique(cells).tolist())))
+
+
+def _distinct(cells: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The distinct cells, and each cell's place among them."""
+    if cells.dtype == object:
+        listed = cells.tolist()
+        distinct = {cell: number for number, cell in enumerate(dict.fromkeys(listed))}
+        return distinct, np.fromiter(map(distinct.__getitem__, listed), np.int64, len(listed))
+    if (
+        cells.dtype.kind == "i"
+        and len(cells) > 1000
+        and int(cells.max()) - (least := int(cells.min())) < 4 * len(cells)
+    ):
+        offsets = cells.astype(np.int64, copy=False) - least  # counting is far quicker than sorting
+        is_present = np.bincount(offsets) > 0
+        return least + np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[offsets]
+    return np.unique(cells, return_inverse=True)
 
 
 def require_repeated_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
@@ -157,12 +176,7 @@ class Column:
 
     def codes(self, cells: np.ndarray) -> tuple[np.ndarray, tuple[Hashable, ...]]:
         """Each cell's place among the levels, and the unseen levels, whose codes follow those of the known ones."""
-        if cells.dtype == object:
-            listed = cells.tolist()
-            distinct = {cell: number for number, cell in enumerate(dict.fromkeys(listed))}
-            which = np.fromiter(map(distinct.__getitem__, listed), np.int64, len(listed))
-        else:
-            distinct, which = np.unique(cells, return_inverse=True)  # type: ignore[assignment]
+        distinct, which = _distinct(cells)
         levels = [_level_of(cell) for cell in distinct]
         known, unseen = self._codes, _in_order({level for level in levels if level not in self._codes})
         if unseen:
@@ -170,13 +184,29 @@ class Column:
             known = known | {level: len(known) + number for number, level in enumerate(unseen)}
         return np.array([known[level] for level in levels], np.int64)[which], unseen
 
+    def extended(self, levels: Sequence[Hashable]) -> "Column":
+        """With any of these levels that are new placed after the known ones, which keep their codes."""
+        new = [level for level in levels if level not in self._codes]
+        Column._refuse_retyped(self, new)
+        return replace(self, levels=(*(self.levels or ()), *new)) if new else self
+
     def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
+        if len({type(level) for level in (*self._codes, *unseen)} - {type(BLANK)}) < 2:
+            return
         spelled = {str(level): level for level in self._codes if level is not BLANK}
         if retyped := [level for level in unseen if level is not BLANK and str(level) in spelled]:
             raise ValueError(
                 f"Column {self.name!r} holds {listing(retyped)} where the training data had "
                 f"{listing(spelled[str(level)] for level in retyped)}. Give the column the type that it had then."
             )
+
+
+@dataclass(frozen=True)
+class IdColumn(Column):
+    """Users or items. To meet new ones is normal, so in prediction "7" is merely not 7."""
+
+    def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
+        pass
 
 
 @dataclass(frozen=True)

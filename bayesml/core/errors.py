@@ -1,5 +1,6 @@
 """The errors and warnings that users see."""
 
+import numbers
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -20,12 +21,19 @@ class ConvergenceWarning(UserWarning):
     """An answer was computed but is not to be trusted. The message gives the remedy."""
 
 
-def warn_unconverged(message: str) -> None:
+def warn_at_caller(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     """Warn at the line that called the library."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("bayesml."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
+
+
+def require_count(name: str, value: object, least: int = 1, most: float = float("inf")) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        limits = f"at least {least}" if most == float("inf") else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number, {limits}; got {value!r}.")
+    return int(value)
 
 
 def listing(items: Iterable[object], limit: int = 6) -> str:

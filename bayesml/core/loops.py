@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -36,7 +36,15 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    return list(workers().map(float64(function), items))
+    return list((map if len(items) == 1 else workers().map)(float64(function), items))
+
+
+def in_runs(function: Callable[[slice], R], count: int, size: int) -> list[R]:
+    """The results for runs of up to `size` items, in order. Each core takes one stretch of the runs."""
+    size = max(size, 1)
+    stretches = np.array_split(range(0, max(count, 1), size), CORES if count > 2 * size else 1)
+    found = in_parallel(lambda starts: [function(slice(start, start + size)) for start in starts.tolist()], stretches)
+    return [result for stretch in found for result in stretch]
 
 
 def padded_size(count: int, largest: int = 2**62) -> int:
@@ -54,11 +62,15 @@ def padded_blocks(count: int, largest: int) -> Iterator[tuple[int, np.ndarray]]:
         yield min(size, count - start), np.minimum(np.arange(start, start + size), count - 1)
 
 
-def aligned(values: np.ndarray, length: int, dtype: type = float) -> np.ndarray:
-    """A copy padded with rows of zeros, at an address that JAX can use without copying it again."""
-    size = length * math.prod(values.shape[1:])
-    buffer: np.ndarray = np.empty(size + 64, dtype)
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+    """At an address that JAX can use without a copy."""
+    buffer = np.zeros(math.prod(shape) + 64, dtype)
     start = -buffer.ctypes.data % 64 // buffer.itemsize
-    padded = buffer[start : start + size].reshape(length, *values.shape[1:])
-    padded[: len(values)], padded[len(values) :] = values, 0
+    return buffer[start : start + math.prod(shape)].reshape(shape)
+
+
+def aligned(values: np.ndarray, length: int, dtype: Any = float) -> np.ndarray:
+    """An aligned copy, padded with rows of zeros."""
+    padded = aligned_zeros((length, *values.shape[1:]), dtype)
+    padded[: len(values)] = values
     return padded

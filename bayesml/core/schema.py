@@ -33,10 +33,15 @@ class Source(NamedTuple):
     categorical: Collection[Hashable] = ()
     matrix: Any = None
     positional: bool = False  # the names are ours, for an array that is read column by column
+    unconverted: np.ndarray | None = None  # the matrix before it became float64, which would merge long ids
 
     @classmethod
     def of_columns(cls, matrix: np.ndarray) -> "Source":
         return cls({f"x{number}": column for number, column in enumerate(matrix.T)}, positional=True)
+
+    def by_column(self) -> "Source":
+        matrix = self.matrix if self.unconverted is None else self.unconverted
+        return Source.of_columns(matrix) if isinstance(matrix, np.ndarray) and matrix.ndim == 2 else self
 
 
 def read_source(X: Any) -> Source:
@@ -62,7 +67,7 @@ def read_source(X: Any) -> Source:
         raise ValueError(
             "X is one list of texts. Put a CountVectorizer before the model, or give levels as a named column."
         )
-    return Source(matrix=as_numbers(cells, "X"))
+    return Source(matrix=as_numbers(cells, "X"), unconverted=cells)
 
 
 def _is_categorical(values: Any) -> bool:
@@ -158,7 +163,7 @@ class Schema:
         """The cells of each of the schema's columns: by name, or by place where either side has no names."""
         names, cells = [column.name for column in self.columns or ()], source.cells
         if cells is None or source.positional or self.is_positional:
-            unnamed = list(cells.values()) if cells else _columns_of(source.matrix)
+            unnamed = list((source.by_column().cells or {}).values())
             if len(unnamed) != len(names):
                 raise ValueError(
                     f"X must have the {len(names)} columns that the model was fitted on: {listing(names)}."
@@ -184,10 +189,6 @@ class Schema:
             found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
             raise ValueError(f"The columns of X must have the same number of rows: {found}.")
         return table_of(columns, arrays), {name: levels for name, levels in unseen.items() if levels}
-
-
-def _columns_of(matrix: Any) -> list[np.ndarray]:
-    return list(matrix.T) if isinstance(matrix, np.ndarray) and matrix.ndim == 2 else []
 
 
 def _require_finite_matrix(matrix: Any) -> None:

@@ -181,7 +181,7 @@ class Distribution(eqx.Module):
 
         keywords = any(field.default is None for field in self._argument_fields())
         parts = [f"{name}={spell(value)}" if keywords else spell(value) for name, value in self.arguments.items()]
-        if self.shape is not None:
+        if self.shape:
             parts.append(f"shape={self.shape[0] if len(self.shape) == 1 else self.shape!r}")
         if self.per is not None:
             parts.append(f"per={self.per!r}")

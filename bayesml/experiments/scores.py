@@ -65,7 +65,7 @@ def reliability_bins(
 def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
     if hasattr(last_step(fitted), "predictive"):
         predictive = last_step(fitted).predictive(as_last_step_sees(fitted, X))
-        mean, losses, (lower, upper) = predictive.mean, -predictive.log_density(y), predictive.interval(LEVEL)
+        mean, losses, (lower, upper) = fitted.predict(X), -predictive.log_density(y), predictive.interval(LEVEL)
     elif "return_std" in inspect.signature(last_step(fitted).predict).parameters:
         mean, sd = fitted.predict(X, return_std=True)
         losses, (lower, upper) = -stats.norm.logpdf(np.ravel(y), mean, sd), stats.norm.interval(LEVEL, mean, sd)

@@ -4,9 +4,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from bayesml.core.dataset import Dataset, read_dataset
-from bayesml.core.errors import warn_unconverged
+from bayesml.core.errors import warn_at_caller
 from bayesml.core.precision import float64, read_seed
 from bayesml.inference import auto, counts, laplace, nuts, point, variational
+from bayesml.inference.bilinear import gibbs
+from bayesml.inference.bilinear import point as bilinear_point
 from bayesml.inference.linear import conjugate, engines, split_hmc
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.problem import Problem
@@ -47,6 +49,8 @@ ENGINES: dict[str, dict[str, Engine]] = {
         "auto": conjugate.fit,
     },
     "counts": dict.fromkeys(("mle", "map", "exact", "mcmc", "auto"), counts.fit),
+    "bilinear": {"mle": bilinear_point.fit, "map": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
+    "hierarchical bilinear": {"mle": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
     "lasso": {"mle": engines.fit_mle, "map": engines.fit_lasso},
     "linear with any prior": {"mle": engines.fit_mle},
 }
@@ -93,8 +97,8 @@ def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = Fa
     if is_joint and sample_weight is not None:
         raise ValueError('A model with rows="joint" takes no sample_weight, since its rows are not separate terms.')
     labels = labels or (model.names_classes and y is not None)
-    if schema := getattr(model.likelihood, "schema", None):
-        return read_dataset(X, y, sample_weight, labels=labels, learn_schema=lambda *_: schema)
+    if learn_schema := getattr(model.likelihood, "learn_schema", None):
+        return read_dataset(X, y, sample_weight, labels=labels, learn_schema=learn_schema)
     groups: list[Hashable] = model.groups({})
     while True:  # an entry may be impossible to evaluate until the true sizes of earlier groups are known
         data = read_dataset(X, y, sample_weight, groups=groups, labels=labels, ragged=is_joint)
@@ -110,7 +114,9 @@ def solve(problem: Problem) -> Posterior:
     engine = (ENGINES["any"] | ENGINES.get(kind, {})).get(name)
     if engine is None:
         raise ValueError(f'No closed form is known for this model, so method={name!r} does not apply. Use "auto".')
+    if getattr(problem.method, "solver", "auto") != "auto" and engine is not bilinear_point.fit:
+        raise ValueError(f"{problem.method!r} applies only to a MatrixFactorization. Leave solver out.")
     posterior = engine(problem)
     if posterior.doubts:
-        warn_unconverged(" ".join(posterior.doubts))
+        warn_at_caller(" ".join(posterior.doubts))
     return posterior

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import numpy as np
-
-from bayesml.core.errors import listing
+from bayesml.core.errors import listing, require_count
 
 
 @dataclass(frozen=True)
@@ -21,15 +19,30 @@ class Auto(Method):
 
 
 @dataclass(frozen=True)
-class MLE(Method):
-    """The maximum of the likelihood, within the prior's support."""
+class PointMethod(Method):
+    solver: Literal["auto", "als", "sgd"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.solver not in ("auto", "als", "sgd"):
+            raise ValueError(f'solver must be "auto", "als" or "sgd"; got {self.solver!r}.')
+
+
+@dataclass(frozen=True)
+class MLE(PointMethod):
+    """The maximum of the likelihood, within the prior's support. It takes the same `solver` as `MAP`."""
 
     name = "mle"
 
 
 @dataclass(frozen=True)
-class MAP(Method):
-    """The mode of the posterior, in the coordinates that the model declares."""
+class MAP(PointMethod):
+    """The mode of the posterior, in the coordinates that the model declares.
+
+    Parameters
+    ----------
+    solver : {"auto", "als", "sgd"}
+        For a factorization: alternating least squares, which is the default, or stochastic gradient descent.
+    """
 
     name = "map"
 
@@ -88,9 +101,8 @@ class MCMC(Method):
 
     def __post_init__(self) -> None:
         for setting, least in (("draws", 10), ("warmup", 0), ("chains", 1)):
-            value = getattr(self, setting)
-            if value is not None and not (isinstance(value, int | np.integer) and value >= least):
-                raise ValueError(f"{setting} must be a whole number, at least {least}; got {value!r}.")
+            if getattr(self, setting) is not None:
+                require_count(setting, getattr(self, setting), least)
 
 
 METHODS = {method.name: method for method in (Auto, MLE, MAP, Laplace, VI, MCMC, Exact)}

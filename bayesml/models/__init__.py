@@ -1,6 +1,7 @@
 """Ready-made models: scikit-learn estimators that only declare a prior and a likelihood."""
 
 from bayesml.models.declared import Classifier, Regressor
+from bayesml.models.factorization import MatrixFactorization
 from bayesml.models.linear import LinearRegression, LogisticRegression, PoissonRegression
 from bayesml.models.naive_bayes import NaiveBayes
 from bayesml.models.text import BurstyNaiveBayes, MultinomialNaiveBayes
@@ -10,6 +11,7 @@ __all__ = [
     "Classifier",
     "LinearRegression",
     "LogisticRegression",
+    "MatrixFactorization",
     "MultinomialNaiveBayes",
     "NaiveBayes",
     "PoissonRegression",

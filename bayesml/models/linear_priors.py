@@ -1,7 +1,6 @@
 """From a linear estimator's arguments to a declared model."""
 
 import dataclasses
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,11 @@ import numpy as np
 from bayesml.core.dataset import CLASSES, Dataset
 from bayesml.core.schema import FEATURES
 from bayesml.distributions import Distribution, Flat, Laplace, Normal
-from bayesml.inference.linear.evidence import maximise_evidence, target_unit, weak_noise_prior
+from bayesml.inference.linear.evidence import maximise_evidence, target_unit
 from bayesml.inference.linear.mode import objective_of, require_valid_targets
 from bayesml.inference.methods import Method
 from bayesml.model import Model
+from bayesml.models.settings import is_auto, read_noise
 from bayesml.structures.linear import AnchoredIntercept, Family, Guess, Linear, LinearLikelihood
 
 INTERCEPT_WIDTH = 10.0
@@ -36,7 +36,7 @@ def declare_linear(
     n_predictors = len(data.axes[CLASSES]) if family is Family.CATEGORICAL else 1
     y, class_axis = require_valid_targets(family, data, n_predictors), (CLASSES,) * (n_predictors > 1)
     unit = target_unit(y, features.weights, has_intercept) if family is Family.GAUSSIAN else 1.0
-    learn_scale = _is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
+    learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
         change = features.typical_change(has_intercept)
         scale = (
@@ -46,16 +46,16 @@ def declare_linear(
         )
         prior = Normal(0.0, scale[:, None] if class_axis else scale)
     entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *class_axis))
-    if has_intercept and _is_auto(intercept_prior, "intercept_prior", Distribution):
+    if has_intercept and is_auto(intercept_prior, "intercept_prior"):
         centre = family.typical_predictor(y, features.weights, n_predictors)
         entries["intercept"] = AnchoredIntercept(
             Normal(centre, INTERCEPT_WIDTH * unit, shape=class_axis or None), features.mean
         )
     elif has_intercept:
         entries["intercept"] = dataclasses.replace(intercept_prior, shape=class_axis or None)
-    is_noise_auto = family is Family.GAUSSIAN and _is_auto(noise, "noise", Distribution | numbers.Real)
+    is_noise_auto = family is Family.GAUSSIAN and isinstance(noise, str)
     if family is Family.GAUSSIAN:
-        entries["noise"] = weak_noise_prior(unit) if is_noise_auto else _checked_noise(noise)
+        entries["noise"] = read_noise(noise, unit)
 
     def structure(guess: Guess | None) -> Linear:
         coef = entries["coef"] if isinstance(entries["coef"], Distribution) else None
@@ -75,26 +75,6 @@ def declare_linear(
         if fix_noise:
             entries["noise"] = guess.noise
     return Model(entries, LinearLikelihood(family, has_intercept), structure=structure(guess))
-
-
-def _is_auto(value: Any, name: str, otherwise: Any) -> bool:
-    if isinstance(value, str) and value == "auto":
-        return True
-    if not isinstance(value, otherwise):
-        raise ValueError(
-            f'{name} must be "auto" or a distribution, such as bm.Normal(0, 1) or bm.HalfNormal(1); got {value!r}.'
-        )
-    return False
-
-
-def _checked_noise(noise: Any) -> Distribution | float:
-    if not isinstance(noise, Distribution):
-        if not 0 < noise < np.inf:
-            raise ValueError(f"noise is a standard deviation, so it must be positive; got {noise!r}.")
-        return float(noise)
-    if not np.all(np.asarray(noise.support.bounds[0]) >= 0):
-        raise ValueError(f"The prior for noise must be on positive numbers, such as bm.HalfNormal(1); got {noise!r}.")
-    return noise
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.fft
 from scipy.special import ndtri
 
-from bayesml.core.loops import in_parallel
+from bayesml.core.loops import in_runs
 
 
 class Convergence(NamedTuple):
@@ -22,8 +22,8 @@ def assess(draws: dict[str, np.ndarray]) -> dict[str, Convergence]:
     """For each element of each (chain, draw, ...) array."""
     flat = [value.reshape(*value.shape[:2], -1) for value in draws.values()]
     elements = np.moveaxis(np.concatenate(flat, -1), -1, 0)
-    batches = [elements[start : start + 16] for start in range(0, len(elements), 16)]
-    found = np.concatenate(in_parallel(_assess_batch, batches), axis=1)
+    batches = in_runs(lambda run: _assess_batch(elements[run]), len(elements), max(2**16 // elements[0].size, 16))
+    found = np.concatenate(batches, axis=1)
     parts = np.split(found, np.cumsum([value.shape[-1] for value in flat])[:-1], axis=1)
     return {name: Convergence(*part) for name, part in zip(draws, parts, strict=True)}
 

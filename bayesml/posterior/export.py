@@ -11,15 +11,15 @@ from bayesml.core.dataset import one_column, read_targets
 from bayesml.core.precision import float64
 from bayesml.core.schema import FEATURES, Source, read_source
 from bayesml.posterior.draws import Draws
-from bayesml.posterior.law import Arrays, Context
+from bayesml.posterior.law import Arrays, Context, Law
 from bayesml.posterior.predictive import collect
 
 SAMPLE = ("chain", "draw")
 
 
 @float64
-def to_arviz(context: Context, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any) -> Any:
-    shape = next(iter(draws.values())).shape[:2]
+def to_arviz(law: Law, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any) -> Any:
+    context, shape = law.context, next(iter(draws.values())).shape[:2]
     sample_coords = {dim: np.arange(size) for dim, size in zip(SAMPLE, shape, strict=True)}
     groups = {"posterior": _posterior(context, draws).assign_coords(sample_coords)}
     if sample_stats:
@@ -32,7 +32,7 @@ def to_arviz(context: Context, draws: Arrays, sample_stats: Arrays | None, X: An
         rows, unseen = context.schema.encode(source, ragged=context.model.rows == "joint")
         if rows is not None and context.by_row and rows.shape[0] != len(targets):
             raise ValueError(f"X has {rows.shape[0]} rows but y has {len(targets)}.")
-        blocks = Draws(context, draws).predict(rows, unseen, len(targets))
+        blocks = (law if law.predicts_by_draw else Draws(context, draws)).predict(rows, unseen, len(targets))
         pointwise = collect(blocks, lambda mixture, values: mixture.pointwise_log_density(values), targets)
         dim = "row" if len(pointwise) == len(targets) else "all_rows"
         groups["log_likelihood"] = xr.Dataset({"y": ((*SAMPLE, dim), pointwise.T.reshape(*shape, -1))}, sample_coords)

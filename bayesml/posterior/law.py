@@ -44,6 +44,7 @@ class Block:
 class Law(abc.ABC):
     context: Context
     is_point: bool
+    predicts_by_draw = False  # whether the components of `predict` are the `draws`, in their order
 
     @abc.abstractmethod
     def estimate(self) -> Arrays: ...

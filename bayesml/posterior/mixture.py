@@ -76,6 +76,11 @@ class Mixture(eqx.Module):
         return jax.nn.logsumexp(terms + log_weights.reshape(len(terms), -1), 0)
 
     @compiled
+    def pointwise_log_density(self, y: Numeric) -> Numeric:
+        """Under each component, on a last axis."""
+        return jax.vmap(row_log_densities, (0, None))(self.components(y)[0], y).T
+
+    @compiled
     def quantile(self, probability: Numeric) -> Numeric:
         first = jax.tree.map(lambda leaf: leaf[0], self.components()[0])
         lows, highs = jax.vmap(lambda likelihood: jax.tree.map(jnp.asarray, likelihood.support.bounds))(
@@ -109,10 +114,6 @@ class Equal(Mixture):
         return np.quantile(np.sort(self._expected_values()), probabilities, axis=-1)  # NumPy sorts far faster than XLA
 
     @compiled
-    def pointwise_log_density(self, y: Numeric) -> Numeric:
-        return jax.vmap(row_log_densities, (0, None))(self.stacked, y).T
-
-    @compiled
     def sample(self, key: Numeric) -> Numeric:
         """One value from each component, on a last axis."""
         keys = jax.random.split(wrap_key(key), len(jax.tree.leaves(self.stacked)[0]))
@@ -128,6 +129,10 @@ class Reweighted(Equal):
     def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
         joint = self.stacked.log_joint
         return Categorical(logits=joint), jax.nn.log_softmax(jax.nn.logsumexp(joint, -1), 0)
+
+    @compiled
+    def pointwise_log_density(self, y: Numeric) -> Numeric:
+        return Equal(self.stacked, self.y_shape).pointwise_log_density(y)
 
     def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
         likelihoods, log_weights = self.components()

@@ -103,7 +103,7 @@ class Posterior:
         """The draws for ArviZ. Given the data, it adds them and the pointwise log likelihood."""
         from bayesml.posterior.export import to_arviz
 
-        return to_arviz(self.law.context, self._from_law("draws"), self.sample_stats, X, y)
+        return to_arviz(self.law, self._from_law("draws"), self.sample_stats, X, y)
 
     def describe(self) -> list[str]:
         """The priors in use, the method that ran, and any doubt about it."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesml.core.schema import Schema
+from bayesml.core.schema import Schema, Source
 from bayesml.distributions import BagOfWords, Categorical, Distribution, Generative, Normal, Poisson
 
 SHARE, WORDS, MEAN, VARIANCE, RATE = "class_share", "words", "mean", "variance", "rate"
@@ -50,6 +50,9 @@ class Counts:
     gaussian: tuple[Hashable, ...] = ()
     poisson: tuple[Hashable, ...] = ()
     temperature: float | None = None  # divides the features' log likelihood, in prediction only
+
+    def learn_schema(self, source: Source, rows: np.ndarray | None) -> Schema:
+        return self.schema
 
     def __call__(self, p: Any, X: Any) -> Generative:
         if self.has_words:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from bayesml.core.errors import warn_unconverged
+from bayesml.core.errors import warn_at_caller
 from bayesml.core.loops import in_parallel
 from bayesml.core.precision import Numeric
 from bayesml.core.schema import Unseen
@@ -141,7 +141,7 @@ class CountsLaw(Law):
             for_runs(X, fill, RUN if self.is_point else 16 * RUN) if WORDS in self.families else [fill(slice(None), X)]
         )
         if impossible := sum(counted):
-            warn_unconverged(
+            warn_at_caller(
                 f"{impossible} of {len(logits)} rows have a word or level that gives every class zero probability. "
                 'They get the limit of vanishing smoothing. Use method="exact", or MAP under a concentration above 1.'
             )

@@ -1,0 +1,1 @@
+"""What a factorization learned, and its recommendations."""

@@ -1,0 +1,33 @@
+"""The vectors of all users, or of all items, in every kept draw."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """In standard units. Folded-in vectors lie over the fitted ones, so that adding one copies no other."""
+
+    fitted: np.ndarray  # (ids, draws, width)
+    prior_mean: np.ndarray  # (draws, width)
+    prior_variance: np.ndarray  # zero for the entry that is always 1, and infinite where there is no prior
+    count: int
+    folded: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def vectors(self, codes: np.ndarray, draw: int | slice = slice(None)) -> np.ndarray:
+        """An unknown id has the prior's mean."""
+        vectors = self.fitted[np.minimum(codes, len(self.fitted) - 1), draw]
+        vectors[codes >= self.count] = self.prior_mean[draw]
+        for place, code in enumerate(codes.tolist() if self.folded else ()):
+            if code in self.folded:
+                vectors[place] = self.folded[code][draw]
+        return vectors
+
+    @property
+    def unknown_variance(self) -> np.ndarray:
+        return np.nan_to_num(self.prior_variance, posinf=0)
+
+    def from_prior(self, count: int, rng: np.random.Generator, draw: int | slice = slice(None)) -> np.ndarray:
+        mean = self.prior_mean[draw]
+        return mean + np.sqrt(self.unknown_variance[draw]) * rng.standard_normal((count, *mean.shape))
