@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from bayesml import inference
+from bayesml import inference, kernels
 from bayesml.core.errors import ConvergenceWarning, NoEstimateError
 from bayesml.distributions import (
     LKJ,
@@ -41,10 +41,13 @@ from bayesml.distributions import (
 )
 from bayesml.experiments import Comparison, PriorPath, checks, compare, prior_path
 from bayesml.inference import fit
+from bayesml.learners import KernelPerceptron, Perceptron
 from bayesml.model import Model
 from bayesml.models import (
     BurstyNaiveBayes,
     Classifier,
+    GaussianProcessClassifier,
+    GaussianProcessRegressor,
     LinearRegression,
     LogisticRegression,
     MatrixFactorization,
@@ -72,12 +75,15 @@ __all__ = [
     "Exponential",
     "Flat",
     "Gamma",
+    "GaussianProcessClassifier",
+    "GaussianProcessRegressor",
     "Generative",
     "HalfCauchy",
     "HalfFlat",
     "HalfNormal",
     "HalfStudentT",
     "InverseGamma",
+    "KernelPerceptron",
     "Laplace",
     "LinearRegression",
     "LogNormal",
@@ -93,6 +99,7 @@ __all__ = [
     "NoEstimateError",
     "Normal",
     "Ordered",
+    "Perceptron",
     "Poisson",
     "PoissonRegression",
     "Posterior",
@@ -107,6 +114,7 @@ __all__ = [
     "compare",
     "fit",
     "inference",
+    "kernels",
     "prior_path",
     "supports",
 ]

@@ -21,7 +21,7 @@ def ours_briefly():
     """As few sweeps as reach the peers' error."""
     import bayesml as bm
 
-    return ours(rank=RANK, method=bm.inference.MCMC(draws=60, warmup=15, chains=1))
+    return ours(rank=RANK, method=bm.inference.MCMC(draws=45, warmup=15, chains=1))
 
 
 def smurff(rank=RANK, sweeps=SWEEPS, burn_in=BURN_IN):

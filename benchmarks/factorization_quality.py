@@ -34,9 +34,8 @@ def ours():
         fitted.partial_fit(newcomer, y[:20])
         folding = 1000 * (time.perf_counter() - began)
         covered, spread = (" ".join(f"{value:.3f}" for value in by_quartile[column]) for column in found)
-        print(
-            f"| {name} | {error:.4f} | {seconds:.1f} | {found['covered'].mean():.3f} | {covered} | {spread} | {folding:.0f} |"
-        )
+        coverage = found["covered"].mean()
+        print(f"| {name} | {error:.4f} | {seconds:.1f} | {coverage:.3f} | {covered} | {spread} | {folding:.0f} |")
 
 
 def peers():

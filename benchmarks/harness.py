@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import psutil
 
-WARM_RUNS = 3
 OURS = "bayesml"
 
 
@@ -26,6 +25,7 @@ class Job:
     quality_name: str
     per_quality: bool = False  # compare warm runs by quality per second, as for effective sample size
     equal_within: float | None = None  # a peer counts only if its objective is no more than this above ours
+    warm_runs: int = 3
 
 
 def _timed(fit, data):
@@ -53,7 +53,7 @@ def measure(job, contender):
     """In this process."""
     warnings.simplefilter("ignore")
     fit, runs = job.contenders[contender](), []
-    for run in range(1 + WARM_RUNS):
+    for run in range(1 + job.warm_runs):
         data = job.data(run)
         time.sleep(0.2)  # BLAS threads spin for a moment after making the data
         result, seconds, memory = _timed(fit, data)

@@ -30,4 +30,6 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained"
 comparison.plot("rmse", ax=left)
 right.semilogx(activity, fitted.predictive(favourite).mean_sd, ".", alpha=0.4)
 right.set(xlabel="the user's ratings", ylabel="mean_sd", title="Doubt about the most rated item", ylim=0)
+right.minorticks_off()
+right.set_xticks(ticks := [tick for tick in (3, 10, 30, 100, 300, 1000) if tick < activity.max()], ticks)
 figure.savefig("movielens.png", dpi=90)

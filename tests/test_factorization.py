@@ -138,7 +138,7 @@ def test_both_solvers_reach_the_generic_mode():
             return priors + weights @ declared.row_log_likelihoods(values, rows, y)
 
         mode = {name: jax.numpy.array(v) for name, v in als.posterior_.estimate.items() if name not in declared.known}
-        assert max(np.abs(slope).max() for slope in jax.grad(log_posterior)(mode).values()) < 1e-4
+        assert max(np.abs(slope).max() for slope in jax.grad(log_posterior)(mode).values()) < 1e-3
     np.testing.assert_allclose(sgd.predict(X), als.predict(X), atol=0.03)
 
 

@@ -1,7 +1,7 @@
 """The intake for a fit: `X`, `y` and the weights, checked against each other."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from bayesml.core.columns import BLANK, Column, as_numbers, cells_of, levels_in,
 from bayesml.core.errors import listing
 from bayesml.core.features import Features
 from bayesml.core.schema import Schema, Source, read_source
-from bayesml.core.table import Rows, feature_matrix, take_rows
+from bayesml.core.table import Rows, Table, feature_matrix, require_matrix, take_rows
 
 CLASSES = "classes"
 
@@ -78,6 +78,18 @@ def read_dataset(
     if weights is not None and kept is not None:
         rows, targets, weights = take_rows(rows, kept), targets[kept], weights[kept]
     return Dataset(schema, rows, targets, weights, classes, kept)
+
+
+def read_features(X: Any, y: Any, sample_weight: Any, labels: bool, **options: Any) -> Dataset:
+    """For a model of one target from a matrix of features."""
+    data = read_dataset(X, y, sample_weight, labels=labels, **options)
+    assert data.y is not None
+    shape = data.X.shape if isinstance(data.X, Table) else require_matrix(data.X).shape
+    if not all(shape):
+        raise ValueError(
+            f"X has {shape[0]} rows and {shape[1]} feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
+    return replace(data, y=one_column(data.y))
 
 
 def read_targets(y: Any, classes: np.ndarray | None, kept: np.ndarray | None = None) -> np.ndarray:

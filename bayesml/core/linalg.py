@@ -24,6 +24,12 @@ def covariance_root(precision_factor: np.ndarray) -> np.ndarray:
     return scipy.linalg.lapack.dtrtri(precision_factor, lower=True)[0].T
 
 
+def pivoted_root(matrix: np.ndarray, negligible: float) -> tuple[np.ndarray, np.ndarray]:
+    """R such that R Rᵀ is this semidefinite matrix, and the rows chosen as pivots, the most telling first."""
+    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix, negligible or -1.0, lower=True)
+    return np.tril(factor[:, :rank])[np.argsort(pivots)], pivots[:rank] - 1
+
+
 def scaled_spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Eigenvalues and eigenvectors in the units that make the diagonal ±1, and those units."""
     diagonal = np.abs(np.diag(matrix))

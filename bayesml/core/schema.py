@@ -159,6 +159,12 @@ class Schema:
         _require_finite_matrix(matrix)
         return matrix, {}
 
+    def rows_to_predict(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
+        rows, unseen = self.encode(source, ragged)
+        if rows is not None and not rows.shape[0]:
+            raise ValueError("X has no rows to predict.")
+        return rows, unseen
+
     def named_cells(self, source: Source) -> dict[Hashable, np.ndarray]:
         """The cells of each of the schema's columns: by name, or by place where either side has no names."""
         names, cells = [column.name for column in self.columns or ()], source.cells

@@ -170,13 +170,19 @@ def traceable(X: Rows) -> Any:
     return SparseMatrix(values, rows, columns, X.shape)
 
 
+def require_matrix(X: Rows) -> Rows:
+    if X is None or X.ndim != 2:
+        found = (
+            "None" if X is None else f"shape {X.shape}. Reshape your data with X.reshape(-1, 1) for a single feature"
+        )
+        raise ValueError(f"X must have two dimensions, rows by features; got {found}.")
+    return X
+
+
 def feature_matrix(X: Rows) -> np.ndarray | sp.csr_array:
     if isinstance(X, Table):
         return X.to_matrix()
-    if X is None or X.ndim != 2:
-        found = "None" if X is None else f"shape {X.shape}. Use X.reshape(-1, 1) for a single feature"
-        raise ValueError(f"X must have two dimensions, rows by features; got {found}.")
-    return canonical(X) if sp.issparse(X) else X.astype(np.float64, copy=False)
+    return canonical(X) if sp.issparse(require_matrix(X)) else X.astype(np.float64, copy=False)
 
 
 def take_rows(X: Rows, rows: np.ndarray) -> Rows:

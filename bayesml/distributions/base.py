@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import numbers
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, NamedTuple
 
@@ -69,28 +70,10 @@ class Distribution(eqx.Module):
                 raise ValueError(f'shape must be a count, "features", or a tuple of them; got {self.shape!r}.')
             self.shape = tuple(axis if isinstance(axis, str) else int(axis) for axis in axes)
         for field in self._argument_fields():
-            setattr(self, field.name, self._checked(field, getattr(self, field.name)))
+            setattr(self, field.name, checked_argument(self, field))
 
     def _argument_fields(self) -> list[dataclasses.Field[Any]]:
         return [field for field in dataclasses.fields(self) if not field.metadata.get("static")]
-
-    def _checked(self, field: dataclasses.Field[Any], value: Any) -> Any:
-        parts = jax.tree.leaves(value, lambda part: isinstance(part, Distribution))
-        if value is None or any(isinstance(part, Distribution) for part in parts):
-            return value
-        if any(map(is_traced, parts)):
-            return jnp.asarray(value, float)
-        where = f"{type(self).__name__}'s {field.name}"
-        if nw.dependencies.is_pandas_series(value) and value.index.dtype.kind not in "iu":
-            raise ValueError(f"{where} is matched by position, not by label. Put it in order, and pass .to_numpy().")
-        try:
-            array = np.array(value, np.float64)
-        except (TypeError, ValueError):
-            raise ValueError(f"{where} must be a number or an array; got {value!r}.") from None
-        requirement = field.metadata.get("requirement")
-        if requirement and not np.all(holds := requirement.holds(array)):
-            raise ValueError(f"{where} must be {requirement.wording}; got {array[~holds].flat[0]}.")
-        return array if array.ndim else float(array)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -165,22 +148,11 @@ class Distribution(eqx.Module):
 
     def describe(self, name_of: Callable[[Any], str] = lambda _: "…") -> str:
         """The distribution as it would be typed, with `name_of` standing in for arguments that are not known yet."""
-
-        def spell(value: Any) -> str:
-            if isinstance(value, Distribution):
-                return value.describe(name_of)
-            if isinstance(value, list | tuple):
-                return f"[{', '.join(map(spell, value))}]"
-            if is_traced(value):
-                return name_of(value)
-            if np.ndim(value) == 0:
-                return f"{value:.4g}"
-            if np.size(value) <= 4:
-                return spell(np.asarray(value).tolist())
-            return f"<{np.size(value)} values from {np.min(value):.3g} to {np.max(value):.3g}>"
-
         keywords = any(field.default is None for field in self._argument_fields())
-        parts = [f"{name}={spell(value)}" if keywords else spell(value) for name, value in self.arguments.items()]
+        parts = [
+            f"{name}={spelled(value, name_of)}" if keywords else spelled(value, name_of)
+            for name, value in self.arguments.items()
+        ]
         if self.shape:
             parts.append(f"shape={self.shape[0] if len(self.shape) == 1 else self.shape!r}")
         if self.per is not None:
@@ -189,6 +161,40 @@ class Distribution(eqx.Module):
 
     def __repr__(self) -> str:
         return self.describe()
+
+
+def checked_argument(owner: Any, field: dataclasses.Field[Any]) -> Any:
+    value = getattr(owner, field.name)
+    parts = jax.tree.leaves(value, lambda part: isinstance(part, Distribution))
+    if value is None or any(isinstance(part, Distribution) for part in parts):
+        return value
+    if any(map(is_traced, parts)):
+        return jnp.asarray(value, float)
+    where = f"{type(owner).__name__}'s {field.name}"
+    if nw.dependencies.is_pandas_series(value) and value.index.dtype.kind not in "iu":
+        raise ValueError(f"{where} is matched by position, not by label. Put it in order, and pass .to_numpy().")
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{where} must be a number or an array; got {value!r}.") from None
+    requirement = field.metadata.get("requirement")
+    if requirement and not np.all(holds := requirement.holds(array)):
+        raise ValueError(f"{where} must be {requirement.wording}; got {array[~holds].flat[0]}.")
+    return array if array.ndim else float(array)
+
+
+def spelled(value: Any, name_of: Callable[[Any], str] = lambda _: "…") -> str:
+    if isinstance(value, Distribution):
+        return value.describe(name_of)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(spelled(part, name_of) for part in value)}]"
+    if is_traced(value):
+        return name_of(value)
+    if np.ndim(value) == 0:
+        return f"{value:.4g}" if isinstance(value, numbers.Real | jax.Array) else repr(value)
+    if np.size(value) <= 4:
+        return spelled(np.asarray(value).tolist())
+    return f"<{np.size(value)} values from {np.min(value):.3g} to {np.max(value):.3g}>"
 
 
 def log_density_of(distribution: Distribution, value: Numeric) -> Numeric:

@@ -10,8 +10,9 @@ from bayesml.inference import auto, counts, laplace, nuts, point, variational
 from bayesml.inference.bilinear import gibbs
 from bayesml.inference.bilinear import point as bilinear_point
 from bayesml.inference.linear import conjugate, engines, split_hmc
-from bayesml.inference.methods import Method, read_method
+from bayesml.inference.methods import METHODS, Method, read_method
 from bayesml.inference.problem import Problem
+from bayesml.inference.process import engine as process
 from bayesml.model import Model
 from bayesml.posterior import Posterior
 
@@ -51,6 +52,7 @@ ENGINES: dict[str, dict[str, Engine]] = {
     "counts": dict.fromkeys(("mle", "map", "exact", "mcmc", "auto"), counts.fit),
     "bilinear": {"mle": bilinear_point.fit, "map": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
     "hierarchical bilinear": {"mle": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
+    "latent Gaussian": dict.fromkeys(METHODS, process.fit),
     "lasso": {"mle": engines.fit_mle, "map": engines.fit_lasso},
     "linear with any prior": {"mle": engines.fit_mle},
 }

@@ -4,12 +4,12 @@ import abc
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from bayesml.core.dataset import Dataset
+from bayesml.core.estimator import Estimator
 from bayesml.core.precision import float64, read_seed
+from bayesml.core.schema import Schema
 from bayesml.inference.fit import solve
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.problem import Problem
@@ -17,9 +17,8 @@ from bayesml.model import Model
 from bayesml.posterior import Posterior, Predictive
 
 
-class BayesianEstimator(BaseEstimator, abc.ABC):
-    """Everything learned is in `posterior_`, which a fit sets last, so a failed fit changes nothing."""
-
+class BayesianEstimator(Estimator):
+    _RESULT = "posterior_"
     method: str | Method
     random_state: Any
     posterior_: Posterior
@@ -32,16 +31,13 @@ class BayesianEstimator(BaseEstimator, abc.ABC):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
         method, seed = read_method(self.method), read_seed(self.random_state)
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        self._require_targets(y)
         self.posterior_ = solve(Problem(*self._declare(X, y, sample_weight, method), method, seed))
         return self
 
     @property
     def _fitted(self) -> Posterior:
-        if "posterior_" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self.posterior_
+        return self._result
 
     @property
     def model_(self) -> Model:
@@ -49,16 +45,8 @@ class BayesianEstimator(BaseEstimator, abc.ABC):
         return self._fitted.model
 
     @property
-    def n_features_in_(self) -> int:
-        schema = self._fitted.law.context.schema
-        return len(schema.feature_names if schema.columns is None else schema.columns)
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        schema = self._fitted.law.context.schema
-        if schema.columns is None or schema.is_positional:
-            raise AttributeError("feature_names_in_ exists only after a fit to named columns.")
-        return np.array([column.name for column in schema.columns], object)
+    def _fitted_schema(self) -> Schema:
+        return self._fitted.law.context.schema
 
     def predictive(self, X: Any) -> Predictive:
         """Predictions with their error bars."""
@@ -66,11 +54,6 @@ class BayesianEstimator(BaseEstimator, abc.ABC):
 
     def _mean(self, X: Any) -> np.ndarray:
         return Predictive(self._fitted.law, self._fitted.method, X, borrow=True).mean
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
-        return tags
 
     def __str__(self) -> str:
         lines = self.posterior_.describe() if "posterior_" in vars(self) else []

@@ -105,7 +105,7 @@ class MatrixFactorization(BayesianRegressor):
         structure = dataclasses.replace(structure, has_learned_priors=len(given) < len(shapes))
         return Model(entries | {"noise": noise}, structure, structure=structure), data
 
-    def _given_priors(self, shapes: dict[str, tuple[Hashable, tuple[int, ...]]]) -> dict[str, Normal]:
+    def _given_priors(self, shapes: Mapping[str, tuple[Hashable, tuple[int, ...]]]) -> dict[str, Normal]:
         priors = self.prior if isinstance(self.prior, Mapping) else dict.fromkeys(shapes, self.prior)
         if unknown := set(priors) - set(shapes):
             raise ValueError(f"prior names {listing(unknown)}, but the parameters are {listing(shapes)}.")

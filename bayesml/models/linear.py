@@ -1,11 +1,10 @@
 """Linear, logistic and Poisson regression."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
-from bayesml.core.dataset import Dataset, one_column, read_dataset
+from bayesml.core.dataset import Dataset, read_features
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor
@@ -33,11 +32,7 @@ class LinearEstimator(BayesianEstimator):
         raise NotImplementedError
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
-        data = read_dataset(X, y, sample_weight, labels=self._has_labels)
-        assert data.y is not None
-        data = dataclasses.replace(data, y=one_column(data.y))
-        if not data.n_rows or not data.features.matrix.shape[1]:
-            raise ValueError(f"X needs at least one row and one feature; its shape is {data.features.matrix.shape}.")
+        data = read_features(X, y, sample_weight, self._has_labels)
         intercept_prior = self.intercept_prior if self.fit_intercept else None
         noise = getattr(self, "noise", None)
         return declare_linear(

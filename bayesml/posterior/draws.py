@@ -12,13 +12,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.core.loops import padded_blocks
+from bayesml.core.memory import Unsaved
 from bayesml.core.precision import Numeric
 from bayesml.core.program import Program, refuse_index_error, trace
 from bayesml.core.schema import Unseen
 from bayesml.core.table import Rows, take_rows, traceable
 from bayesml.distributions import Distribution
 from bayesml.model import require_fitting_shape
-from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law, Unsaved
+from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law
 from bayesml.posterior.mixture import mixture_of
 from bayesml.posterior.unseen import make_room, no_prior_for, with_unseen_levels
 

@@ -132,13 +132,13 @@ def _expected_value(likelihood: Distribution) -> Numeric:
 
 
 @functools.cache
-def _softmax_nodes(classes: int) -> np.ndarray:
+def softmax_nodes(classes: int) -> np.ndarray:
     return balanced_normals(SOFTMAX_NODES, classes, np.random.default_rng(0))
 
 
 def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> Mixture:
     """Class logits with means (rows, classes) and either variances of that shape or a covariance for each row."""
-    nodes = _softmax_nodes(loc.shape[1])
+    nodes = softmax_nodes(loc.shape[1])
     if spread.ndim == 2:
         deviations = nodes[:, None] * np.sqrt(spread)
     else:

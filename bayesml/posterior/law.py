@@ -3,10 +3,10 @@
 import abc
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from bayesml.core.memory import require_room
 from bayesml.core.schema import Schema, Unseen
 from bayesml.core.table import Rows
 from bayesml.distributions.supports import Shape
@@ -70,14 +70,4 @@ class Law(abc.ABC):
 
 
 def require_room_for_draws(count: int) -> None:
-    if count > 2**29:
-        raise ValueError(
-            f"Draws of so many parameters would take {count / 2**27:.0f} GiB. Use estimate, sd or summary."
-        )
-
-
-class Unsaved(dict[Any, Any]):
-    """A cache that pickling and copying leave behind."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Unsaved, ()
+    require_room(24 * count, "Draws of so many parameters", "Use estimate, sd or summary.")

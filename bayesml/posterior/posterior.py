@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesml.core.memory import Unsaved
 from bayesml.core.precision import float64
 from bayesml.model import Model
 from bayesml.posterior.convergence import Convergence
-from bayesml.posterior.law import Arrays, Law, Unsaved
+from bayesml.posterior.law import Arrays, Law
 from bayesml.posterior.predictive import Predictive, needs_posterior, tails
 
 if TYPE_CHECKING:

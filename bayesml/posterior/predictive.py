@@ -46,9 +46,9 @@ class Predictive:
     def __init__(self, law: Law, method: str, X: Any, borrow: bool = False) -> None:
         """Results are computed on demand, so the rows are copied, unless the caller will `borrow` them only briefly."""
         self._law, self._method, self._context = law, method, law.context
-        rows, self._unseen = law.context.schema.encode(read_source(X), ragged=law.context.model.rows == "joint")
-        if rows is not None and not rows.shape[0]:
-            raise ValueError("X has no rows to predict.")
+        rows, self._unseen = law.context.schema.rows_to_predict(
+            read_source(X), ragged=law.context.model.rows == "joint"
+        )
         self._X = rows if borrow else copy_rows(rows)
 
     @float64

@@ -1,5 +1,7 @@
 """The posterior of a factorization, by Gibbs sampling (after Salakhutdinov and Mnih 2008)."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesml.core.loops import progress_bar
@@ -55,7 +57,7 @@ class Chain:
         def log_density(point: float) -> float:
             return self.scaled.log_noise_density(point, squares) + point if point > np.log(LEAST_NOISE) else -np.inf
 
-        start = np.log(self.state.noise)
+        start = float(np.log(self.state.noise))
         level, low = log_density(start) - self.rng.exponential(), start - 30 * self.rng.random()
         high = low + 30
         while not log_density(point := self.rng.uniform(low, high)) > level and high - low > 1e-12:
@@ -113,7 +115,7 @@ def fit(problem: Problem) -> Posterior:
     )
 
 
-def _judge(convergence: dict[str, Convergence]) -> tuple[dict[str, float], tuple[str, ...]]:
+def _judge(convergence: dict[str, Convergence]) -> tuple[dict[str, Any], tuple[str, ...]]:
     """By the typical prediction. Among thousands of quantities, the worst would look bad by chance."""
     typical = {name: float(np.median(values)) for name, values in convergence["prediction"]._asdict().items()}
     if typical["r_hat"] < MAX_R_HAT:

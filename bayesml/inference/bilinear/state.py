@@ -84,7 +84,9 @@ class State:
         self.rank, self.dtype, self.rng = scaled.structure.rank, dtype, rng
         self.priors = [scaled.prior(side, self.rank**-0.5 / 3) for side in (0, 1)]
         self.noise = scaled.known_noise or 1.0
-        self.tables = [np.zeros((count + 1, scaled.structure.width), dtype) for count in ratings.counts]
+        self.tables: list[np.ndarray] = [
+            np.zeros((count + 1, scaled.structure.width), dtype) for count in ratings.counts
+        ]
         self.use(ratings)
         self.restart()
 

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import stats
 from scipy.special import gammaln
 
+from bayesml.core.memory import Unsaved
 from bayesml.core.table import Rows
 from bayesml.model import Model
 from bayesml.posterior.counts.family import Conjugate
-from bayesml.posterior.law import Arrays, Unsaved
+from bayesml.posterior.law import Arrays
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

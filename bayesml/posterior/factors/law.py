@@ -55,10 +55,9 @@ class Factors(Law):
         """What no rotation or shift of the factors changes. A bias is measured against the average id of each side."""
         values = {"noise": self.noise, "prediction": self.expected(*self.watched).T}
         if self.structure.has_biases:
-            users, items = ([side.vectors(run) for run in _runs(side.count, 2**14)] for side in self.sides)
-            for name, own, others in (("user_bias", users, items), ("item_bias", items, users)):
-                average = sum(run.sum(0, float) for run in others) / sum(map(len, others))
-                ratings = np.concatenate([np.vecdot(run, average.astype(run.dtype)) for run in own], dtype=float).T
+            for name, own, other in zip(("user_bias", "item_bias"), self.sides, self.sides[::-1], strict=True):
+                average = (np.sum([run.sum(0, float) for run in other.runs()], 0) / other.count).astype("f4")
+                ratings = np.concatenate([np.vecdot(run, average) for run in own.runs()], dtype=np.float64).T
                 values[name] = self.unit * (ratings - ratings.mean(1, keepdims=True))
         return values
 
@@ -95,8 +94,8 @@ class Factors(Law):
         variance = np.zeros((len(users), self.noise.size))
         for own, other, codes, unknown in zip(self.sides, self.sides[::-1], (items, users), is_unknown, strict=True):
             rows = np.flatnonzero(unknown)
-            for run in _runs(len(rows), CACHED // own.prior_mean.size):
-                variance[rows[run]] += np.vecdot(other.vectors(codes[rows[run]]) ** 2, own.unknown_variance)
+            for run in np.array_split(rows, 1 + len(rows) * own.prior_mean.size // CACHED):
+                variance[run] += np.vecdot(other.vectors(codes[run]) ** 2, own.unknown_variance)
         variance[is_unknown[0] & is_unknown[1]] += np.vecdot(*(side.unknown_variance for side in self.sides))
         return self.unit**2 * variance
 
@@ -149,7 +148,3 @@ class DrawnNormals(Normals):
             return of_draws
         smooth = Normals(self.loc, np.where(has_spread, self.mean_spread, 1), self.noise, self.log_weights)
         return np.where(has_spread, smooth.mean_quantiles(probabilities), of_draws)
-
-
-def _runs(count: int, size: int) -> list[np.ndarray]:
-    return [np.arange(start, min(start + max(size, 1), count)) for start in range(0, count, max(size, 1))]

@@ -29,7 +29,7 @@ def _best_for(
     own, other = law.sides
     tastes, is_known = own.vectors(users, draws), users < own.count
     if by != "mean":
-        tastes[~is_known] = own.from_prior(np.sum(~is_known), rng, draws)
+        tastes[~is_known] = own.from_prior(int(np.sum(~is_known)), rng, draws)
     seen = law.seen[np.where(is_known, users, 0)]
     size = max(HELD // max(tastes[0].size, len(users) * (1 if isinstance(by, str) else tastes.shape[1])), 1)
     scores, codes = np.full((len(users), k), -np.inf), np.full((len(users), k), -1)

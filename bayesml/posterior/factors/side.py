@@ -1,5 +1,6 @@
 """The vectors of all users, or of all items, in every kept draw."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +24,10 @@ class Side:
             if code in self.folded:
                 vectors[place] = self.folded[code][draw]
         return vectors
+
+    def runs(self) -> Iterator[np.ndarray]:
+        """All the vectors, a few at a time."""
+        return map(self.vectors, np.array_split(np.arange(self.count), 1 + self.count * self.prior_mean.size // 2**20))
 
     @property
     def unknown_variance(self) -> np.ndarray:

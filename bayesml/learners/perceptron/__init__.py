@@ -1,0 +1,1 @@
+"""The perceptron, linear and with a kernel."""
