@@ -41,10 +41,22 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def in_runs(function: Callable[[slice], R], count: int, size: int) -> list[R]:
     """The results for runs of up to `size` items, in order. Each core takes one stretch of the runs."""
-    size = max(size, 1)
-    stretches = np.array_split(range(0, max(count, 1), size), CORES if count > 2 * size else 1)
+    if count <= (size := max(size, 1)):
+        return [function(slice(0, size))]
+    stretches = np.array_split(range(0, count, size), CORES if count > 2 * size else 1)
     found = in_parallel(lambda starts: [function(slice(start, start + size)) for start in starts.tolist()], stretches)
     return [result for stretch in found for result in stretch]
+
+
+def prefetched(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, with two results in the making while the caller uses one."""
+    if len(items) == 1:
+        yield function(items[0])
+        return
+    pending = [workers().submit(function, item) for item in items[:2]]
+    for number in range(len(items)):
+        pending += [workers().submit(function, item) for item in items[number + 2 : number + 3]]
+        yield pending.pop(0).result()
 
 
 def padded_size(count: int, largest: int = 2**62) -> int:

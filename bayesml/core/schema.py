@@ -20,6 +20,7 @@ from bayesml.core.columns import (
     require_repeated_levels,
 )
 from bayesml.core.errors import listing
+from bayesml.core.loops import in_runs
 from bayesml.core.table import Rows, table_of
 
 FEATURES = "features"
@@ -202,9 +203,8 @@ def _require_finite_matrix(matrix: Any) -> None:
     if stored.dtype.kind != "f":
         return
     flat = stored.ravel(order="K")
-    with np.errstate(all="ignore"):  # a total is the quickest scan, but can overflow
-        total = flat.sum() if sp.issparse(matrix) else flat @ flat
-    if np.isfinite(total) or np.isfinite(flat).all():
+    totals = in_runs(lambda run: np.einsum("i->", flat[run]), len(flat), 2**20)  # the quickest scan, but may overflow
+    if np.isfinite(totals).all() or np.isfinite(flat).all():
         return
     entries = sp.coo_array(matrix.reshape(matrix.shape[0], -1))
     first = np.flatnonzero(~np.isfinite(entries.data))[0]

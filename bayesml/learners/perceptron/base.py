@@ -100,7 +100,7 @@ class OnlineClassifier(ClassifierMixin, Estimator):
             for epoch in range(epochs):
                 rows = rng.permutation(data.n_rows) if shuffle else np.arange(data.n_rows)
                 mistakes.append(
-                    trainer.run(rows, signs[rows] if shuffle else signs, progress.steps + epoch * len(rows))
+                    trainer.run(rows, signs.take(rows, 0), progress.steps + epoch * len(rows))
                 )
                 bar.update()
                 if not mistakes[-1].any():  # no later pass would change anything

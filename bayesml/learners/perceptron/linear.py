@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from bayesml.core.dataset import Dataset, read_targets
 from bayesml.core.features import Matrix
-from bayesml.core.loops import aligned, aligned_zeros, padded_size
+from bayesml.core.loops import aligned, aligned_zeros, padded_size, prefetched
 from bayesml.core.precision import Numeric
 from bayesml.learners.perceptron.base import OnlineClassifier, Progress
 from bayesml.learners.perceptron.bound import MistakeBound, mistake_bound
@@ -109,7 +109,7 @@ class Perceptron(OnlineClassifier):
 
 
 class _Trainer:
-    """While one core walks a block, another gathers the next."""
+    """While one block is walked, the next two are gathered."""
 
     def __init__(self, progress: Progress, matrix: Matrix) -> None:
         self.progress, self.matrix, self.is_sparse = progress, matrix, sp.issparse(matrix)
@@ -145,13 +145,13 @@ class _Trainer:
 
     def run(self, rows: np.ndarray, signs: np.ndarray, first_step: int) -> np.ndarray:
         walker, found = _walk_sparse if self.is_sparse else _walk_dense, []
-        for number, start in enumerate(range(0, len(rows), self.size)):
-            if number >= 3:
-                found[-3].block_until_ready()  # its buffer is about to be refilled
+        starts = range(0, len(rows), self.size)
+        blocks = prefetched(lambda start: self._block(rows[start : start + self.size], start // self.size), starts)
+        for start, block in zip(starts, blocks, strict=True):
             own = slice(start, start + self.size)
             place = aligned(signs[own], self.size, np.int8), np.uint32(len(rows[own])), float(first_step + start)
-            self.totals, moves = walker(self.totals, float(self.progress.basis), place, *self._block(rows[own], number))
-            found.append(moves)
+            self.totals, moves = walker(self.totals, float(self.progress.basis), place, *block)
+            found.append(np.asarray(moves))
         moves = np.concatenate(found)[: len(rows)]
         if self.ledger:
             self.ledger.record(rows, first_step, moves)
