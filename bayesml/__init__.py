@@ -41,7 +41,14 @@ from bayesml.distributions import (
 )
 from bayesml.experiments import Comparison, PriorPath, checks, compare, prior_path
 from bayesml.inference import fit
-from bayesml.learners import KernelPerceptron, Perceptron
+from bayesml.learners import (
+    AdaBoostClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    KernelPerceptron,
+    LinearBlend,
+    Perceptron,
+)
 from bayesml.model import Model
 from bayesml.models import (
     BurstyNaiveBayes,
@@ -60,6 +67,7 @@ from bayesml.posterior import Posterior, Predictive
 
 __all__ = [
     "LKJ",
+    "AdaBoostClassifier",
     "BagOfWords",
     "Bernoulli",
     "Beta",
@@ -78,6 +86,8 @@ __all__ = [
     "GaussianProcessClassifier",
     "GaussianProcessRegressor",
     "Generative",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "HalfCauchy",
     "HalfFlat",
     "HalfNormal",
@@ -85,6 +95,7 @@ __all__ = [
     "InverseGamma",
     "KernelPerceptron",
     "Laplace",
+    "LinearBlend",
     "LinearRegression",
     "LogNormal",
     "Logistic",

@@ -2,10 +2,10 @@ import argparse
 import json
 import statistics
 
-from benchmarks import declared, factorization, kernels, logistic, naive_bayes
+from benchmarks import boosting, declared, factorization, kernels, logistic, naive_bayes
 from benchmarks.harness import OURS, measure, report
 
-JOBS = logistic.JOBS | declared.JOBS | naive_bayes.JOBS | factorization.JOBS | kernels.JOBS
+JOBS = logistic.JOBS | declared.JOBS | naive_bayes.JOBS | factorization.JOBS | kernels.JOBS | boosting.JOBS
 
 parser = argparse.ArgumentParser(description="Time bayesml beside its peers. Run nothing else meanwhile.")
 parser.add_argument("names", nargs="*", default=[""], help=f"prefixes of: {', '.join(JOBS)}")

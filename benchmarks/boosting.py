@@ -37,7 +37,9 @@ def scikit_learn():
 def lightgbm():
     from lightgbm import LGBMClassifier
 
-    return LGBMClassifier(n_estimators=TREES, max_depth=DEPTH, num_leaves=2**DEPTH, learning_rate=RATE, verbose=-1, n_jobs=2)
+    return LGBMClassifier(
+        n_estimators=TREES, max_depth=DEPTH, num_leaves=2**DEPTH, learning_rate=RATE, verbose=-1, n_jobs=2
+    )
 
 
 def xgboost():
@@ -75,7 +77,9 @@ def ngboost():
 
 PEERS = {OURS: ours, "scikit-learn": scikit_learn, "LightGBM": lightgbm, "XGBoost": xgboost}
 JOBS = {
-    f"boosting-{job}": Job(collisions, {name: functools.partial(task, make) for name, make in PEERS.items()}, log_loss, "log loss")
+    f"boosting-{job}": Job(
+        collisions, {name: functools.partial(task, make) for name, make in PEERS.items()}, log_loss, "log loss"
+    )
     for job, task in {"fit": fitting, "predict": predicting}.items()
 } | {
     "boosting-distribution": Job(

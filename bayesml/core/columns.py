@@ -149,6 +149,7 @@ class Column:
     row_shape: tuple[int, ...] | None = ()  # None for a lone number in a dict, which all rows share
     is_group: bool = False
     allows_blanks: bool = False  # among its numbers, as NaN
+    allows_infinities: bool = False
 
     @cached_property
     def _codes(self) -> dict[Hashable, int]:
@@ -168,8 +169,9 @@ class Column:
 
     def numbers(self, cells: np.ndarray) -> np.ndarray:
         values = cells if cells.dtype == np.float64 else as_numbers(cells, f"Column {self.name!r}")
-        checked = np.where(np.isnan(values), 0, values) if self.allows_blanks else values
-        require_finite(checked, f"Column {self.name!r}", FILL_IN)
+        if not self.allows_infinities:
+            checked = np.where(np.isnan(values), 0, values) if self.allows_blanks else values
+            require_finite(checked, f"Column {self.name!r}", FILL_IN)
         if self.row_shape is not None and values.shape[1:] != self.row_shape:
             raise ValueError(f"Rows of column {self.name!r} have shape {values.shape[1:]}; expected {self.row_shape}.")
         return values

@@ -20,6 +20,13 @@ def shifted(matrix: Matrix, shift: np.ndarray) -> Matrix:
     return matrix - shift
 
 
+def target_unit(y: np.ndarray, weights: np.ndarray | None, centred: bool) -> float:
+    """The spread of a real-valued `y`, or its size where it has none."""
+    mean = np.average(y, weights=weights)
+    spread = np.sqrt(np.average((y - mean * centred) ** 2, weights=weights))
+    return float(spread if spread > 1e-14 * abs(mean) else abs(mean) or 1.0)
+
+
 def _sums_of_squares(matrix: Matrix, weights: np.ndarray | None) -> np.ndarray:
     if sp.issparse(matrix):
         squares = sp.csr_array((matrix.data**2, matrix.indices, matrix.indptr), shape=matrix.shape)

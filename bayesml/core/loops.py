@@ -67,6 +67,14 @@ def padded_size(count: int, largest: int = 2**62) -> int:
     return size
 
 
+def padded_length(count: int) -> int:
+    """Few lengths, so that folds and batches share a compilation, and little waste."""
+    if count <= 1024:
+        return 128 if count <= 128 else 1024
+    step = 2 ** (count.bit_length() - 3)
+    return -(-count // step) * step
+
+
 def padded_blocks(count: int, largest: int) -> Iterator[tuple[int, np.ndarray]]:
     """Indices in blocks of one size, as (how many are real, indices). The last block repeats its last index."""
     size = padded_size(count, largest)

@@ -91,6 +91,7 @@ class Schema:
     row_shape: tuple[int, ...] | None = None
     is_positional: bool = False  # its columns came from an array, and have no names of the user's
     more_axes: dict[Hashable, list[Any]] = field(default_factory=dict)  # that a ready-made model's prior names
+    allows_any_number: bool = False  # blanks and infinities, in an array
 
     @classmethod
     def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> "Schema":
@@ -157,7 +158,8 @@ class Schema:
             return None, {}
         if matrix.shape[1:] != self.row_shape:
             raise ValueError(f"X has shape {matrix.shape}, but the model was fitted on rows of shape {self.row_shape}.")
-        _require_finite_matrix(matrix)
+        if not self.allows_any_number:
+            _require_finite_matrix(matrix)
         return matrix, {}
 
     def rows_to_predict(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:

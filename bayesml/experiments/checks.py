@@ -15,7 +15,7 @@ from bayesml.core.precision import Numeric, float64, read_seed, to_numpy
 from bayesml.core.program import Program, trace
 from bayesml.core.table import take_rows
 from bayesml.distributions import Distribution
-from bayesml.experiments.arms import as_last_step_sees, posterior_of
+from bayesml.experiments.arms import as_last_step_sees, last_step, posterior_of
 from bayesml.experiments.scores import class_codes, reliability_bins
 from bayesml.inference.fit import read_for
 from bayesml.model import Model
@@ -68,7 +68,7 @@ def _unfitted_context(model: Model, X: Any, seed: int) -> Context:
             by_row = model.outline(data.axes, take_rows(data.X, np.zeros(other_count, int))).value_shape[:1] == (
                 other_count,
             )
-    return Context(model, data.schema, Layout.of(model.prior, data.axes), None, shape[1:], seed, by_row)
+    return Context(data.schema, None, shape[1:], seed, by_row, model, Layout.of(model.prior, data.axes))
 
 
 def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predictive:
@@ -77,7 +77,8 @@ def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predic
 
 
 def _predictive(fitted: Any, X: Any) -> Predictive:
-    return posterior_of(fitted).predictive(as_last_step_sees(fitted, X))
+    source = last_step(fitted) if hasattr(last_step(fitted), "predictive") else posterior_of(fitted)
+    return source.predictive(as_last_step_sees(fitted, X))
 
 
 def posterior_predictive(

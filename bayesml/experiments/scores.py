@@ -63,7 +63,7 @@ def reliability_bins(
 
 
 def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
-    if hasattr(last_step(fitted), "predictive"):
+    if hasattr(last_step(fitted), "predictive") and getattr(last_step(fitted), "has_error_bars_", True):
         predictive = last_step(fitted).predictive(as_last_step_sees(fitted, X))
         mean, losses, (lower, upper) = fitted.predict(X), -predictive.log_density(y), predictive.interval(LEVEL)
     elif "return_std" in inspect.signature(last_step(fitted).predict).parameters:

@@ -29,4 +29,4 @@ class Problem:
 
     def context(self, layout: Layout, by_row: bool = True) -> Context:
         y_row_shape = () if self.data.y is None else self.data.y.shape[1:]
-        return Context(self.model, self.data.schema, layout, self.data.classes, y_row_shape, self.seed, by_row)
+        return Context(self.data.schema, self.data.classes, y_row_shape, self.seed, by_row, self.model, layout)

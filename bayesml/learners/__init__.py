@@ -1,6 +1,16 @@
 """Estimators on the same core that claim no posterior."""
 
+from bayesml.learners.boosting.adaboost import AdaBoostClassifier
+from bayesml.learners.boosting.blend import LinearBlend
+from bayesml.learners.boosting.gradient import GradientBoostingClassifier, GradientBoostingRegressor
 from bayesml.learners.perceptron.kernel import KernelPerceptron
 from bayesml.learners.perceptron.linear import Perceptron
 
-__all__ = ["KernelPerceptron", "Perceptron"]
+__all__ = [
+    "AdaBoostClassifier",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "KernelPerceptron",
+    "LinearBlend",
+    "Perceptron",
+]

@@ -10,11 +10,12 @@ from sklearn.utils import Tags
 from bayesml.core.columns import cells_of
 from bayesml.core.dataset import Dataset, one_column, read_dataset
 from bayesml.core.errors import listing, require_count
+from bayesml.core.features import target_unit
 from bayesml.core.precision import float64, read_seed
 from bayesml.core.schema import Schema, Source
 from bayesml.distributions import InverseGamma, Normal
 from bayesml.inference.bilinear.fold_in import fold_in
-from bayesml.inference.bilinear.state import Scaled, rating_unit
+from bayesml.inference.bilinear.state import Scaled
 from bayesml.inference.bilinear.validation import learn_entries
 from bayesml.inference.methods import Method
 from bayesml.model import Model
@@ -84,7 +85,7 @@ class MatrixFactorization(BayesianRegressor):
         assert data.y is not None
         structure, ratings = Bilinear(data.X.names, rank, bool(self.biases)), one_column(data.y)
         entries: dict[str, Any] = {"mean": float(np.average(ratings, weights=data.weights))} if self.biases else {}
-        unit = rating_unit(ratings - entries.get("mean", 0.0), data.weights)
+        unit = target_unit(ratings - entries.get("mean", 0.0), data.weights, centred=False)
         shapes = {
             name: (column, (rank,) if "factors" in name else ())
             for side, column in enumerate(structure.columns)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from bayesml.core.dataset import CLASSES, Dataset
+from bayesml.core.features import target_unit
 from bayesml.core.schema import FEATURES
 from bayesml.distributions import Distribution, Flat, Laplace, Normal
-from bayesml.inference.linear.evidence import maximise_evidence, target_unit
+from bayesml.inference.linear.evidence import maximise_evidence
 from bayesml.inference.linear.mode import objective_of, require_valid_targets
 from bayesml.inference.methods import Method
 from bayesml.model import Model

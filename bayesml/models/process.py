@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesml.core.dataset import Dataset, read_features
+from bayesml.core.features import target_unit
 from bayesml.core.precision import read_seed
-from bayesml.inference.linear.evidence import target_unit
 from bayesml.inference.methods import Method
 from bayesml.inference.process.engine import inducing_points, require_covariance, targets_of
 from bayesml.inference.process.evidence import Sample, maximise_evidence

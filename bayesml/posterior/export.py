@@ -29,7 +29,7 @@ def to_arviz(law: Law, draws: Arrays, sample_stats: Arrays | None, X: Any, y: An
     if y is not None:
         source, targets = read_source(X), read_targets(y, context.classes)
         targets = targets if context.y_row_shape else one_column(targets)
-        rows, unseen = context.schema.encode(source, ragged=context.model.rows == "joint")
+        rows, unseen = context.schema.encode(source, ragged=context.is_ragged)
         if rows is not None and context.by_row and rows.shape[0] != len(targets):
             raise ValueError(f"X has {rows.shape[0]} rows but y has {len(targets)}.")
         blocks = (law if law.predicts_by_draw else Draws(context, draws)).predict(rows, unseen, len(targets))

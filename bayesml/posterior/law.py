@@ -20,16 +20,28 @@ BLOCK = 2**20  # the most numbers, rows by components, that a prediction holds a
 
 
 @dataclass(frozen=True, eq=False)
-class Context:
-    """What prediction needs to know about a fit, besides the parameters. It holds no training rows."""
+class Setting:
+    """What prediction needs to know about the data of a fit. It holds no training rows."""
 
-    model: Model
     schema: Schema
-    layout: Layout
     classes: np.ndarray | None
     y_row_shape: Shape
     seed: int
-    by_row: bool = True  # whether any rows may be predicted in any order; false where their positions matter
+    by_row: bool  # whether any rows may be predicted in any order; false where their positions matter
+
+    @property
+    def is_ragged(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Context(Setting):
+    model: Model
+    layout: Layout
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.model.rows == "joint"
 
 
 @dataclass(frozen=True)
@@ -41,9 +53,25 @@ class Block:
     count: int | None
 
 
-class Law(abc.ABC):
-    context: Context
+class Predictor(abc.ABC):
+    """What a `Predictive` asks for its blocks."""
+
+    context: Setting
     is_point: bool
+
+    @abc.abstractmethod
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        """`n_rows` sizes the result for a model that has no `X`."""
+
+    @abc.abstractmethod
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
+        """Blocks with one component for each of `count` random parameter values, the same ones in every block."""
+
+
+class Law(Predictor):
+    context: Context
     predicts_by_draw = False  # whether the components of `predict` are the `draws`, in their order
 
     @abc.abstractmethod
@@ -57,16 +85,6 @@ class Law(abc.ABC):
 
     @abc.abstractmethod
     def draws(self) -> Arrays: ...
-
-    @abc.abstractmethod
-    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
-        """`n_rows` sizes the result for a model that has no `X`."""
-
-    @abc.abstractmethod
-    def simulate(
-        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
-    ) -> Iterator[Block]:
-        """Blocks with one component for each of `count` random parameter values, the same ones in every block."""
 
 
 def require_room_for_draws(count: int) -> None:

@@ -10,7 +10,7 @@ from bayesml.core.keys import random_key
 from bayesml.core.precision import Numeric, float64, read_seed
 from bayesml.core.schema import read_source
 from bayesml.core.table import copy_rows
-from bayesml.posterior.law import Block, Law
+from bayesml.posterior.law import Block, Predictor
 from bayesml.posterior.mixture import Mixture
 
 if TYPE_CHECKING:
@@ -24,6 +24,10 @@ def collect(blocks: Iterable[Block], statistic: Callable[..., Numeric], *by_row:
 
 
 def needs_posterior(what: str, method: str) -> ValueError:
+    if method == "boosting":
+        return ValueError(
+            f"{what} needs a posterior, and boosting has none. Use sd or interval, for a new observation."
+        )
     return ValueError(
         f"{what} needs a posterior, but method={method!r} gives one point and says nothing of how uncertain it is. "
         'Fit with method="auto", "laplace" or "mcmc".'
@@ -43,12 +47,10 @@ class Predictive:
     For a classifier the first row has a column for each class, and the second does not apply.
     """
 
-    def __init__(self, law: Law, method: str, X: Any, borrow: bool = False) -> None:
+    def __init__(self, law: Predictor, method: str, X: Any, borrow: bool = False) -> None:
         """Results are computed on demand, so the rows are copied, unless the caller will `borrow` them only briefly."""
         self._law, self._method, self._context = law, method, law.context
-        rows, self._unseen = law.context.schema.rows_to_predict(
-            read_source(X), ragged=law.context.model.rows == "joint"
-        )
+        rows, self._unseen = law.context.schema.rows_to_predict(read_source(X), ragged=law.context.is_ragged)
         self._X = rows if borrow else copy_rows(rows)
 
     @float64

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from bayesml.core.dataset import Dataset, one_column
+from bayesml.core.features import target_unit
 from bayesml.distributions import Distribution, Normal
 from bayesml.distributions.base import log_density_of
 from bayesml.inference.bilinear.equations import Equations, Ratings
 from bayesml.inference.bilinear.solvers import Prior, coordinate_step, exact_step
-from bayesml.inference.linear.evidence import target_unit
 from bayesml.inference.problem import Problem
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior.factors.law import WATCHED, Factors
@@ -29,7 +29,10 @@ class Scaled:
     def __init__(self, structure: Bilinear, entries: Mapping[str, Any], data: Dataset) -> None:
         assert data.y is not None
         self.structure, self.entries, y = structure, entries, one_column(data.y)
-        self.centre, self.unit = entries.get("mean", 0.0), rating_unit(y - entries.get("mean", 0.0), data.weights)
+        self.centre, self.unit = (
+            entries.get("mean", 0.0),
+            target_unit(y - entries.get("mean", 0.0), data.weights, False),
+        )
         counts = tuple(len(data.axes[name]) for name in structure.columns)
         self.ratings = Ratings(data.X.arrays, counts, (y - self.centre) / self.unit, data.weights)  # type: ignore[arg-type]
         self.rating_range = float(y.min()), float(y.max())
@@ -71,10 +74,6 @@ class Scaled:
         return Factors(
             context, sides, noise * self.unit, self.centre, self.unit, self.rating_range, seen, watched, is_point
         )
-
-
-def rating_unit(centred: np.ndarray, weights: np.ndarray | None) -> float:
-    return target_unit(centred, np.ones(len(centred)) if weights is None else weights, centred=False)
 
 
 class State:

@@ -9,6 +9,7 @@ import dataclasses
 import numpy as np
 
 from bayesml.core.dataset import Dataset
+from bayesml.core.features import target_unit
 from bayesml.core.linalg import covariance_root
 from bayesml.distributions import Gamma
 from bayesml.inference.linear.mode import find_mode
@@ -16,13 +17,6 @@ from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
 from bayesml.structures.linear import Guess
 
 NOISE_SHAPE = 0.5
-
-
-def target_unit(y: np.ndarray, weights: np.ndarray, centred: bool) -> float:
-    """The spread of a real-valued `y`, or its size where it has none."""
-    mean = np.average(y, weights=weights)
-    spread = np.sqrt(np.average((y - mean * centred) ** 2, weights=weights))
-    return float(spread if spread > 1e-14 * abs(mean) else abs(mean) or 1.0)
 
 
 def weak_noise_prior(unit: float) -> Gamma:

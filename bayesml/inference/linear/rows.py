@@ -7,17 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.loops import aligned
+from bayesml.core.loops import aligned, padded_length
 from bayesml.core.precision import Numeric
 from bayesml.structures.linear import Family
-
-
-def _padded_length(count: int) -> int:
-    """Few lengths, so that folds and batches share a compilation, and little waste."""
-    if count <= 1024:
-        return 128 if count <= 128 else 1024
-    step = 2 ** (count.bit_length() - 3)
-    return -(-count // step) * step
 
 
 class RowTerms:
@@ -31,7 +23,7 @@ class RowTerms:
         The second derivative is given by its diagonal. For several classes, the probabilities follow it.
         """
         count, key = len(predictors), (rows.start, rows.stop)
-        length = _padded_length(count)
+        length = padded_length(count)
         if key not in self._blocks:
             self._blocks[key] = jax.device_put((aligned(self.y[rows], length), aligned(self.weights[rows], length)))
         loss, *derivatives = _terms(aligned(predictors, length), *self._blocks[key], noise, self.family, order)

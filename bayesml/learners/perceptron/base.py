@@ -99,9 +99,7 @@ class OnlineClassifier(ClassifierMixin, Estimator):
         with progress_bar("epochs", epochs) as bar:
             for epoch in range(epochs):
                 rows = rng.permutation(data.n_rows) if shuffle else np.arange(data.n_rows)
-                mistakes.append(
-                    trainer.run(rows, signs.take(rows, 0), progress.steps + epoch * len(rows))
-                )
+                mistakes.append(trainer.run(rows, signs.take(rows, 0), progress.steps + epoch * len(rows)))
                 bar.update()
                 if not mistakes[-1].any():  # no later pass would change anything
                     break

@@ -1,0 +1,115 @@
+"""What the boosted tree estimators share."""
+
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.utils import Tags
+
+from bayesml.core.dataset import Dataset, read_features
+from bayesml.core.estimator import Estimator
+from bayesml.core.precision import float64
+from bayesml.core.schema import Schema, read_source
+from bayesml.core.table import Rows
+from bayesml.learners.boosting.predictor import Boosted
+from bayesml.learners.boosting.training import Sample
+from bayesml.learners.trees.bins import Binning, tree_schema
+from bayesml.learners.trees.forest import Split
+from bayesml.learners.trees.splitting import LEVELS, NUMBERS, UNUSED
+
+MAX_DEPTH = 12
+
+
+def require_share(name: str, value: Any, most: float = 1.0) -> float:
+    if not (isinstance(value, numbers.Real) and 0 < float(value) <= most):
+        raise ValueError(f"{name} must be above 0, and at most {most:g}; got {value!r}.")
+    return float(value)
+
+
+class TreeEnsemble(Estimator):
+    _RESULT = "ensemble_"
+    ensemble_: Boosted
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, spare: int = 0) -> tuple[Dataset, Binning, Sample]:
+        """`spare` features are left empty."""
+        self._require_targets(y)
+        data = read_features(X, y, sample_weight, is_classifier(self), learn_schema=tree_schema)
+        assert data.y is not None
+        binning, weights = Binning.learn(data), np.ones(data.n_rows) if data.weights is None else data.weights
+        kinds = [NUMBERS if feature.ranks is None else LEVELS for feature in binning.features] + [UNUSED] * spare
+        bins = np.pad(binning.binned(data.X), ((0, spare), (0, 0)))
+        return data, binning, Sample(bins, np.array(kinds, np.uint8), data.y, np.zeros(data.n_rows), weights)
+
+    def _rows(self, X: Any) -> Rows:
+        return self._fitted_schema.rows_to_predict(read_source(X))[0]
+
+    @float64
+    def _scores(self, X: Any) -> np.ndarray:
+        return self._result.scores(self._rows(X))
+
+    def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
+        return self._result.staged_scores(self._rows(X))
+
+    @property
+    def _fitted_schema(self) -> Schema:
+        return self._result.context.schema
+
+    @property
+    def n_estimators_(self) -> int:
+        """The number of rounds that were kept."""
+        return self._result.forest.rounds
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the fall in training loss that the splits promised."""
+        trees, columns = self._result.forest.trees, np.array([f.column for f in self._result.binning.features])
+        gains = np.bincount(columns[Split(*trees.splits.T).feature], trees.gains, self.n_features_in_)
+        return gains / (gains.sum() or 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class TreeClassifier(ClassifierMixin, TreeEnsemble):
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _labels(self, scores: np.ndarray) -> np.ndarray:
+        return self.classes_[self._probabilities(scores).argmax(1)]
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._result.context.classes.copy()
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The sum of the trees: for the second of two classes, or else for each class."""
+        return _by_row(self._scores(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities as (rows, classes), in the order of `classes_`."""
+        return self._probabilities(self._scores(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._labels(self._scores(X))
+
+    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+        return map(_by_row, self._staged_scores(X))
+
+    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+        return map(self._probabilities, self._staged_scores(X))
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """The prediction after each round."""
+        return map(self._labels, self._staged_scores(X))
+
+
+def _by_row(scores: np.ndarray) -> np.ndarray:
+    return scores[0] if len(scores) == 1 else scores.T
+
+
+def outputs_for(classes: np.ndarray | None) -> int:
+    return len(classes) if classes is not None and len(classes) > 2 else 1

@@ -1,0 +1,169 @@
+"""A weighted sum of predictors that are already fitted."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.metaestimators import available_if
+
+from bayesml.core.columns import as_numbers, cells_of, holds_numbers, require_finite
+from bayesml.core.dataset import one_column, read_dataset, read_targets
+from bayesml.core.errors import require_count, warn_at_caller
+from bayesml.core.estimator import Estimator
+from bayesml.core.loops import aligned, progress_bar
+from bayesml.core.precision import float64
+from bayesml.core.schema import Schema
+from bayesml.learners.boosting.constants import padded
+from bayesml.learners.boosting.line_search import best_weight
+from bayesml.learners.boosting.loss import Targets, along, differentiated, exponential, moved, squared
+
+LOSSES = {"squared": squared, "exponential": exponential}
+MOST_STEPS = 10_000
+_moved = jax.jit(moved)
+
+
+class Blend(NamedTuple):
+    predictors: list[Any]
+    weights: np.ndarray
+    classes: np.ndarray | None
+
+
+class LinearBlend(Estimator):
+    """Coordinate descent: each step changes the one weight that promises most, by the boosting loop's line search.
+
+    Fit it on rows that the predictors did not train on. There is no intercept, unless one predictor is a constant.
+
+    Parameters
+    ----------
+    predictors : list or dict
+        Fitted estimators from any library, or functions of `X`. They are never refitted or changed.
+    loss : {"squared", "exponential"}
+        "exponential" is for two classes. A classifier's label is a vote of -1 or +1, and a function's number is a score
+        for the second class.
+    n_steps : int, optional
+        By default it runs to the optimum.
+
+    Examples
+    --------
+    >>> import numpy as np, bayesml as bm
+    >>> X = np.arange(5.0)[:, None]
+    >>> bm.LinearBlend([lambda X: X[:, 0], lambda X: X[:, 0] ** 2]).fit(X, [0, 5, 16, 33, 56]).weights_.round(3)
+    array([2., 3.])
+    """
+
+    _RESULT = "blend_"
+
+    def __init__(self, predictors: Any, loss: str = "squared", *, n_steps: int | None = None) -> None:
+        self.predictors = predictors
+        self.loss = loss
+        self.n_steps = n_steps
+
+    def __sklearn_clone__(self) -> Self:
+        return type(self)(**self.get_params(deep=False))
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`X` goes to each predictor as it is. Sample weights are counts of rows."""
+        self._require_targets(y)
+        if self.loss not in LOSSES:
+            raise ValueError(f'loss must be "squared" or "exponential"; got {self.loss!r}.')
+        predictors = list(self.predictors.values()) if isinstance(self.predictors, Mapping) else self.predictors
+        if not isinstance(predictors, list | tuple) or not predictors:
+            raise ValueError(
+                f"predictors must be a list or dict of fitted estimators or functions; got {predictors!r}."
+            )
+        data = read_dataset(None, y, sample_weight, labels=self.loss == "exponential")
+        if not data.n_rows or (data.classes is not None and len(data.classes) > 2):
+            raise ValueError("Only binary classification is supported." if data.n_rows else "X has no rows.")
+        outputs = _outputs(predictors, X, data.classes)
+        if outputs.shape[1] != len(cells_of(y)):
+            raise ValueError(f"X has {outputs.shape[1]} rows but y has {len(cells_of(y))}.")
+        assert data.y is not None
+        counts = np.ones(data.n_rows) if data.weights is None else data.weights
+        weights = self._descend(outputs if data.kept is None else outputs[:, data.kept], one_column(data.y), counts)
+        self.blend_ = Blend(list(predictors), weights, data.classes)
+        return self
+
+    @float64
+    def _descend(self, outputs: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        most = MOST_STEPS if self.n_steps is None else require_count("n_steps", self.n_steps)
+        y, *rows = padded(y, *outputs)
+        outputs, counts, loss = np.array(rows), aligned(counts, len(y)), differentiated(LOSSES[self.loss], 1)
+        targets, weights = jax.device_put(Targets(y, y, counts, counts)), np.zeros(len(outputs))
+        scores, first_loss, marks = np.zeros((1, len(y))), None, [weights.copy()] * 2
+
+        def advance(change: np.ndarray) -> None:
+            weights[:] += best_weight(along(loss, scores, change[None] @ outputs, targets)) * change
+            scores[0] = weights @ outputs
+
+        with progress_bar("blending") as bar:
+            for step in range(most):
+                _, gradients, curvatures, totals = map(np.asarray, _moved(loss, scores, scores, 0.0, targets))
+                gains = (outputs @ (counts * gradients[0])) ** 2 / (outputs**2 @ (counts * curvatures[0]) + 1e-300)
+                first_loss = first_loss or totals[0, 0]
+                if gains.max() <= 1e-24 * first_loss:
+                    return weights
+                advance(np.eye(len(weights))[gains.argmax()])
+                if self.n_steps is None and step % len(weights) == 0:
+                    advance(weights - marks[-2])  # alike predictors make the steps zigzag along this line
+                    marks = [marks[-1], weights.copy()]
+                bar.update()
+        if self.n_steps is None and gains.max() > 1e-8 * totals[0, 0]:
+            warn_at_caller(f"The blend had not settled after {most:,} steps. Drop predictors that are nearly the same.")
+        return weights
+
+    @property
+    def _fitted_schema(self) -> Schema:
+        raise AttributeError("A blend does not read X itself.")
+
+    @property
+    def weights_(self) -> np.ndarray:
+        """In the order of the predictors."""
+        return self._result.weights.copy()
+
+    @property
+    def classes_(self) -> np.ndarray:
+        if self._result.classes is None:
+            raise AttributeError("Under the squared loss there are no classes.")
+        return self._result.classes.copy()
+
+    def _sum(self, X: Any) -> np.ndarray:
+        return self._result.weights @ _outputs(self._result.predictors, X, self._result.classes)
+
+    @available_if(lambda self: self.loss == "exponential")
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self._sum(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._sum(X) if self._result.classes is None else self.classes_[(self._sum(X) > 0).astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² under the squared loss, and otherwise the accuracy."""
+        metric = r2_score if self._result.classes is None else accuracy_score
+        return metric(y, self.predict(X), sample_weight=sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if self.loss == "exponential":
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+
+def _outputs(predictors: Any, X: Any, classes: np.ndarray | None) -> np.ndarray:
+    """As (predictors, rows)."""
+    found = []
+    for number, predictor in enumerate(predictors):
+        if not callable(predict := getattr(predictor, "predict", predictor)):
+            raise ValueError(f"Predictor {number} must be a fitted estimator or a function; got {predictor!r}.")
+        cells = one_column(np.atleast_1d(cells_of(predict(X))))
+        if classes is not None and (hasattr(predictor, "classes_") or cells.dtype == bool or not holds_numbers(cells)):
+            found.append(2 * (cells if cells.dtype == bool else read_targets(cells, classes)) - 1.0)
+        else:
+            found.append(as_numbers(cells, f"The output of predictor {number}").astype(float))
+        require_finite(found[-1], f"The output of predictor {number}", "A blend needs a number for every row.")
+    return np.array(np.broadcast_arrays(*found))

@@ -1,0 +1,112 @@
+"""The best split of one leaf, from its histograms.
+
+A histogram's entry is one integer: the sum of gradients in its upper half, and that of curvatures in its lower. So one
+addition serves both, and no sum depends on the order of the rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.core.precision import Numeric
+from bayesml.core.scalar import add, at, loop, put, when
+from bayesml.learners.trees.bins import BINS
+from bayesml.learners.trees.forest import Split
+
+FULL_SCALE = 2**30  # what all rows' gradients, or their curvatures, sum to
+FREE_LEVELS = 8
+UNUSED, NUMBERS, LEVELS = range(3)  # the kinds of feature
+
+
+class Rules(NamedTuple):
+    """For one tree. All but the first three are in the integers' units."""
+
+    gradient_unit: Numeric
+    curvature_unit: Numeric
+    fineness: Numeric  # of the rounding that comes before a row's weight is applied
+    precision: Numeric  # of a leaf's prior
+    least_curvature: Numeric
+    chance_gain: Numeric  # of a split that is fitted to noise
+
+    def packed(self, gradients: Numeric, curvatures: Numeric, weights: Numeric) -> Numeric:
+        def whole(values: Numeric) -> Numeric:
+            """Rounded before it is weighted, so that a weight of 3 is exactly three copies."""
+            rounded = jax.lax.round(values * self.fineness, jax.lax.RoundingMethod.TO_NEAREST_EVEN)
+            return jnp.floor(rounded * weights / self.fineness + 0.5).astype(np.int32).astype(np.int64)
+
+        return (whole(gradients / self.gradient_unit) << 32) + whole(curvatures / self.curvature_unit)
+
+
+def _unpacked(sums: Numeric) -> tuple[Numeric, Numeric]:
+    return (sums >> 32).astype(np.int32).astype(float), sums.astype(np.int32).astype(float)
+
+
+def _score(sums: Numeric, rules: Rules) -> Numeric:
+    """Twice the log posterior that a leaf gains at its mode."""
+    gradient, curvature = _unpacked(sums)
+    return jnp.where(curvature > rules.least_curvature, gradient**2 / (curvature + rules.precision), -jnp.inf)
+
+
+def _ranked(histogram: Numeric, rules: Rules) -> Numeric:
+    """A bin for each level, in the order of its own best value. Rare levels go with the unknown ones."""
+    gradient, curvature = _unpacked(histogram)
+    is_ranked = (curvature > rules.least_curvature) & (np.arange(BINS) > 0)
+    values = jnp.where(is_ranked, gradient / (curvature + rules.precision), 0)
+    return jnp.where(is_ranked, 128 + jnp.floor(126 * values / (jnp.abs(values).max() + 1e-300)), 0).astype(np.uint8)
+
+
+def _ordered(histograms: Numeric, leaf: Numeric, feature: Numeric, kind: Numeric, rules: Rules) -> Numeric:
+    """The cumulative histogram, each bin's place in it, and the gain that so many levels would give by chance."""
+
+    def by_rank(found: Numeric) -> Numeric:
+        histogram, places = found[0], _ranked(found[0], rules)
+        ranked = loop(0, BINS, lambda b, sums: add(sums, at(histogram, b), at(places, b)), jnp.zeros_like(histogram))
+        return ranked, places, jnp.maximum(jnp.sum(places > 0) - FREE_LEVELS, 0) * rules.chance_gain
+
+    def accumulate(place: Numeric, carry: Numeric) -> Numeric:
+        total = carry[0] + at(histogram, place)
+        return total, put(carry[1], total, place)
+
+    as_numbers = at(histograms, leaf, feature), jnp.arange(BINS, dtype=np.uint8), jnp.zeros(())
+    histogram, places, chance = when(kind == LEVELS, by_rank, as_numbers)
+    return loop(0, BINS, accumulate, (jnp.int64(0), jnp.zeros_like(histogram)))[1], places, chance
+
+
+def best_split(histograms: Numeric, leaf: Numeric, kinds: Numeric, rules: Rules) -> tuple[Numeric, Split, Numeric]:
+    """The gain, which is 0 where no split is worth making, the split, and its set of levels. The lighter side moves."""
+
+    def try_feature(feature: Numeric, best: Numeric) -> Numeric:
+        sums, places, chance = _ordered(histograms, leaf, feature, at(kinds, feature), rules)
+        blank, total = sums[0], sums[-1]
+
+        def try_side(blanks_go_above: Numeric, best: Numeric) -> Numeric:
+            below = sums - blank * blanks_go_above
+            scores = jnp.maximum(_score(below, rules) + _score(total - below, rules), 0)
+            # The place rides in the lowest bits, since the greatest of integers is a vector operation.
+            top = jnp.max(jax.lax.bitcast_convert_type(scores, np.int64) & -BINS | np.arange(BINS)[::-1])
+            cut, score = BINS - 1 - (top & BINS - 1), jax.lax.bitcast_convert_type(top & -BINS, np.float64)
+            gain = score - _score(total, rules) * (1 + 1e-12) - chance
+
+            def take(_: Numeric) -> Numeric:
+                first = (blanks_go_above > 0) | (blank == 0)  # with no blanks here, later ones stay on the heavier side
+                is_below_lighter = 2 * _unpacked(at(below, cut))[1] <= _unpacked(total)[1]
+                ends = (
+                    jnp.where(is_below_lighter, first, cut + 1),
+                    jnp.where(is_below_lighter, cut, BINS - 1 + blanks_go_above),
+                )
+                level_set = at(kinds, feature) == LEVELS
+                split = Split(*(jnp.uint32(part) for part in (leaf, 0, feature, ends[0], ends[1] - ends[0], level_set)))
+                return gain, split, split.covers(places)
+
+            return when((gain > best[0]) & (score > 0), take, best)
+
+        return loop(0, 1 + (blank != 0), try_side, best)
+
+    def visit(feature: Numeric, best: Numeric) -> Numeric:
+        return loop(feature, feature + (at(kinds, feature) != UNUSED), try_feature, best)
+
+    none = jnp.zeros(()), Split(*jnp.zeros(len(Split._fields), np.uint32)), jnp.zeros(BINS, bool)
+    has_room = _unpacked(at(histograms, leaf, 0).sum())[1] > 2 * rules.least_curvature
+    return loop(0, len(kinds) * has_room, visit, none)
