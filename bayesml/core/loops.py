@@ -36,7 +36,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    return list((map if len(items) == 1 else workers().map)(float64(function), items))
+    if len(items) > CORES:
+        return list(workers().map(float64(function), items))
+    others = workers().map(float64(function), items[1:])  # the caller takes one, which spares two wake-ups
+    return [*map(float64(function), items[:1]), *others]
 
 
 def in_runs(function: Callable[[slice], R], count: int, size: int) -> list[R]:
@@ -71,7 +74,7 @@ def padded_length(count: int) -> int:
     """Few lengths, so that folds and batches share a compilation, and little waste."""
     if count <= 1024:
         return 128 if count <= 128 else 1024
-    step = 2 ** (count.bit_length() - 3)
+    step = 2 ** (count.bit_length() - (3 if count < 2**15 else 5))
     return -(-count // step) * step
 
 

@@ -51,7 +51,7 @@ class Search:
         parts = np.split(numbers, np.cumsum([np.size(leaf) for leaf in self.leaves], dtype=int))
         leaves = [part if np.ndim(leaf) else part.item() for leaf, part in zip(self.leaves, parts, strict=False)]
         noise = self.unit * float(np.exp(logs[-1])) if isinstance(self.noise, Distribution) else self.noise
-        return self.tree.unflatten(leaves), noise
+        return jax.tree.unflatten(self.tree, leaves), noise
 
     def loss(self, logs: np.ndarray, sample: Sample, points: Points, modes: list[Any]) -> tuple[float, np.ndarray]:
         kernel, noise = self.at(logs)

@@ -65,7 +65,7 @@ class TreeEnsemble(Estimator):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in training loss that the splits promised."""
         trees, columns = self._result.forest.trees, np.array([f.column for f in self._result.binning.features])
-        gains = np.bincount(columns[Split(*trees.splits.T).feature], trees.gains, self.n_features_in_)
+        gains = np.bincount(columns[Split.of(trees.splits.T).feature], trees.gains, self.n_features_in_)
         return gains / (gains.sum() or 1)
 
     def __sklearn_tags__(self) -> Tags:

@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     least_rows: float = 1.0
     prior_rows: float = 0.0  # the precision of a leaf's prior: as much as this many rows have,
     prior_precision: float = 0.0  # plus this
+    row_curvature: float = np.inf  # the most that such a row counts for, since a few large counts can rule the average
     row_share: float = 1.0
     column_share: float = 1.0
     pooling: float = 0.0  # the share of each row's curvature that is replaced by the average
@@ -32,7 +33,7 @@ class Step(NamedTuple):
     trees: list[Tree]
     weight: float
     before: Point  # along the trees, at weight 0; only for votes
-    held_loss: float
+    totals: Totals  # after the step
 
 
 class Booster:
@@ -54,12 +55,12 @@ class Booster:
         parts = [shards.spread(part, part[0] * (place < 2)) for place, part in enumerate(targets)]
         self._targets = [Targets(*own) for own in zip(*parts, strict=True)]
         self._scores = jax.device_put([np.repeat(start[:, None], shards.length, 1) for _ in shards.spans])
-        self._leaves = [
+        self._leaves: Any = [
             [np.zeros(shards.length, leaf_type(shards.most_leaves(settings.depth)))] * len(start) for _ in shards.spans
         ]
         self._values = np.zeros((len(start), 2**settings.depth))
         self._settle(0.0)
-        self.first_held_loss = float(self._totals.held_loss[0])
+        self.first_totals = self._totals
 
     @property
     def scores(self) -> np.ndarray:
@@ -76,10 +77,10 @@ class Booster:
 
     def _try(self, weight: float) -> Point:
         def attempt(scores: Numeric, leaves: Numeric, targets: Targets) -> Any:
-            return _moved(self.loss, scores, self._values, leaves, float(weight), targets, self.settings.votes)
+            return _move_by_leaves(self.loss, scores, self._values, leaves, float(weight), targets)
 
         found = self.shards.each(attempt, self._scores, self._leaves, self._targets)
-        self._tried = weight, found, Totals(*sum(np.asarray(own[-1]) for own in found))
+        self._tried = weight, found, Totals(*np.sum([np.asarray(own[-1]) for own in found], 0))
         return self._tried[-1].point
 
     def _settle(self, weight: float, was_tried: bool = False) -> None:
@@ -105,7 +106,7 @@ class Booster:
             settings.rate * best_weight(self._try) if settings.votes else first_descent(self._try, loss, settings.rate)
         )
         self._settle(weight, was_tried=True)
-        self.steps.append(Step(list(trees), weight, before, float(self._totals.held_loss[0])))
+        self.steps.append(Step(list(trees), weight, before, self._totals))
         is_sampled, gain = settings.row_share * settings.column_share < 1, loss - self._totals.loss[0]
         self.is_stuck = settings.votes and not is_sampled and not 1e-15 * loss < gain < loss * (1 - 1e-9)
 
@@ -118,11 +119,11 @@ class Booster:
         if pooling:
             curvatures = [_pooled(own, pooling, total / self.total_weight) for own in curvatures]
         gradient_unit, curvature_unit = (max(part, 1e-290) / FULL_SCALE for part in (totals.size, total))
-        per_row = FULL_SCALE / self.total_weight
+        per_row = min(FULL_SCALE / self.total_weight, settings.row_curvature / curvature_unit)
         rules = Rules(
             gradient_unit,
             curvature_unit,
-            fineness=max(1.0, 2**10 / per_row),
+            fineness=max(1.0, 2**10 * self.total_weight / FULL_SCALE),
             precision=settings.prior_rows * per_row + settings.prior_precision / curvature_unit,
             least_curvature=(settings.least_rows - 1) * (per_row + 1) + 0.5,
             chance_gain=0.5 * totals.squares / gradient_unit / gradient_unit / FULL_SCALE,
@@ -137,13 +138,11 @@ def _pooled(curvatures: Numeric, share: Numeric, average: Numeric) -> Numeric:
     return jnp.where(share < 1, (1 - share) * curvatures, 0) + share * average
 
 
+@jax.jit
 def _move_by_leaves(
-    loss: Program, scores: Numeric, values: Numeric, leaves: Numeric, weight: Numeric, targets: Targets, votes: bool
+    loss: Program, scores: Numeric, values: Numeric, leaves: Numeric, weight: Numeric, targets: Targets
 ) -> Numeric:
     places = jnp.stack(leaves).astype(np.int32) + np.arange(len(values), dtype=np.int32)[:, None] * values.shape[1]
     direction = values.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    scores, gradients, curvatures, totals = moved(loss, scores, direction, weight, targets, votes)
+    scores, gradients, curvatures, totals = moved(loss, scores, direction, weight, targets)
     return scores, list(gradients), list(curvatures), totals
-
-
-_moved = jax.jit(_move_by_leaves, static_argnums=6)

@@ -25,7 +25,7 @@ from bayesml.posterior.law import Setting
 PRIOR_ROWS = 5.0
 MOST_ROUNDS, USUAL_ROUNDS = 1000, 100  # with early stopping, and without
 LEAST_TO_STOP = 20  # distinct rows
-ROWS_TO_STOP, ROWS_FOR_SPREAD = 2000, 5000  # held out, where there are so many
+HELD_ROWS = 1500  # further folds are held out until there are so many
 
 
 class GradientBoosting(TreeEnsemble):
@@ -58,7 +58,7 @@ class GradientBoosting(TreeEnsemble):
         is_auto = isinstance(self.likelihood, str) and self.likelihood == "auto"
         return Likelihood.read(default if is_auto else self.likelihood, n_outputs)
 
-    def _settings(self, unit: float = 1.0) -> Settings:
+    def _settings(self, unit: float = 1.0, has_scale: bool = False) -> Settings:
         prior, is_auto = self.prior, isinstance(self.prior, str) and self.prior == "auto"
         is_normal = (
             type(prior) is Normal and all(isinstance(a, float) for a in prior.arguments.values()) and not prior.loc
@@ -73,6 +73,7 @@ class GradientBoosting(TreeEnsemble):
             require_count("min_samples_leaf", self.min_samples_leaf),
             PRIOR_ROWS * is_auto,
             (unit / prior.scale) ** 2 if is_normal else 0.0,
+            np.inf if has_scale else 1.0,
             require_share("subsample", self.subsample),
             require_share("colsample", self.colsample),
         )
@@ -83,7 +84,7 @@ class GradientBoosting(TreeEnsemble):
         if (self.early_stopping or for_spread) and n_rows > 1:
             folds, distinct = deal(sample, seed, by_class)
             stop_early = bool(self.early_stopping) and distinct >= LEAST_TO_STOP
-            count = enough_folds(n_rows, ROWS_FOR_SPREAD if for_spread else ROWS_TO_STOP)
+            count = enough_folds(n_rows, HELD_ROWS)
             held = [folds == fold for fold in range(count if stop_early or for_spread else 0)]
         usual = MOST_ROUNDS if stop_early else USUAL_ROUNDS
         rounds = usual if self.n_estimators is None else require_count("n_estimators", self.n_estimators)
@@ -235,7 +236,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
             replace(sample, side=np.full(len(y), side)),
             loss,
             np.array([start]),
-            self._settings(likelihood.unit),
+            self._settings(likelihood.unit, has_scale),
             best_side=best_side if learns_scale and not is_plain else None,
             **self._plan(sample, seed, by_class=False, for_spread=has_scale and bool(self.spread)),
         )

@@ -45,32 +45,35 @@ class Targets(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Weighted sums over the rows. All but the losses have an entry for each output."""
+    """Weighted sums over the rows, for each output."""
 
-    loss: Numeric
-    held_loss: Numeric
+    loss: Numeric  # the same for each
     slope: Numeric  # along the last move
     curvature_along: Numeric
     size: Numeric  # of the gradients
     squares: Numeric
     curvature: Numeric
     curvature_size: Numeric
+    held_loss: Numeric
+    held_squares: Numeric
+    held_curvature: Numeric
 
     @property
     def point(self) -> Point:
         return Point(float(self.loss[0]), float(self.slope.sum()), float(self.curvature_along.sum()))
 
 
-def moved(
-    loss: Program, scores: Numeric, direction: Numeric, weight: Numeric, targets: Targets, with_slope: bool = True
-) -> tuple[Numeric, ...]:
+def moved(loss: Program, scores: Numeric, direction: Numeric, weight: Numeric, targets: Targets) -> tuple[Numeric, ...]:
     """The new scores, gradients and curvatures, each (outputs, rows), and the totals as one array."""
     scores = scores + weight * direction
-    values, gradients, curvatures = jax.vmap(loss.prepared(), (1, 0, 0), (0, 1, 1))(scores, targets.y, targets.side)
-    totals = [jnp.full(len(scores), values @ weights) for weights in (targets.weights, targets.held_weights)]
-    for part in (gradients * direction, curvatures * direction**2):
-        totals.append(part @ targets.weights if with_slope else jnp.zeros(len(scores)))
-    totals += [part @ targets.weights for part in (abs(gradients), gradients**2, curvatures, abs(curvatures))]
+    values, gradients, curvatures = jax.lax.optimization_barrier(
+        jax.vmap(loss.prepared(), (1, 0, 0), (0, 1, 1))(scores, targets.y, targets.side)
+    )
+    values = jnp.broadcast_to(values, scores.shape)
+    trained = [values, gradients * direction, curvatures * direction**2, abs(gradients), gradients**2, curvatures]
+    terms = [part * targets.weights for part in (*trained, abs(curvatures))]
+    terms += [part * targets.held_weights for part in (values, gradients**2, curvatures)]
+    totals = jax.lax.reduce(terms, [0.0] * len(terms), lambda a, b: list(map(jnp.add, a, b)), (1,))  # in one pass
     return scores, gradients, curvatures, jnp.stack(totals)
 
 

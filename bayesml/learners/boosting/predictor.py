@@ -49,7 +49,7 @@ class Boosted(Predictor):
         return self.binning.for_blocks(X, self.forest.scores)
 
     def staged_scores(self, X: Rows) -> Iterator[np.ndarray]:
-        bins, total = float64(self.binning.binned)(X), 0.0
+        bins, total = float64(self.binning.binned)(X), np.zeros(1)
         blocks = [bins[:, rows] for _, rows in padded_blocks(X.shape[0], 2048)]
         for done in range(self.forest.rounds):
             total = total + np.hstack([float64(self.forest.scores)(block, done, done + 1) for block in blocks])

@@ -9,7 +9,7 @@ import numpy as np
 from bayesml.core.loops import CORES, in_parallel, progress_bar
 from bayesml.core.program import Program
 from bayesml.learners.boosting.booster import Booster, Settings
-from bayesml.learners.boosting.loss import Targets
+from bayesml.learners.boosting.loss import Targets, Totals
 from bayesml.learners.trees.forest import Forest
 from bayesml.learners.trees.grower import Shards
 
@@ -46,7 +46,7 @@ def deal(sample: Sample, seed: int, by_class: bool) -> tuple[np.ndarray, int]:
     order = np.lexsort((sample.weights, marks, sample.y)) if by_class else np.lexsort((sample.weights, marks))
     folds = np.empty(len(order), int)
     folds[order] = np.arange(len(order)) % FOLDS
-    return folds, 1 + np.count_nonzero(np.diff(marks[order]))
+    return folds, 1 + int(np.count_nonzero(np.diff(marks[order])))
 
 
 def enough_folds(n_rows: int, wanted_rows: int) -> int:
@@ -66,6 +66,27 @@ class Trained(NamedTuple):
         return self.booster.forest(self.rounds)
 
 
+class _Curve:
+    """The loss on held-out rows, round by round. To be kept, a round must gain `price` in their log likelihood."""
+
+    def __init__(self, folds: list[Booster], price: float) -> None:
+        self.folds, self.price = folds, price
+        self.losses, self.merits = [sum(fold.first_totals.held_loss[0] for fold in folds)], [0.0]
+
+    def extend(self) -> None:
+        for steps in zip(*(fold.steps[len(self.losses) - 1 :] for fold in self.folds), strict=True):
+            totals = Totals(*np.sum([step.totals for step in steps], 0))
+            # Errors smaller than the likelihood's scale make each gain worth more.
+            squares, curvature = totals.held_squares.sum(), totals.held_curvature.sum()
+            dispersion = squares / curvature if 0 < squares < curvature else 1.0
+            self.merits.append(self.merits[-1] + (self.losses[-1] - totals.held_loss[0]) / dispersion - self.price)
+            self.losses.append(totals.held_loss[0])
+
+    @property
+    def best(self) -> int:
+        return int(np.nanargmax(self.merits))
+
+
 def train(
     sample: Sample,
     loss: Program,
@@ -77,14 +98,14 @@ def train(
     stop_early: bool = False,
     best_side: Callable[[np.ndarray, np.ndarray], float] | None = None,
 ) -> Trained:
-    """`held` has a mask for each fold. `best_side(rows, scores)` refits the loss's other argument as the scores move."""
+    """`held` has a mask for each fold. `best_side(rows, scores)` refits the loss's side as the scores move."""
     shards = Shards(sample.bins, 1 if held else int(np.clip(sample.bins.size // CELLS_PER_SHARD, 1, min(CORES, 8))))
     kinds, boosters = np.pad(sample.kinds, (0, shards.height - len(sample.kinds))), []
     for number, mask in enumerate([np.zeros(len(sample.y), bool), *held]):
         targets = Targets(sample.y, sample.side, sample.weights * ~mask, sample.weights * mask)
         boosters.append(Booster(shards, kinds, loss, targets, start, settings, np.random.default_rng([seed, number])))
     (whole, *folds), held_rows = boosters, np.concatenate([np.empty(0, int), *map(np.flatnonzero, held)])
-    losses, best = [sum(fold.first_held_loss for fold in folds)], 0
+    curve, best = _Curve(folds, settings.rate * min(len(held_rows) / 1000, 1)), 0
 
     def advance(booster: Booster) -> None:
         while len(booster.steps) < goal and not booster.is_stuck:
@@ -95,8 +116,8 @@ def train(
             goal = min(len(whole.steps) + CHUNK, most_rounds)
             in_parallel(advance, boosters)
             bar.update(goal - bar.n)
-            losses += [sum(fold.steps[n].held_loss for fold in folds) for n in range(len(losses) - 1, goal)]
-            best = int(np.nanargmin(losses)) if stop_early else len(whole.steps)
+            curve.extend()
+            best = curve.best if stop_early else len(whole.steps)
             if goal - best >= max(PATIENCE, best // 8):
                 break
             if best_side:
@@ -108,5 +129,5 @@ def train(
         np.asarray(fold.forest(best).scores(shards.bins[0]))[:, np.flatnonzero(mask)]
         for fold, mask in zip(folds, held, strict=True)
     ]
-    held_losses = np.array(losses) / sample.weights[held_rows].sum() if held else np.empty(0)
+    held_losses = np.array(curve.losses) / sample.weights[held_rows].sum() if held else np.empty(0)
     return Trained(whole, best, held_rows, np.hstack([np.empty((len(start), 0)), *scores]), held_losses)

@@ -127,4 +127,4 @@ def _walk_block(kernel: Kernel, tile: Numeric, scores: Numeric, place: Numeric) 
             :, None
         ] * amounts[0]
 
-    return walk(*place, (jnp.zeros((len(tile), 2, scores.shape[1])), scores), lambda totals, row: totals[1][row], add)
+    return walk(place, (jnp.zeros((len(tile), 2, scores.shape[1])), scores), lambda totals, row: totals[1][row], add)

@@ -14,6 +14,7 @@ from bayesml.core.dataset import Dataset, read_targets
 from bayesml.core.features import Matrix
 from bayesml.core.loops import aligned, aligned_zeros, padded_size, prefetched
 from bayesml.core.precision import Numeric
+from bayesml.core.scalar import one_kernel
 from bayesml.learners.perceptron.base import OnlineClassifier, Progress
 from bayesml.learners.perceptron.bound import MistakeBound, mistake_bound
 from bayesml.learners.perceptron.rule import Ledger, combined, walk
@@ -167,7 +168,7 @@ class _Trainer:
         return replace(progress, totals=totals, stored=stored, log=self.ledger.log)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
+@functools.partial(one_kernel, donate_argnums=0)
 def _walk_dense(totals: Numeric, constant: Numeric, place: Numeric, flat: Numeric, lead: Numeric) -> Numeric:
     width = totals[0].shape[-1]
 
@@ -180,10 +181,10 @@ def _walk_dense(totals: Numeric, constant: Numeric, place: Numeric, flat: Numeri
     def add(totals: Numeric, row: Numeric, amounts: Numeric) -> Numeric:
         return totals[0] + amounts[..., None] * features(row), totals[1] + amounts * constant
 
-    return walk(*place, totals, score, add)
+    return walk(place, totals, score, add)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
+@functools.partial(one_kernel, donate_argnums=0)
 def _walk_sparse(
     totals: Numeric, constant: Numeric, place: Numeric, values: Numeric, columns: Numeric, starts: Numeric
 ) -> Numeric:
@@ -200,4 +201,4 @@ def _walk_sparse(
 
         return jax.lax.fori_loop(starts[row], starts[row + 1], term, totals[0]), totals[1] + amounts * constant
 
-    return walk(*place, totals, score, add)
+    return walk(place, totals, score, add)

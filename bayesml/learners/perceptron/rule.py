@@ -11,9 +11,7 @@ from bayesml.core.precision import Numeric
 
 
 def walk(
-    signs: Numeric,
-    count: Numeric,
-    first_step: Numeric,
+    place: tuple[Numeric, Numeric, Numeric],
     totals: Numeric,
     score: Callable[[Numeric, Numeric], Numeric],
     add: Callable[[Numeric, Numeric, Numeric], Numeric],
@@ -23,6 +21,7 @@ def walk(
     `totals` are the weights, and the same sum with each term multiplied by its step's number. `signs` are (rows,
     classes). Returns the new totals, and the signs that were added.
     """
+    signs, count, first_step = place
 
     def step(row: Numeric, carry: tuple[Numeric, Numeric]) -> tuple[Numeric, Numeric]:
         totals, moves = carry
@@ -50,7 +49,7 @@ class Log(NamedTuple):
     moves: np.ndarray
 
     def votes(self, similarities: np.ndarray, steps: int) -> np.ndarray:
-        """Each weight vector that ever held votes with its sign, once for each step that it lasted (Freund and Schapire)."""
+        """Each weight vector votes with its sign, once for each step that it lasted (Freund and Schapire)."""
         shares = np.zeros((len(similarities), self.moves.shape[1]))
         for number, moves in enumerate(self.moves.T):
             own = np.flatnonzero(moves)

@@ -19,7 +19,7 @@ from bayesml.core.table import Rows, Table
 
 BINS = 256
 EDGE_ROWS = 2**18  # the most rows that place the edges
-MOST_LEVELS = 32 * (BINS - 1)  # of one column; its rarer levels count as unknown
+MOST_LEVELS = 32 * (BINS - 2)  # of one column; its rarer levels share a bin
 
 
 def tree_schema(source: Source, rows: np.ndarray | None) -> Schema:
@@ -133,12 +133,12 @@ def _evenly_spread(totals: np.ndarray) -> np.ndarray:
 
 
 def _level_features(column: int, counts: np.ndarray) -> Iterator[Feature]:
-    """A feature for each 255 levels, the commonest first."""
+    """A feature for each 254 levels, the commonest first. In each, the column's other known levels share a bin."""
     commonest = np.argsort(-counts, kind="stable")[:MOST_LEVELS]
-    for start in range(0, len(commonest), BINS - 1):
-        codes, ranks = commonest[start : start + BINS - 1], np.full(len(counts) + 1, np.nan)
-        ranks[codes] = np.arange(len(codes))
-        yield Feature(column, np.arange(len(codes) - 1) + 0.5, ranks=ranks)
+    for start in range(0, len(commonest), BINS - 2):
+        codes, ranks = commonest[start : start + BINS - 2], np.append(np.zeros(len(counts)), np.nan)
+        ranks[codes] = 1 + np.arange(len(codes))
+        yield Feature(column, np.arange(len(codes)) + 0.5, ranks=ranks)
 
 
 @jax.jit

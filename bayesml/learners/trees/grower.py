@@ -14,7 +14,7 @@ from bayesml.core.memory import require_room
 from bayesml.core.precision import Numeric
 from bayesml.core.scalar import add, at, loop, one_kernel, put
 from bayesml.learners.trees.bins import BINS
-from bayesml.learners.trees.forest import Split, Tree, leaf_type, route
+from bayesml.learners.trees.forest import FIELDS, Tree, leaf_type, route
 from bayesml.learners.trees.splitting import Rules, best_split
 
 GROUP = 14  # the most features in one pass over the rows, so that their histograms stay in the cache
@@ -64,7 +64,6 @@ class _Growth(NamedTuple):
     leaves: Numeric  # each row's
     histograms: Numeric  # (leaves, features, bins), over all shards
     splits: Numeric  # (leaves, fields): the one that made each leaf
-    level_sets: Numeric
     gains: Numeric
     first_new: Numeric
     count: Numeric
@@ -87,13 +86,12 @@ def grow(
             step = functools.partial(_close if level == depth else _descend, counted, kinds, settings)
             states = shards.each(step, shards.bins, rows, growths)
         grown = states
-    table, sums = np.asarray(grown[0][1]), sum(np.asarray(part[3]) for part in grown)
+    table, sums = np.asarray(grown[0][1]), np.sum([np.asarray(part[2]) for part in grown], 0)
     count = np.count_nonzero(table[:, -1]) + 1
     splits, (gradients, curvatures) = table[1:count, :-1].astype(np.uint32), sums[:count].T
-    level_sets = np.asarray(grown[0][2])[splits[:, -1][splits[:, -1] > 0]]
     values = -gradients / np.maximum(curvatures + rules.precision * rules.curvature_unit, 1e-300)
     gains = table[1:count, -1] * rules.gradient_unit**2 / rules.curvature_unit / 2
-    return Tree(splits, level_sets, gains, values), [part[0] for part in grown]
+    return Tree(splits, gains, values), [part[0] for part in grown]
 
 
 def _root(bins: Numeric, rows: Derivatives, rules: Rules, sizes: tuple[int, ...]) -> _Growth:
@@ -102,8 +100,7 @@ def _root(bins: Numeric, rows: Derivatives, rules: Rules, sizes: tuple[int, ...]
         rules.packed(*rows),
         jnp.zeros(bins.shape[1], leaf_type(most)),
         jnp.zeros((parents, len(bins), BINS), np.int64),
-        jnp.zeros((most, len(Split._fields)), np.uint32),
-        jnp.zeros((most, BINS), bool),
+        jnp.zeros((most, FIELDS), np.uint32),
         jnp.zeros(most),
         jnp.uint32(0),
         jnp.uint32(1),
@@ -144,33 +141,32 @@ def _split_leaves(bins: Numeric, growth: _Growth, counted: Sequence[Numeric], ki
         return put(add(histograms, -own, at(growth.splits, leaf, 0)), own, leaf)
 
     def split_leaf(leaf: Numeric, made: Numeric) -> Numeric:
-        gain, split, level_set = best_split(histograms, leaf, kinds, rules)
+        gain, split = best_split(histograms, leaf, kinds, rules)
 
         def record(new: Numeric, made: Numeric) -> Numeric:
-            entry = jnp.stack(split._replace(new_leaf=new, level_set=split.level_set * new))
-            return put(made[0], entry, new), put(made[1], level_set, new), put(made[2], gain, new), new + 1
+            return put(made[0], split._replace(new_leaf=new).entry, new), put(made[1], gain, new), new + 1
 
         return loop(made[-1], made[-1] + (gain > 0), record, made)
 
     def move_rows(new: Numeric, leaves: Numeric) -> Numeric:
-        return route(leaves, bins, at(splits, new), level_sets)
+        return route(leaves, bins, at(splits, new))
 
     histograms = loop(first_new, count, absorb, growth.histograms)
-    made = growth.splits, growth.level_sets, growth.gains, count
-    splits, level_sets, gains, total = loop(0, count * (count > first_new), split_leaf, made)
+    made = growth.splits, growth.gains, count
+    splits, gains, total = loop(0, count * (count > first_new), split_leaf, made)
     leaves = loop(count, total, move_rows, growth.leaves)
-    return _Growth(growth.packed, leaves, histograms, splits, level_sets, gains, count, total)
+    return _Growth(growth.packed, leaves, histograms, splits, gains, count, total)
 
 
 def _finished(growth: _Growth, rows: Derivatives) -> tuple[Numeric, ...]:
-    """Each row's leaf, the splits with their gains, their sets of levels, and each leaf's sums without rounding."""
+    """Each row's leaf, the splits with their gains, and each leaf's sums without rounding."""
 
     def add_row(row: Numeric, sums: Numeric) -> Numeric:
         (gradient, curvature, weight), leaf = (at(part, row) for part in rows), at(growth.leaves, row)
         return add(sums[0], weight * gradient, leaf), add(sums[1], weight * curvature, leaf)
 
     sums = loop(0, len(growth.leaves), add_row, (jnp.zeros(len(growth.gains)),) * 2)
-    return growth.leaves, jnp.column_stack([growth.splits, growth.gains]), growth.level_sets, jnp.stack(sums, 1)
+    return growth.leaves, jnp.column_stack([growth.splits, growth.gains]), jnp.stack(sums, 1)
 
 
 @functools.partial(one_kernel, static_argnums=5)

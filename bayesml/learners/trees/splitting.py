@@ -13,7 +13,7 @@ import numpy as np
 from bayesml.core.precision import Numeric
 from bayesml.core.scalar import add, at, loop, put, when
 from bayesml.learners.trees.bins import BINS
-from bayesml.learners.trees.forest import Split
+from bayesml.learners.trees.forest import FIELDS, Split
 
 FULL_SCALE = 2**30  # what all rows' gradients, or their curvatures, sum to
 FREE_LEVELS = 8
@@ -49,21 +49,21 @@ def _score(sums: Numeric, rules: Rules) -> Numeric:
     return jnp.where(curvature > rules.least_curvature, gradient**2 / (curvature + rules.precision), -jnp.inf)
 
 
-def _ranked(histogram: Numeric, rules: Rules) -> Numeric:
-    """A bin for each level, in the order of its own best value. Rare levels go with the unknown ones."""
+def _ranked(histogram: Numeric, rules: Rules) -> tuple[Numeric, Numeric]:
+    """A bin for each level, in the order of its own best value, and how many have one. Rare or unseen ones have 0."""
     gradient, curvature = _unpacked(histogram)
-    is_ranked = (curvature > rules.least_curvature) & (np.arange(BINS) > 0)
+    is_ranked = curvature > rules.least_curvature
     values = jnp.where(is_ranked, gradient / (curvature + rules.precision), 0)
-    return jnp.where(is_ranked, 128 + jnp.floor(126 * values / (jnp.abs(values).max() + 1e-300)), 0).astype(np.uint8)
+    return (128.5 + 126 * values / (jnp.abs(values).max() + 1e-300)).astype(np.uint8), jnp.sum(is_ranked)
 
 
 def _ordered(histograms: Numeric, leaf: Numeric, feature: Numeric, kind: Numeric, rules: Rules) -> Numeric:
     """The cumulative histogram, each bin's place in it, and the gain that so many levels would give by chance."""
 
     def by_rank(found: Numeric) -> Numeric:
-        histogram, places = found[0], _ranked(found[0], rules)
+        histogram, (places, count) = found[0], _ranked(found[0], rules)
         ranked = loop(0, BINS, lambda b, sums: add(sums, at(histogram, b), at(places, b)), jnp.zeros_like(histogram))
-        return ranked, places, jnp.maximum(jnp.sum(places > 0) - FREE_LEVELS, 0) * rules.chance_gain
+        return ranked, places, jnp.maximum(count - FREE_LEVELS, 0) * rules.chance_gain
 
     def accumulate(place: Numeric, carry: Numeric) -> Numeric:
         total = carry[0] + at(histogram, place)
@@ -74,8 +74,8 @@ def _ordered(histograms: Numeric, leaf: Numeric, feature: Numeric, kind: Numeric
     return loop(0, BINS, accumulate, (jnp.int64(0), jnp.zeros_like(histogram)))[1], places, chance
 
 
-def best_split(histograms: Numeric, leaf: Numeric, kinds: Numeric, rules: Rules) -> tuple[Numeric, Split, Numeric]:
-    """The gain, which is 0 where no split is worth making, the split, and its set of levels. The lighter side moves."""
+def best_split(histograms: Numeric, leaf: Numeric, kinds: Numeric, rules: Rules) -> tuple[Numeric, Split]:
+    """The gain, which is 0 where no split is worth making, and the split. The lighter side moves."""
 
     def try_feature(feature: Numeric, best: Numeric) -> Numeric:
         sums, places, chance = _ordered(histograms, leaf, feature, at(kinds, feature), rules)
@@ -96,9 +96,10 @@ def best_split(histograms: Numeric, leaf: Numeric, kinds: Numeric, rules: Rules)
                     jnp.where(is_below_lighter, first, cut + 1),
                     jnp.where(is_below_lighter, cut, BINS - 1 + blanks_go_above),
                 )
-                level_set = at(kinds, feature) == LEVELS
-                split = Split(*(jnp.uint32(part) for part in (leaf, 0, feature, ends[0], ends[1] - ends[0], level_set)))
-                return gain, split, split.covers(places)
+                parts = leaf, 0, feature, ends[0], ends[1] - ends[0], at(kinds, feature) == LEVELS, 0
+                split = Split(*map(jnp.uint32, parts))
+                bits = split.in_range(places).reshape(8, 32).astype(np.uint32) << np.arange(32, dtype=np.uint32)
+                return gain, split._replace(levels=bits.sum(1, np.uint32))
 
             return when((gain > best[0]) & (score > 0), take, best)
 
@@ -107,6 +108,6 @@ def best_split(histograms: Numeric, leaf: Numeric, kinds: Numeric, rules: Rules)
     def visit(feature: Numeric, best: Numeric) -> Numeric:
         return loop(feature, feature + (at(kinds, feature) != UNUSED), try_feature, best)
 
-    none = jnp.zeros(()), Split(*jnp.zeros(len(Split._fields), np.uint32)), jnp.zeros(BINS, bool)
+    none = jnp.zeros(()), Split.of(jnp.zeros(FIELDS, np.uint32))
     has_room = _unpacked(at(histograms, leaf, 0).sum())[1] > 2 * rules.least_curvature
     return loop(0, len(kinds) * has_room, visit, none)
