@@ -3,132 +3,23 @@
 import importlib
 from types import ModuleType
 
-from bayesml import inference, kernels
+from bayesml import distributions, inference, kernels, learners, models
 from bayesml.core.errors import ConvergenceWarning, NoEstimateError
-from bayesml.distributions import (
-    LKJ,
-    BagOfWords,
-    Bernoulli,
-    Beta,
-    Binomial,
-    Categorical,
-    Cauchy,
-    Dirichlet,
-    Distribution,
-    Exponential,
-    Flat,
-    Gamma,
-    Generative,
-    HalfCauchy,
-    HalfFlat,
-    HalfNormal,
-    HalfStudentT,
-    InverseGamma,
-    Laplace,
-    Logistic,
-    LogNormal,
-    Mixture,
-    MultivariateNormal,
-    NegativeBinomial,
-    Normal,
-    Ordered,
-    Poisson,
-    StudentT,
-    Truncated,
-    Uniform,
-    Weibull,
-    supports,
-)
+from bayesml.core.shards import sharded
+from bayesml.distributions import *  # noqa: F403
 from bayesml.experiments import Comparison, PriorPath, checks, compare, prior_path
 from bayesml.inference import fit
-from bayesml.learners import (
-    AdaBoostClassifier,
-    GradientBoostingClassifier,
-    GradientBoostingRegressor,
-    KernelPerceptron,
-    LinearBlend,
-    Perceptron,
-)
+from bayesml.learners import *  # noqa: F403
 from bayesml.model import Model
-from bayesml.models import (
-    BurstyNaiveBayes,
-    Classifier,
-    GaussianProcessClassifier,
-    GaussianProcessRegressor,
-    LinearRegression,
-    LogisticRegression,
-    MatrixFactorization,
-    MultinomialNaiveBayes,
-    NaiveBayes,
-    PoissonRegression,
-    Regressor,
-)
+from bayesml.models import *  # noqa: F403
 from bayesml.posterior import Posterior, Predictive
+from bayesml.saving import load, save
 
-__all__ = [
-    "LKJ",
-    "AdaBoostClassifier",
-    "BagOfWords",
-    "Bernoulli",
-    "Beta",
-    "Binomial",
-    "BurstyNaiveBayes",
-    "Categorical",
-    "Cauchy",
-    "Classifier",
-    "Comparison",
-    "ConvergenceWarning",
-    "Dirichlet",
-    "Distribution",
-    "Exponential",
-    "Flat",
-    "Gamma",
-    "GaussianProcessClassifier",
-    "GaussianProcessRegressor",
-    "Generative",
-    "GradientBoostingClassifier",
-    "GradientBoostingRegressor",
-    "HalfCauchy",
-    "HalfFlat",
-    "HalfNormal",
-    "HalfStudentT",
-    "InverseGamma",
-    "KernelPerceptron",
-    "Laplace",
-    "LinearBlend",
-    "LinearRegression",
-    "LogNormal",
-    "Logistic",
-    "LogisticRegression",
-    "MatrixFactorization",
-    "Mixture",
-    "Model",
-    "MultinomialNaiveBayes",
-    "MultivariateNormal",
-    "NaiveBayes",
-    "NegativeBinomial",
-    "NoEstimateError",
-    "Normal",
-    "Ordered",
-    "Perceptron",
-    "Poisson",
-    "PoissonRegression",
-    "Posterior",
-    "Predictive",
-    "PriorPath",
-    "Regressor",
-    "StudentT",
-    "Truncated",
-    "Uniform",
-    "Weibull",
-    "checks",
-    "compare",
-    "fit",
-    "inference",
-    "kernels",
-    "prior_path",
-    "supports",
-]
+__all__ = ["Model", "Posterior", "Predictive", "fit", "inference", "kernels", "load", "save", "sharded"]
+__all__ += ["Comparison", "ConvergenceWarning", "NoEstimateError", "PriorPath", "checks", "compare", "prior_path"]
+__all__ += distributions.__all__
+__all__ += learners.__all__
+__all__ += models.__all__
 
 
 def __getattr__(name: str) -> ModuleType:

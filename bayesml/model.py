@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 import jax
 import jax.numpy as jnp
 
+from bayesml.core.captures import with_fresh_views
 from bayesml.core.dataset import CLASSES
 from bayesml.core.errors import blaming
 from bayesml.core.precision import Numeric, float64
@@ -84,7 +85,7 @@ class Model:
     def observe(self, values: Mapping[str, Numeric], X: Any) -> Distribution:
         """The distribution of `y`."""
         with blaming("The likelihood"):
-            distribution = self.likelihood(Values(self.known | dict(values)), X)
+            distribution = with_fresh_views(self.likelihood)(Values(with_fresh_views(self.known) | dict(values)), X)
             if not isinstance(distribution, Distribution):
                 raise ValueError(
                     f"it must return a distribution, such as bm.Normal(...), not {type(distribution).__name__}."

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 import numpy as np
 
+from bayesml.core.captures import with_fresh_views
 from bayesml.core.errors import blaming, listing
 from bayesml.core.precision import Numeric, is_traced
 from bayesml.core.program import shapes_from
@@ -34,7 +35,7 @@ def walk(prior: Prior, choose: Callable[[str, Distribution], Numeric]) -> Values
     values = Values()
     for name, entry in prior.items():
         with blaming(f"The prior of {name!r}"):
-            declared = entry(Values(values)) if callable(entry) else entry
+            declared = with_fresh_views(entry)(Values(values)) if callable(entry) else with_fresh_views(entry)
             values[name] = (
                 choose(name, declared) if isinstance(declared, Distribution) else jnp.asarray(declared, float)
             )

@@ -19,7 +19,7 @@ BLANK = None  # the level of every missing or empty cell
 def cells_of(values: Any) -> np.ndarray:
     """A series, list or array as NumPy. Text and categories come back as objects; dates as days since 1970."""
     if nw.dependencies.is_pandas_series(values):
-        values = values.values  # dates with a time zone come in UTC
+        values = values.dt.tz_convert(None) if getattr(values.dtype, "tz", None) else values.values
     elif not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values):
         values = nw.from_native(values, series_only=True).to_numpy()
     if isinstance(values, np.ma.MaskedArray):
@@ -30,7 +30,8 @@ def cells_of(values: Any) -> np.ndarray:
     if cells.dtype == object and cells.ndim == 1 and _holds_dates(cells):
         import pandas as pd
 
-        cells = pd.to_datetime([getattr(cell, "start_time", cell) for cell in cells], utc=True).values
+        cells = pd.to_datetime([getattr(cell, "start_time", cell) for cell in cells], utc=True)
+        cells = cells.tz_convert(None).to_numpy()
     if cells.dtype.kind in "mM":
         cells = (cells - cells.dtype.type(0, "D")) / np.timedelta64(1, "D")
     return cells
@@ -71,7 +72,8 @@ def as_numbers(cells: np.ndarray, what: str) -> np.ndarray:
                 raise ValueError(f"{what} must hold numbers, but row {position[0]} is {cell!r}.")
         return np.where(blank, np.nan, cells).astype(np.float64)
     if cells.dtype.kind not in "biuf":
-        raise ValueError(f"{what} must hold real numbers. {cells.dtype.name.capitalize()} data is not supported.")
+        kind = "Complex" if cells.dtype.kind == "c" else cells.dtype.name
+        raise ValueError(f"{what} must hold real numbers. {kind} data not supported.")
     if cells.dtype.kind == "b":
         return cells
     return cells.astype(np.int64 if np.can_cast(cells.dtype, np.int64) else np.float64, copy=False)
@@ -112,14 +114,28 @@ def levels_in(cells: np.ndarray) -> tuple[Hashable, ...]:
     """The distinct values, in an order that depends on the values alone."""
     if cells.dtype.kind in "iu":
         return tuple(_distinct(cells)[0].tolist())
-    return _in_order(set(map(_level_of, set(cells.tolist()) if cells.dtype == object else np.unique(cells).tolist())))
+    return _in_order(set(map(_level_of, _first_of_each(cells.tolist()) if cells.dtype == object else np.unique(cells))))
+
+
+class NestedCell(ValueError, TypeError):
+    """Bad input is a ValueError here, and scikit-learn calls this kind a TypeError."""
+
+
+def _first_of_each(cells: list[Any]) -> dict[Any, None]:
+    try:
+        return dict.fromkeys(cells)
+    except TypeError:
+        row = next(row for row, cell in enumerate(cells) if not isinstance(cell, Hashable))
+        raise NestedCell(
+            f"Row {row} holds {cells[row]!r}, but each cell of an argument must be a string or a number."
+        ) from None
 
 
 def _distinct(cells: np.ndarray) -> tuple[Any, np.ndarray]:
     """The distinct cells, and each cell's place among them."""
     if cells.dtype == object:
         listed = cells.tolist()
-        distinct = {cell: number for number, cell in enumerate(dict.fromkeys(listed))}
+        distinct = {cell: number for number, cell in enumerate(_first_of_each(listed))}
         return distinct, np.fromiter(map(distinct.__getitem__, listed), np.int64, len(listed))
     if (
         cells.dtype.kind == "i"
@@ -133,7 +149,7 @@ def _distinct(cells: np.ndarray) -> tuple[Any, np.ndarray]:
 
 
 def require_repeated_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
-    if n_rows >= 100 and len(levels) > 0.95 * n_rows:
+    if n_rows >= 100 and len(levels) > 0.9 * n_rows:
         raise ValueError(
             f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it "
             "if it is an id, convert it if it holds numbers or dates, or make it categorical to keep these levels."
@@ -191,6 +207,11 @@ class Column:
         new = [level for level in levels if level not in self._codes]
         Column._refuse_retyped(self, new)
         return replace(self, levels=(*(self.levels or ()), *new)) if new else self
+
+    def joined(self, levels: Sequence[Hashable]) -> "Column":
+        """With any of these levels that are new, all in the order that one fit to every row would give."""
+        extended = self.extended(levels)
+        return self if extended is self else replace(self, levels=_in_order(set(extended.levels or ())))
 
     def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
         if len({type(level) for level in (*self._codes, *unseen)} - {type(BLANK)}) < 2:

@@ -1,5 +1,6 @@
 """The intake for a fit: `X`, `y` and the weights, checked against each other."""
 
+import functools
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from bayesml.core.agreement import agreed_schema, agreed_source
 from bayesml.core.columns import BLANK, Column, as_numbers, cells_of, levels_in, require_finite
 from bayesml.core.errors import listing
 from bayesml.core.features import Features
+from bayesml.core.moments import Moments, Profile, target_moments
 from bayesml.core.schema import Schema, Source, read_source
+from bayesml.core.shards import gathered, has_peers, place_of
 from bayesml.core.table import Rows, Table, feature_matrix, require_matrix, take_rows
 
 CLASSES = "classes"
@@ -27,6 +31,7 @@ class Dataset:
     classes: np.ndarray | None = None
     kept: np.ndarray | None = None
     tallies: dict[str, Any] = field(default_factory=dict)  # sufficient statistics, once an engine has counted them
+    earlier: Profile | None = None  # of a stream's earlier batches
 
     @property
     def axes(self) -> dict[Hashable, list[Any]]:
@@ -36,13 +41,31 @@ class Dataset:
     def n_rows(self) -> int:
         return 0 if self.y is None else len(self.y)
 
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @cached_property
+    def all_rows(self) -> int:
+        """In all shards."""
+        return place_of(self.n_rows)[1]
+
     def row_number(self, row: int) -> int:
         return int(row if self.kept is None else self.kept[row])
 
     @cached_property
     def features(self) -> Features:
         """The rows as one matrix, measured once for all the steps of a linear fit."""
-        return Features.measure(feature_matrix(self.X), self.weights, self.schema)
+        return Features(feature_matrix(self.X), self.weights, self.schema, self.earlier)
+
+    def target_moments(self, n_classes: int = 1) -> Moments:
+        """Over all shards and earlier batches: of `y`, or else of a 0/1 column for each class."""
+        assert self.y is not None
+        own = target_moments(self.y, self.weights)
+        if n_classes > 1:
+            shares = np.bincount(self.y.astype(int), self.weights, n_classes) / (own.weight or 1)
+            own = Moments(own.weight, shares, shares * (1 - shares))
+        return own.pooled(self.earlier.target if self.earlier else None)
 
 
 def read_dataset(
@@ -60,7 +83,7 @@ def read_dataset(
 
     In a stream, `known_classes` are those met so far, and a batch may hold a single class.
     """
-    source = read_source(X)
+    source = agreed_source(read_source(X)) if has_peers() else read_source(X)
     if y is None:
         if sample_weight is not None:
             raise ValueError("sample_weight needs y.")
@@ -72,6 +95,7 @@ def read_dataset(
     weights = _read_weights(sample_weight, len(targets))
     kept = None if weights is None or weights.all() else np.flatnonzero(weights)
     schema = learn_schema(source, kept) if learn_schema else Schema.learn(source, groups, kept)
+    schema = agreed_schema(schema) if has_peers() else schema
     rows, _ = schema.encode(source, ragged)
     classes = _classes_in(targets, kept, known_classes) if labels else None
     targets = read_targets(targets, classes, kept)
@@ -84,12 +108,24 @@ def read_features(X: Any, y: Any, sample_weight: Any, labels: bool, **options: A
     """For a model of one target from a matrix of features."""
     data = read_dataset(X, y, sample_weight, labels=labels, **options)
     assert data.y is not None
-    shape = data.X.shape if isinstance(data.X, Table) else require_matrix(data.X).shape
+    columns = [column for column in data.schema.columns or () if column.row_shape is not None]
+    shape = data.all_rows, len(columns) if isinstance(data.X, Table) else require_matrix(data.X).shape[1]
     if not all(shape):
         raise ValueError(
             f"X has {shape[0]} rows and {shape[1]} feature(s) (shape={shape}) while a minimum of 1 is required."
         )
     return replace(data, y=one_column(data.y))
+
+
+def read_batch(X: Any, y: Any, sample_weight: Any, classes: Any, earlier: np.ndarray | None, **options: Any) -> Dataset:
+    """For a classifier whose first batch fixes its classes. `earlier` are those, and `classes` the user's list."""
+    named = [cells_of(part) for part in (earlier, classes) if part is not None]
+    data = read_features(X, y, sample_weight, True, known_classes=np.concatenate(named or [np.empty(0)]), **options)
+    if earlier is not None and (new := set(data.axes[CLASSES]) - set(earlier.tolist())):
+        raise ValueError(f"y has the new class {listing(new)}. Name all classes in the first call, with classes=.")
+    if data.n_classes < 2:
+        raise ValueError("The first batch has one class. Name all the classes, with partial_fit(X, y, classes=...).")
+    return data if earlier is None else replace(data, classes=earlier)
 
 
 def read_targets(y: Any, classes: np.ndarray | None, kept: np.ndarray | None = None) -> np.ndarray:
@@ -119,11 +155,16 @@ def _classes_in(cells: np.ndarray, kept: np.ndarray | None, known: np.ndarray | 
     if BLANK in levels:
         row = np.argmax(Column("y", (BLANK,)).codes(cells)[0] == 0)
         raise ValueError(f"y is blank in row {row}. Drop the rows that have no label.")
+    if has_peers():
+        levels = functools.reduce(Column.joined, gathered(levels), Column("y", ())).levels or ()
+        cells = np.array(levels, object)
     if known is not None and len(known):
         Column("y", levels_in(known)).codes(cells)  # refuses "1" after 1
         cells = np.concatenate([known, cells], dtype=None if known.dtype.kind == cells.dtype.kind else object)
         levels = levels_in(np.array([*levels, *known], object))
-    if len(levels) < (2 if known is None else 1):
+    if not levels:
+        raise ValueError("X has no rows.")
+    if len(levels) < 2 and known is None:
         raise ValueError(f"A classifier needs two classes or more, but y has {len(levels)} class: {listing(levels)}.")
     if len(levels) > 20 and any(isinstance(level, float) for level in levels):
         raise ValueError(f"y is continuous ({listing(levels, 3)}): a classifier needs labels. Use a regression model.")

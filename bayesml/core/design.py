@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.features import Features, Matrix, shifted
+from bayesml.core.features import Features
 from bayesml.core.loops import CORES, in_parallel
+from bayesml.core.moments import Matrix, shifted
+from bayesml.core.shards import local_devices, total
 from bayesml.core.sparse import row_run
 
 BLOCK = 2**18  # numbers in one block of intermediate results, which then stays in the cache
@@ -43,7 +46,10 @@ class Basis:
 
 
 class Design:
-    """Products with the standardised features of some rows. Coefficients are (basis.size, columns)."""
+    """Products with the standardised features of some rows. Coefficients are (basis.size, columns).
+
+    In a sharded fit, each sum over rows is over those of all processes.
+    """
 
     def __init__(self, matrix: Matrix, basis: Basis, already_shifted: bool = False) -> None:
         self.matrix = matrix if already_shifted else shifted(matrix, basis.shift)
@@ -52,6 +58,7 @@ class Design:
         self._is_sparse = sp.issparse(matrix)
         self._offset = basis.centre - basis.shift
         self._blocks: dict[int, list[tuple[slice, Matrix]]] = {}
+        self._devices = [] if self._is_sparse else local_devices()
 
     def subset(self, rows: slice | np.ndarray) -> "Design":
         matrix = self.matrix[rows]
@@ -74,13 +81,15 @@ class Design:
 
     def blocks(self, columns: int) -> list[tuple[slice, Matrix]]:
         """Runs of rows, for `columns` results a row. SciPy's products use one core, so each core gets a sparse run."""
-        if columns not in self._blocks:
-            count = -(-self.n_rows * columns // BLOCK)
+        if (columns := 0 if self._devices else columns) not in self._blocks:
+            count = len(self._devices) or -(-self.n_rows * columns // BLOCK)
             if self._is_sparse:
                 count = CORES if self.matrix.nnz * columns > BLOCK else 1
             size = max(-(-self.n_rows // max(count, 1)), 1)
-            spans = [slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows, size)]
-            self._blocks[columns] = [(rows, row_run(self.matrix, rows)) for rows in spans]
+            spans = [slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows or 1, size)]
+            runs = [row_run(self.matrix, rows) for rows in spans]
+            runs = jax.device_put(runs, self._devices[: len(runs)]) if self._devices else runs
+            self._blocks[columns] = list(zip(spans, runs, strict=True))
         return self._blocks[columns]
 
     def sweep(
@@ -94,23 +103,24 @@ class Design:
 
         def visit(block: tuple[slice, Matrix]) -> tuple[Any, Any, Any]:
             rows, matrix = block
-            predictors = matrix @ coef
+            predictors = np.require(matrix @ coef, requirements="W")
             predictors += constant
             residuals, other = respond(rows, predictors)
             if residuals is None:
                 return 0.0, 0.0, other
 
-            return matrix.T @ residuals, np.einsum("ik->k", residuals), other
+            product = np.asarray(residuals.T @ matrix).T if self._devices else matrix.T @ residuals
+            return product, np.einsum("ik->k", residuals), other
 
         blocks = self.blocks(working.shape[1])
-        visited = list((in_parallel if self._is_sparse and len(blocks) > 1 else map)(visit, blocks))
-        result, totals = np.empty_like(working), np.zeros_like(working[0]) + sum(total for _, total, _ in visited)
+        visited = list((in_parallel if self._is_sparse or self._devices else map)(visit, blocks))
+        result, totals = np.empty_like(working), np.zeros_like(working[0]) + sum(part for _, part, _ in visited)
         products = np.einsum("j,k->jk", -self._offset, totals, out=result[: len(coef)])
         for product, _, _ in visited:
             products += product
         products /= self.basis.scale[:, None]
         result[len(coef) :] = totals
-        return result, [other for _, _, other in visited]
+        return total(result), [other for _, _, other in visited]
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Zᵀ diag(weights) Z, for weights that are not negative."""
@@ -119,15 +129,15 @@ class Design:
         inner, sums = gram[:size, :size], np.zeros(size)
         for rows, matrix in self.blocks(1 if self._is_sparse else min(size, 256)):
             scaled = sp.diags_array(roots[rows]) @ matrix if self._is_sparse else matrix * roots[rows, None]
-            inner += (scaled.T @ scaled).toarray() if self._is_sparse else scaled.T @ scaled
-            sums += roots[rows] @ scaled
+            inner += (scaled.T @ scaled).toarray() if self._is_sparse else np.asarray(scaled.T @ scaled)
+            sums += np.asarray(roots[rows] @ scaled)
         if self.basis.has_intercept:
             centred_sums = sums - weights.sum() * self._offset
             inner -= np.outer(self._offset, sums) + np.outer(centred_sums, self._offset)
             gram[-1, :size] = gram[:size, -1] = centred_sums / self.basis.scale
             gram[-1, -1] = weights.sum()
         inner /= self.basis.scale * self.basis.scale[:, None]
-        return gram
+        return total(gram)
 
     @cached_property
     def _squares(self) -> Matrix:
@@ -138,7 +148,7 @@ class Design:
         offset, totals = self._offset[:, None], weights.sum(0)
         squares = self._squares.T @ weights - 2 * offset * (self.matrix.T @ weights) + offset**2 * totals
         squares = np.maximum(squares, 0) / self.basis.scale[:, None] ** 2
-        return np.vstack([squares, totals]) if self.basis.has_intercept else squares
+        return total(np.vstack([squares, totals]) if self.basis.has_intercept else squares)
 
     def apply_squared(self, variances: np.ndarray) -> np.ndarray:
         """The variance of each row's predictor, for independent coefficients with these variances."""

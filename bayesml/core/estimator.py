@@ -5,16 +5,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils import Tags
 
+from bayesml.core.errors import warn_at_caller
 from bayesml.core.schema import Schema
+from bayesml.core.shards import refuse_if_sharded
 
 
 class Estimator(BaseEstimator, abc.ABC):
     """Everything learned is in the attribute `_RESULT`, which a fit sets last, so a failed fit changes nothing."""
 
     _RESULT: ClassVar[str]
+    _MAY_SHARD: ClassVar[bool] = False
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._RESULT in vars(self)
@@ -29,9 +32,14 @@ class Estimator(BaseEstimator, abc.ABC):
     @abc.abstractmethod
     def _fitted_schema(self) -> Schema: ...
 
-    def _require_targets(self, y: Any) -> None:
+    def _begin_fit(self, y: Any) -> None:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if not self._MAY_SHARD:
+            refuse_if_sharded(type(self).__name__)
+        if getattr(y, "shape", ())[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output:
+            message = "A column-vector y was passed when a 1d array was expected. It is read as y.ravel()."
+            warn_at_caller(message, DataConversionWarning)
 
     @property
     def n_features_in_(self) -> int:

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 T = TypeVar("T")
 R = TypeVar("R")
+_thread = threading.local()
 
 
 def progress_bar(label: str, total: int | None = None) -> tqdm:
@@ -27,8 +29,8 @@ def progress_bar(label: str, total: int | None = None) -> tqdm:
 
 @functools.cache
 def workers() -> ThreadPoolExecutor:
-    """Threads for compiled or SciPy calls, which release the GIL. A task must not wait for another task."""
-    return ThreadPoolExecutor(CORES, "bayesml")
+    """Threads for compiled or SciPy calls, which release the GIL."""
+    return ThreadPoolExecutor(CORES, "bayesml", lambda: setattr(_thread, "is_worker", True))
 
 
 if hasattr(os, "register_at_fork"):
@@ -36,6 +38,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) == 1 or hasattr(_thread, "is_worker"):  # if every worker waited for another, none would ever finish
+        return list(map(float64(function), items))
     if len(items) > CORES:
         return list(workers().map(float64(function), items))
     others = workers().map(float64(function), items[1:])  # the caller takes one, which spares two wake-ups

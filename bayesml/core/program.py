@@ -6,6 +6,7 @@ and real number that it mentions is an argument. New data and new hyperparameter
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -49,6 +50,7 @@ class _Code:
     constant_slots: list[int] = field(compare=False)
     results: list[int | Literal] = field(compare=False)
     used_arguments: list[bool] = field(compare=False)
+    largest_shape: tuple[int, ...] = field(compare=False)  # of any array along the way
 
 
 class Program(eqx.Module):
@@ -83,6 +85,9 @@ class Program(eqx.Module):
     def index_error(self, *arguments: Any) -> checkify.Error:
         """Whether a call would index out of range, where JAX would read the nearest element and say nothing."""
         return checkify.checkify(self.__call__, checkify.index_checks)(*arguments)[0]
+
+
+call_rarely = jit_for_rare_use(Program.__call__)
 
 
 def refuse_index_error(error: checkify.Error) -> None:
@@ -151,7 +156,9 @@ def trace(function: Callable[..., Any], *arguments: Any, fixed: tuple[Any, ...] 
     signature = [str(var.aval) for var in jaxpr.invars[:n_arguments]]
     digest = hashlib.sha256(repr(_describe([signature, constant_slots, steps, results])).encode()).hexdigest()
     used = [number in needed for number in argument_slots]
-    code = _Code(digest, jax.tree.structure(result), setup, body, argument_slots, constant_slots, results, used)
+    shapes = [getattr(var.aval, "shape", ()) for eqn in jaxpr.eqns for var in eqn.outvars]
+    layout = argument_slots, constant_slots, results, used, max(shapes, key=math.prod, default=())
+    code = _Code(digest, jax.tree.structure(result), setup, body, *layout)
     return Program(code, *jax.device_put((list(arrays.values()), np.array(list(scalars.values()), np.float64))))
 
 

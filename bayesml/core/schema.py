@@ -1,7 +1,7 @@
 """The intake for `X`: learn its columns once, then encode any later rows in the same way."""
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -115,6 +115,22 @@ class Schema:
                 columns.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
         return cls(tuple(columns), is_positional=source.positional)
 
+    def grown(self, source: Source, rows: np.ndarray | None) -> "Schema":
+        """With the new levels of a later batch."""
+        if not self.level_features:
+            return self
+        cells, chosen = self.named_cells(source), slice(None) if rows is None else rows
+        columns = [c if c.levels is None else c.joined(levels_in(cells[c.name][chosen])) for c in self.columns or ()]
+        return self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
+
+    def places_of(self, earlier: "Schema") -> np.ndarray:
+        """Where the features of the schema that this one grew from are now."""
+        is_old = [
+            [True] * len(new.feature_names) if new.levels is None else [level in known for level in new.levels]
+            for new, known in zip(self.columns or (), (set(c.levels or ()) for c in earlier.columns or ()), strict=True)
+        ]
+        return np.flatnonzero(np.concatenate(is_old))
+
     @cached_property
     def feature_names(self) -> list[str]:
         if self.columns is not None:
@@ -157,6 +173,8 @@ class Schema:
                 )
             return None, {}
         if matrix.shape[1:] != self.row_shape:
+            if len(self.row_shape) == 1 and matrix.ndim < 3:
+                raise _wrong_width(matrix.shape, self.row_shape[0])
             raise ValueError(f"X has shape {matrix.shape}, but the model was fitted on rows of shape {self.row_shape}.")
         if not self.allows_any_number:
             _require_finite_matrix(matrix)
@@ -174,9 +192,10 @@ class Schema:
         if cells is None or source.positional or self.is_positional:
             unnamed = list((source.by_column().cells or {}).values())
             if len(unnamed) != len(names):
-                raise ValueError(
-                    f"X must have the {len(names)} columns that the model was fitted on: {listing(names)}."
-                )
+                if sp.issparse(source.matrix) or (np.ndim(source.matrix) not in (1, 2) and not unnamed):
+                    raise ValueError(f"X must be a table or a dense array, with the columns {listing(names)}.")
+                shape = (0, len(unnamed)) if unnamed else source.matrix.shape
+                raise _wrong_width(shape, len(names), "" if self.is_positional else f": {listing(names)}")
             return dict(zip(names, unnamed, strict=True))
         if missing := [name for name in names if name not in cells]:
             raise ValueError(f"X lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
@@ -198,6 +217,17 @@ class Schema:
             found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
             raise ValueError(f"The columns of X must have the same number of rows: {found}.")
         return table_of(columns, arrays), {name: levels for name, levels in unseen.items() if levels}
+
+
+def _wrong_width(shape: tuple[int, ...], expected: int, names: str = "") -> ValueError:
+    if len(shape) == 1:
+        return ValueError(
+            f"X has shape {shape}, but the model was fitted on rows of {expected} features. Reshape your data with "
+            "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one feature."
+        )
+    return ValueError(
+        f"X has {shape[1]} features, but bayesml is expecting {expected} features as input, as in fit{names}."
+    )
 
 
 def _require_finite_matrix(matrix: Any) -> None:

@@ -204,6 +204,9 @@ def log_density_of(distribution: Distribution, value: Numeric) -> Numeric:
     return log_density if inside is True else jnp.where(inside, log_density, -jnp.inf)
 
 
+compiled_log_density = jax.jit(log_density_of)
+
+
 def require_one_of(distribution: Distribution, *names: str) -> None:
     if sum(getattr(distribution, name) is not None for name in names) != 1:
         raise ValueError(f"{type(distribution).__name__} takes exactly one of {' and '.join(n + '=' for n in names)}.")

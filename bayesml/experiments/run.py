@@ -12,6 +12,7 @@ from sklearn.utils import check_consistent_length
 from bayesml.core.errors import ConvergenceWarning, NoEstimateError
 from bayesml.core.loops import progress_bar
 from bayesml.core.precision import read_seed
+from bayesml.core.shards import refuse_if_sharded
 from bayesml.experiments.arms import last_step, read_arms
 from bayesml.experiments.comparison import NO_ESTIMATE, OK, Comparison
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION, score
@@ -61,6 +62,7 @@ def compare(
     """
     import pandas as pd
 
+    refuse_if_sharded("A comparison")
     arms = read_arms(model, methods, X, y)
     kinds = {is_classifier(arm) for arm in arms.values()}
     if len(kinds) > 1:

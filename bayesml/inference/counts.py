@@ -1,6 +1,7 @@
 """The engine for naive Bayes: count, then apply the prior in closed form."""
 
 import dataclasses
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ from scipy.special import gammaln
 
 from bayesml.core.dataset import Dataset, one_column
 from bayesml.core.loops import CORES, in_parallel
-from bayesml.inference.linear.mode import require_valid_targets
+from bayesml.core.shards import gathered, has_peers, stacked, total
 from bayesml.inference.problem import Problem
 from bayesml.parameters import Layout, Parameter, shape_of
 from bayesml.posterior import Posterior
 from bayesml.posterior.counts.law import CountsLaw
-from bayesml.posterior.counts.numbers import Gaussians, Rates, read_counts, stacked
+from bayesml.posterior.counts.numbers import Gaussians, Rates, read_counts, side_by_side
 from bayesml.posterior.counts.shares import Shares
 from bayesml.posterior.counts.words import BurstyTally, Words, presence_of, read_documents
 from bayesml.structures.counts import MEAN, RATE, SHARE, VARIANCE, WORDS, Counts, shares_of
@@ -28,9 +29,7 @@ def tally(counts: Counts, data: Dataset, n_classes: int) -> dict[str, Any]:
     if data.tallies:
         return data.tallies
     assert data.y is not None
-    y = require_valid_targets(Family.CATEGORICAL, dataclasses.replace(data, y=one_column(data.y)), n_classes).astype(
-        int
-    )
+    y = Family.CATEGORICAL.require_valid(dataclasses.replace(data, y=one_column(data.y)), n_classes).astype(int)
     weights = np.ones(len(y), int) if data.weights is None else data.weights
     membership = sp.csr_array(sp.csc_array((weights, y, np.arange(len(y) + 1)), shape=(n_classes, len(y))))
     found: dict[str, Any] = {SHARE: Shares(SHARE, np.bincount(y, weights, n_classes))}
@@ -49,14 +48,26 @@ def tally(counts: Counts, data: Dataset, n_classes: int) -> dict[str, Any]:
                 shares_of(column.name), table.reshape(-1, width)[:, :-1], column.name
             )
     if counts.gaussian:
-        found[MEAN] = _gaussians(counts, stacked(data.X, counts.gaussian), membership)
+        found[MEAN] = _gaussians(counts, side_by_side(data.X, counts.gaussian), membership)
     if counts.poisson:
         values = read_counts(data.X, counts.poisson)
         present = np.nan_to_num(values)
         log_factorials = float(weights @ gammaln(present + 1).sum(1))
         found[RATE] = Rates(counts.poisson, membership @ (values == values) * 1.0, membership @ present, log_factorials)
-    data.tallies.update(found)
-    return found
+    data.tallies.update({name: _over_shards(part) for name, part in found.items()} if has_peers() else found)
+    return data.tallies
+
+
+def _over_shards(own: Any) -> Any:
+    if isinstance(own, Shares):
+        return dataclasses.replace(own, counts=total(own.counts.astype(float)))
+    if isinstance(own, Rates):
+        return Rates(own.columns, *(total(part * 1.0) for part in (own.count, own.events, own.log_factorials)))
+    if isinstance(own, BurstyTally):
+        by_length = sum(map(Counter, gathered(own.by_length)), Counter())
+        return BurstyTally(total(own.presence), total(own.distinct * 1.0), dict(sorted(by_length.items())))
+    first, *others = (Gaussians(own.columns, *part) for part in stacked([own.count, own.average, own.squares]))
+    return first.pooled(others, np.tile(np.eye(len(own.count)), 1 + len(others)))
 
 
 def _sums(membership: sp.csr_array, documents: sp.csr_array) -> np.ndarray:

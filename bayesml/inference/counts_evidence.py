@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 
 from bayesml.core.dataset import Dataset
 from bayesml.core.errors import NoEstimateError
+from bayesml.core.shards import place_of, total
 from bayesml.core.table import take_rows
 from bayesml.inference import counts
 from bayesml.inference.problem import Problem
@@ -69,11 +70,12 @@ def temperature(problem: Problem, earlier: CountsLaw | None) -> float:
         scored = [_scores(problem, np.arange(0), np.arange(data.n_rows), earlier)]
     else:
         usual, log_sd, scored = 1.0, 1.0, []
-        fold = problem.rng.permutation(data.n_rows) % FOLDS
-        for number in range(min(FOLDS, data.n_rows, -(-FOLDS * ENOUGH_ROWS // data.n_rows))):
+        first_row, n_rows = place_of(data.n_rows)
+        fold = problem.rng.permutation(min(n_rows, 10**5)).take(first_row + np.arange(data.n_rows), mode="wrap") % FOLDS
+        for number in range(min(FOLDS, n_rows, -(-FOLDS * ENOUGH_ROWS // n_rows))):
             with contextlib.suppress(NoEstimateError):
                 scored.append(_scores(problem, np.flatnonzero(fold != number), np.flatnonzero(fold == number)))
-    return _most_probable(lambda value: sum(log_likelihood(value) for log_likelihood in scored), usual, log_sd)
+    return _most_probable(lambda value: total(sum((score(value) for score in scored), 0.0)), usual, log_sd)
 
 
 def _scores(
@@ -85,6 +87,8 @@ def _scores(
     weights = np.ones(data.n_rows) if data.weights is None else data.weights
     part = Dataset(data.schema, take_rows(data.X, counted), data.y[counted], weights[counted], data.classes)
     law = counts.conditioned(dataclasses.replace(problem, data=part), earlier)
+    if not len(left_out):
+        return lambda value: 0.0
     X, y = law.read(take_rows(data.X, left_out)), data.y[left_out].astype(int)
     label, features, _ = law.evidence_for_classes(X)
     is_possible = np.isfinite((label + features)[np.arange(len(y)), y])  # no temperature mends a zero

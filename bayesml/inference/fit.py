@@ -1,15 +1,18 @@
 """`fit`, and the table from which it picks an engine."""
 
+from functools import partial
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from bayesml.core.dataset import Dataset, read_dataset
 from bayesml.core.errors import warn_at_caller
 from bayesml.core.precision import float64, read_seed
+from bayesml.core.shards import refuse_if_sharded
 from bayesml.inference import auto, counts, laplace, nuts, point, variational
 from bayesml.inference.bilinear import gibbs
 from bayesml.inference.bilinear import point as bilinear_point
-from bayesml.inference.linear import conjugate, engines, split_hmc
+from bayesml.inference.linear import conjugate, split_hmc
+from bayesml.inference.linear import engines as linear
 from bayesml.inference.methods import METHODS, Method, read_method
 from bayesml.inference.problem import Problem
 from bayesml.inference.process import engine as process
@@ -29,22 +32,22 @@ ENGINES: dict[str, dict[str, Engine]] = {
         "auto": auto.fit,
     },
     "linear": {
-        "mle": engines.fit_mle,
-        "map": engines.fit_map,
-        "laplace": engines.fit_laplace,
+        "mle": linear.fit_mle,
+        "map": linear.fit_map,
+        "laplace": linear.fit_laplace,
         "mcmc": split_hmc.fit,
         "auto": split_hmc.fit_if_needed,
     },
     "conjugate": {
-        "mle": engines.fit_mle,
-        "map": engines.fit_map,
+        "mle": linear.fit_mle,
+        "map": linear.fit_map,
         "laplace": conjugate.fit,
         "exact": conjugate.fit,
         "mcmc": conjugate.fit_draws,
         "auto": conjugate.fit,
     },
     "conjugate given the noise": {
-        "mle": engines.fit_mle,
+        "mle": linear.fit_mle,
         "exact": conjugate.fit,
         "mcmc": conjugate.fit_draws,
         "auto": conjugate.fit,
@@ -53,8 +56,18 @@ ENGINES: dict[str, dict[str, Engine]] = {
     "bilinear": {"mle": bilinear_point.fit, "map": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
     "hierarchical bilinear": {"mle": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
     "latent Gaussian": dict.fromkeys(METHODS, process.fit),
-    "lasso": {"mle": engines.fit_mle, "map": engines.fit_lasso},
-    "linear with any prior": {"mle": engines.fit_mle},
+    "lasso": {"mle": linear.fit_mle, "map": linear.fit_lasso},
+    "linear with any prior": {"mle": linear.fit_mle},
+}
+
+
+# For a linear model's `partial_fit`. Each of these leaves the memory from which the next batch goes on.
+_POINTS: dict[str, Engine] = {"mle": partial(linear.fit_mle, remember=True), "map": partial(linear.fit_map, remember=True)}
+BATCH_ENGINES: dict[str, dict[str, Engine]] = {
+    "any": dict.fromkeys(METHODS, linear.refuse_batch),
+    "linear": _POINTS | dict.fromkeys(("laplace", "auto"), linear.fit_laplace_unchecked),
+    "conjugate": _POINTS | dict.fromkeys(("laplace", "exact", "auto"), conjugate.fit),
+    "conjugate given the noise": {"mle": _POINTS["mle"], "exact": conjugate.fit, "auto": conjugate.fit},
 }
 
 
@@ -89,6 +102,7 @@ def fit(
     """
     if not isinstance(model, Model):
         raise ValueError(f"fit takes a bm.Model, not {type(model).__name__}. An estimator has its own fit(X, y).")
+    refuse_if_sharded("bm.fit")
     settings, seed = read_method(method), read_seed(random_state)
     return solve(Problem(model, read_for(model, X, y, sample_weight), settings, seed))
 
@@ -110,10 +124,10 @@ def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = Fa
 
 
 @float64
-def solve(problem: Problem) -> Posterior:
+def solve(problem: Problem, engines: dict[str, dict[str, Engine]] = ENGINES) -> Posterior:
     structure, name = problem.model.structure, problem.method.name
-    kind = structure.kind if structure and problem.data.n_rows else "any"
-    engine = (ENGINES["any"] | ENGINES.get(kind, {})).get(name)
+    kind = structure.kind if structure and problem.data.all_rows else "any"
+    engine = (engines["any"] | engines.get(kind, {})).get(name)
     if engine is None:
         raise ValueError(f'No closed form is known for this model, so method={name!r} does not apply. Use "auto".')
     if getattr(problem.method, "solver", "auto") != "auto" and engine is not bilinear_point.fit:

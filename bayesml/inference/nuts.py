@@ -15,7 +15,7 @@ from bayesml.inference.metric import Whitening
 from bayesml.inference.mode import approach
 from bayesml.inference.nuts_kernel import STATS, Chain, Frame, advance, capacity
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import Run, sample_until_trusted
+from bayesml.inference.sampling import Run, require_room_to_sample, sample_until_trusted
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import NEWTON_LIMIT, Target
 from bayesml.posterior import Posterior
@@ -40,6 +40,7 @@ def fit(problem: Problem) -> Posterior:
 
 
 def sample(target: Target, settings: MCMC) -> Posterior:
+    require_room_to_sample((settings.chains or CHAINS) * (settings.draws or DRAWS), target.size)
     with progress_bar("sampling", 0) as bar:
         chains = Chains(target, settings.chains or CHAINS, bar)
         chains.warm_up(WARMUP if settings.warmup is None else settings.warmup)

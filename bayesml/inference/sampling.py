@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 
+from bayesml.core.memory import require_room
 from bayesml.posterior import Posterior
 from bayesml.posterior.convergence import Convergence, assess
 from bayesml.posterior.draws import Draws
@@ -23,6 +24,11 @@ class Run(NamedTuple):
     @property
     def divergences(self) -> int:
         return int(np.sum(self.stats.get("diverging", 0)))
+
+
+def require_room_to_sample(draws: int, unknowns: int) -> None:
+    remedy = 'Ask for fewer with bm.inference.MCMC(draws=...), or use method="map".'
+    require_room(64 * draws * (unknowns + 4), f"{draws:,} draws of {unknowns:,} unknowns", remedy)
 
 
 def _worst(convergence: dict[str, Convergence]) -> dict[str, float]:

@@ -8,14 +8,13 @@ import numpy as np
 
 from bayesml.core.errors import listing
 from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, jit_for_rare_use, refuse_index_error, trace
+from bayesml.core.program import Program, call_rarely, jit_for_rare_use, refuse_index_error, trace
 from bayesml.core.table import Rows, take_rows, traceable
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
 
 PROBED_ROWS = 13
 
-_call = jit_for_rare_use(Program.__call__)
 _index_error = jit_for_rare_use(Program.index_error)
 
 
@@ -61,7 +60,7 @@ def _no_density(target: Target) -> ValueError:
 
     if data.y is not None and data.n_rows:
         program = trace(judge, target.origin, fixed=(target.X, target.y))
-        tries = [_call(program, target.problem.rng.normal(0, spread, target.size)) for spread in [0.1, 1, 10] * 8]
+        tries = [call_rarely(program, target.problem.rng.normal(0, spread, target.size)) for spread in [0.1, 1, 10] * 8]
         inside, finite = (np.atleast_1d(np.any(part, axis=0)) for part in zip(*tries, strict=True))
         if not inside.all():
             row = int(np.argmin(inside))
@@ -105,7 +104,7 @@ def check_rows(target: Target, position: np.ndarray) -> bool:
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
         if shapes not in programs:
             programs[shapes] = trace(by_row, *arguments)
-        return np.asarray(_call(programs[shapes], *arguments))
+        return np.asarray(call_rarely(programs[shapes], *arguments))
 
     if target.program.has_indexing:
         refuse_index_error(_index_error(trace(by_row, position, fixed=(target.X, target.y)), position))

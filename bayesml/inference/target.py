@@ -1,5 +1,6 @@
 """The log density of any declared model, compiled, as a function of one unconstrained vector."""
 
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
+from bayesml.core.memory import require_room
 from bayesml.core.precision import Numeric, to_numpy
 from bayesml.core.program import Program, jit_for_loops, jit_for_rare_use, trace
+from bayesml.core.shards import refuse_if_sharded
 from bayesml.core.table import traceable
 from bayesml.distributions.base import Placed
 from bayesml.inference.problem import Problem
@@ -30,14 +33,19 @@ class Target:
 
     def __init__(self, problem: Problem, density: Density) -> None:
         self.problem, self.density, self._declared = problem, density, problem.layout
+        refuse_if_sharded("A fit by the engines for declared models (VI, NUTS, or a prior other than Normal or flat)")
         data = problem.data
         self.X, self.y, self._weights = jax.device_put((traceable(data.X), data.y, data.weights))
         self.layout = self._used_by_likelihood() if density == "likelihood" else self._declared
         self.size = self.layout.size
         if not self.size:
             raise ValueError("There is nothing to fit: the likelihood uses no parameter that has a prior.")
+        require_room(800 * self.size, f"A fit of {self.size:,} unknowns", "Declare fewer, or use a ready-made model.")
         self.origin = self.centring = np.zeros(self.size)
         self.program = trace(jax.value_and_grad(self._energy), self.origin, self.origin, fixed=self._data)
+        largest = self.program.code.largest_shape
+        remedy = "Fit to fewer rows, or write the model without it."
+        require_room(16 * math.prod(largest), f"The model makes an array of shape {largest}, which", remedy)
         self._bounded = self.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
         self._recent_units: np.ndarray | None = None
         self._batch = int(np.clip(2**14 // self.size, 1, 128))

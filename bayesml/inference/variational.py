@@ -4,6 +4,7 @@ The bound is averaged over one fixed set of normal points (Giordano, Ingram and 
 optimiser maximises it to convergence, with no learning rate to tune.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayesml.inference.problem import Problem
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import NEWTON_LIMIT, Target, descent_root
 from bayesml.posterior import Posterior
+from bayesml.posterior.law import DRAWS, require_room_for_draws
 
 FULL_RANK_LIMIT = 1000
 ROUNDS = 20
@@ -34,6 +36,7 @@ def fit(problem: Problem) -> Posterior:
         raise ValueError(
             f'Full-rank VI is limited to {FULL_RANK_LIMIT} unknowns, and this has {target.size}. Use "mean-field".'
         )
+    require_room_for_draws(math.prod(DRAWS) * target.size, 'Use method="map".')
     start = random_start(target)
     by_row = check_rows(target, start)
     found = approach(target, start)

@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesml.core.captures import with_fresh_views
 from bayesml.core.errors import blaming
+from bayesml.core.memory import require_room
 from bayesml.core.precision import Numeric, float64, is_traced
 from bayesml.distributions.base import POSITIVE, argument, checked_argument, spelled
 
@@ -50,6 +52,7 @@ class Kernel(eqx.Module):
             raise ValueError(f"A kernel compares points of one length; got {X.shape[1]} and {Z.shape[1]} features.")
         if any(map(is_traced, jax.tree.leaves((self, X, Z)))):
             return self.matrix(X, Z)
+        require_room(24 * len(X) * len(Z), f"A kernel matrix of {len(X):,} by {len(Z):,}", "Take the rows in batches.")
         return np.array(float64(lambda: self.matrix(jnp.asarray(X), jnp.asarray(Z)))())
 
     def __add__(self, other: Any) -> "Kernel":
@@ -108,7 +111,7 @@ class Function(Kernel):
 
     def pair(self, u: Numeric, v: Numeric) -> Numeric:
         with blaming("The kernel"):
-            return jnp.asarray(self.function(u, v), float).reshape(())
+            return jnp.asarray(with_fresh_views(self.function)(u, v), float).reshape(())
 
     def __repr__(self) -> str:
         return f"Function({getattr(self.function, '__name__', type(self.function).__name__)})"

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.features import Features, Matrix
+from bayesml.core.features import Features
 from bayesml.core.loops import aligned, aligned_zeros, padded_size
+from bayesml.core.moments import Matrix
 from bayesml.core.precision import Numeric
 from bayesml.core.program import Program, trace
 from bayesml.kernels.base import Function, Kernel, map_terms

@@ -1,16 +1,18 @@
 """What makes a model a scikit-learn estimator."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 
 from bayesml.core.dataset import Dataset
 from bayesml.core.estimator import Estimator
 from bayesml.core.precision import float64, read_seed
 from bayesml.core.schema import Schema
-from bayesml.inference.fit import solve
+from bayesml.core.shards import gathered, in_step
+from bayesml.inference.fit import ENGINES, solve
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.problem import Problem
 from bayesml.model import Model
@@ -27,12 +29,25 @@ class BayesianEstimator(Estimator):
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
         """Read the data, and state the model for it."""
 
-    @float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
-        method, seed = read_method(self.method), read_seed(self.random_state)
-        self._require_targets(y)
-        self.posterior_ = solve(Problem(*self._declare(X, y, sample_weight, method), method, seed))
+        return self._learn(self._declare, X, y, sample_weight)
+
+    @float64
+    def _learn(
+        self,
+        declare: Callable[..., tuple[Model, Dataset]],
+        X: Any,
+        y: Any,
+        weights: Any,
+        engines: Any = ENGINES,
+        **stream: Any,
+    ) -> Self:
+        self._begin_fit(y)
+        with in_step(lambda: repr(clone(self).set_params(random_state=0))):
+            method, seed = read_method(self.method), gathered(read_seed(self.random_state))[0]
+            posterior = solve(Problem(*declare(X, y, weights, method, **stream), method, seed), engines)
+        self.posterior_ = posterior
         return self
 
     @property

@@ -2,19 +2,21 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bayesml.core.columns import cells_of
-from bayesml.core.dataset import CLASSES, Dataset, read_dataset
-from bayesml.core.precision import float64, read_seed
+from bayesml.core.dataset import CLASSES, Dataset, read_features
+from bayesml.core.memory import require_room_for_weights
+from bayesml.core.precision import read_seed
 from bayesml.core.schema import Schema, Source
 from bayesml.distributions import Dirichlet
 from bayesml.inference import counts, counts_evidence
-from bayesml.inference.fit import ENGINES, solve
-from bayesml.inference.methods import Method, read_method
+from bayesml.inference.fit import ENGINES
+from bayesml.inference.methods import Method
 from bayesml.inference.problem import Problem
 from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier
@@ -25,10 +27,9 @@ from bayesml.structures.counts import SHARE, Counts
 if TYPE_CHECKING:
     import pandas as pd
 
-UNIFORM = Dirichlet(1.0)
-
 
 class CountingClassifier(BayesianClassifier):
+    _MAY_SHARD = True
     prior: Any
     class_prior: Any
     calibrate: bool
@@ -46,6 +47,8 @@ class CountingClassifier(BayesianClassifier):
     def _dirichlet(self, setting: str, shape: tuple[Any, ...], learn: Any, method: Method) -> Dirichlet:
         """A learned concentration is a count of smoothing, which is one less than MAP's concentration."""
         given = getattr(self, setting)
+        if isinstance(given, str) and given == "uniform":
+            return Dirichlet(1.0, shape=shape)
         if isinstance(given, str) and given == "auto" and learn is not None:
             return Dirichlet(1.0 if method.name == "mle" else learn() + (method.name == "map"), shape=shape)
         if not isinstance(given, Dirichlet):
@@ -63,19 +66,13 @@ class CountingClassifier(BayesianClassifier):
     ) -> tuple[Model, Dataset]:
         if (self.calibrate or classes is not None) and method.name not in ENGINES[Counts.kind]:
             raise ValueError(f'Calibration and partial_fit need method="exact", "map" or "mle", not {method.name!r}.')
-        data = read_dataset(
-            X,
-            y,
-            sample_weight,
-            labels=True,
-            known_classes=classes,
-            learn_schema=lambda source, rows: self._schema(source, rows, earlier),
-        )
-        if not data.n_rows:
-            raise ValueError("X has no rows.")
+        learn_schema = functools.partial(self._schema, earlier=earlier)
+        data = read_features(X, y, sample_weight, labels=True, known_classes=classes, learn_schema=learn_schema)
+        n_classes = data.n_classes
+        require_room_for_weights(data.X.shape[1], n_classes, copies=5)
         structure = self._structure(data.schema)
         data = dataclasses.replace(data, schema=structure.schema)
-        counts.tally(structure, data, len(data.axes[CLASSES]))
+        counts.tally(structure, data, n_classes)
         if earlier:
             counts.merge(earlier, data)
         prior = {SHARE: self._dirichlet("class_prior", (CLASSES,), None, method), **self._feature_priors(data, method)}
@@ -86,14 +83,11 @@ class CountingClassifier(BayesianClassifier):
             model = dataclasses.replace(model, structure=dataclasses.replace(structure, temperature=temperature))
         return model, data
 
-    @float64
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of rows. New classes and levels may appear; `classes` names some ahead of their first rows."""
-        method, earlier = read_method(self.method), self._law if "posterior_" in vars(self) else None
+        earlier = self._law if self.__sklearn_is_fitted__() else None
         known = [cells_of(part) for part in (classes, self.classes_ if earlier else None) if part is not None]
-        problem = self._declare(X, y, sample_weight, method, np.concatenate(known) if known else np.empty(0), earlier)
-        self.posterior_ = solve(Problem(*problem, method, read_seed(self.random_state)))
-        return self
+        return self._learn(self._declare, X, y, sample_weight, classes=np.concatenate(known or [np.empty(0)]), earlier=earlier)
 
     @property
     def _law(self) -> CountsLaw:

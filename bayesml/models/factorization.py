@@ -10,7 +10,8 @@ from sklearn.utils import Tags
 from bayesml.core.columns import cells_of
 from bayesml.core.dataset import Dataset, one_column, read_dataset
 from bayesml.core.errors import listing, require_count
-from bayesml.core.features import target_unit
+from bayesml.core.memory import require_room
+from bayesml.core.moments import target_unit
 from bayesml.core.precision import float64, read_seed
 from bayesml.core.schema import Schema, Source
 from bayesml.distributions import InverseGamma, Normal
@@ -56,7 +57,7 @@ class MatrixFactorization(BayesianRegressor):
     --------
     >>> import bayesml as bm
     >>> pairs = [["ann", "Alien"], ["ann", "Up"], ["bo", "Alien"], ["bo", "Heat"], ["cy", "Up"], ["cy", "Heat"]]
-    >>> bm.MatrixFactorization(rank=1).fit(pairs, [5, 2, 4, 4, 1, 3]).recommend(["ann", "cy"], 1).tolist()
+    >>> bm.MatrixFactorization(rank=1).fit(pairs * 5, [5, 2, 4, 4, 1, 3] * 5).recommend(["ann", "cy"], 1).tolist()
     [['Heat'], ['Alien']]
     """
 
@@ -84,6 +85,9 @@ class MatrixFactorization(BayesianRegressor):
         data = _with_rows(read_dataset(X, y, sample_weight, learn_schema=id_schema))
         assert data.y is not None
         structure, ratings = Bilinear(data.X.names, rank, bool(self.biases)), one_column(data.y)
+        n_ids, copies = sum(len(data.axes[name]) for name in data.X.names), 4 if method.name in ("map", "mle") else 14
+        n_bytes = 4 * (rank + 2) * (copies * n_ids + 4096 * rank)
+        require_room(n_bytes, f"{n_ids:,} users and items at rank {rank}", 'Lower the rank, or use method="map".')
         entries: dict[str, Any] = {"mean": float(np.average(ratings, weights=data.weights))} if self.biases else {}
         unit = target_unit(ratings - entries.get("mean", 0.0), data.weights, centred=False)
         shapes = {
@@ -135,8 +139,9 @@ class MatrixFactorization(BayesianRegressor):
         A rating updates its user. The priors, the noise and the items of the last `fit` stay fixed. A rating of a
         later item updates that item instead, until the item has more ratings than the user.
         """
-        if "posterior_" not in vars(self) or y is None:
+        if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
+        self._begin_fit(y)
         law, posterior = self._law, self._fitted
 
         def extended(source: Source, rows: np.ndarray | None) -> Schema:
@@ -167,6 +172,7 @@ class MatrixFactorization(BayesianRegressor):
         codes, unknown = user_column.codes(ids.ravel())
         law.warn_if_mostly_unknown(user_column.name, codes >= law.sides[0].count, unknown)
         k = require_count("k", k, most=max(law.sides[1].count, 1000))
+        require_room(80 * len(codes) * k, f"{k:,} items for each of {len(codes):,} users", "Ask in batches.")
         rng = np.random.default_rng(law.context.seed if by != "draw" else read_seed(random_state))
         best = best_items(law, codes, k, by, rng).reshape(*ids.shape, k)
         found = np.fromiter([*(item_column.levels or ()), None], object)[best]

@@ -1,10 +1,12 @@
 """Linear, logistic and Poisson regression."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import numpy as np
 
-from bayesml.core.dataset import Dataset, read_features
+from bayesml.core.dataset import Dataset, read_batch, read_features
+from bayesml.inference.fit import BATCH_ENGINES
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor
@@ -13,6 +15,8 @@ from bayesml.structures.linear import Family
 
 
 class LinearEstimator(BayesianEstimator):
+    _MAY_SHARD = True
+
     def __init__(
         self,
         prior: Any = "auto",
@@ -32,12 +36,38 @@ class LinearEstimator(BayesianEstimator):
         raise NotImplementedError
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
-        data = read_features(X, y, sample_weight, self._has_labels)
-        intercept_prior = self.intercept_prior if self.fit_intercept else None
-        noise = getattr(self, "noise", None)
-        return declare_linear(
-            self._family(data), data, self.prior, self.fit_intercept, intercept_prior, noise, method
-        ), data
+        return self._model_for(read_features(X, y, sample_weight, self._has_labels), method)
+
+    def _model_for(self, data: Dataset, method: Method) -> tuple[Model, Dataset]:
+        priors = self.prior, bool(self.fit_intercept), self.intercept_prior, getattr(self, "noise", None)
+        return declare_linear(self._family(data), data, *priors, method), data
+
+    def _declare_batch(
+        self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None
+    ) -> tuple[Model, Dataset]:
+        fitted = self._fitted if self.__sklearn_is_fitted__() else None
+        if fitted and fitted.memory is None:
+            raise ValueError(
+                f"partial_fit goes on from a Gaussian posterior, and this fit by {fitted.method!r} kept none. Start "
+                'the stream with partial_fit, or fit with method="auto" under a Normal prior.'
+            )
+        before = fitted.law.context if fitted else None
+        grow = before.schema.grown if before else None
+        if self._has_labels:
+            data = read_batch(X, y, sample_weight, classes, before.classes if before else None, learn_schema=grow)
+        else:
+            data = read_features(X, y, sample_weight, False, learn_schema=grow)
+        memory = fitted.memory if fitted else None
+        if memory and before and data.X.shape[1] > len(before.schema.feature_names):
+            memory = memory.widened(data.schema.places_of(before.schema), data.X.shape[1])
+        return self._model_for(dataclasses.replace(data, earlier=memory), method)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch, with the posterior so far as its prior. New levels may appear.
+
+        It is exact for linear regression, and otherwise a Laplace update. Past 3,000 coefficients it keeps a diagonal.
+        """
+        return self._learn(self._declare_batch, X, y, sample_weight, BATCH_ENGINES)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -75,7 +105,14 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
     """
 
     def _family(self, data: Dataset) -> Family:
-        return Family.BERNOULLI if len(data.axes["classes"]) == 2 else Family.CATEGORICAL
+        return Family.BERNOULLI if data.n_classes == 2 else Family.CATEGORICAL
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+        """Add a batch by a Laplace update. `classes` names those that the first batch may lack. New levels may appear.
+
+        Past 3,000 coefficients it keeps a diagonal.
+        """
+        return self._learn(self._declare_batch, X, y, sample_weight, BATCH_ENGINES, classes=classes)
 
     @property
     def coef_(self) -> np.ndarray:

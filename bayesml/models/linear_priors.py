@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from bayesml.core.dataset import CLASSES, Dataset
-from bayesml.core.features import target_unit
+from bayesml.core.memory import require_room_for_classes, require_room_for_weights
 from bayesml.core.schema import FEATURES
 from bayesml.distributions import Distribution, Flat, Laplace, Normal
 from bayesml.inference.linear.evidence import maximise_evidence
-from bayesml.inference.linear.mode import objective_of, require_valid_targets
+from bayesml.inference.linear.mode import objective_of
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.settings import is_auto, read_noise
@@ -33,10 +33,13 @@ def declare_linear(
     family: Family, data: Dataset, prior: Any, has_intercept: bool, intercept_prior: Any, noise: Any, method: Method
 ) -> Model:
     """Whatever is "auto" is learned here, from the training rows, before the fit."""
+    n_predictors = data.n_classes if family is Family.CATEGORICAL else 1
+    require_room_for_weights(data.X.shape[1], n_predictors, copies=20)
+    require_room_for_classes(data.n_rows, n_predictors, copies=6)
     features = data.features
-    n_predictors = len(data.axes[CLASSES]) if family is Family.CATEGORICAL else 1
-    y, class_axis = require_valid_targets(family, data, n_predictors), (CLASSES,) * (n_predictors > 1)
-    unit = target_unit(y, features.weights, has_intercept) if family is Family.GAUSSIAN else 1.0
+    family.require_valid(data, n_predictors)
+    target, class_axis = data.target_moments(n_predictors), (CLASSES,) * (n_predictors > 1)
+    unit = target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
     learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
         change = features.typical_change(has_intercept)
@@ -48,7 +51,7 @@ def declare_linear(
         prior = Normal(0.0, scale[:, None] if class_axis else scale)
     entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *class_axis))
     if has_intercept and is_auto(intercept_prior, "intercept_prior"):
-        centre = family.typical_predictor(y, features.weights, n_predictors)
+        centre = family.typical_predictor(target)
         entries["intercept"] = AnchoredIntercept(
             Normal(centre, INTERCEPT_WIDTH * unit, shape=class_axis or None), features.mean
         )
@@ -79,7 +82,7 @@ def declare_linear(
 
 
 @dataclass(frozen=True, eq=False)
-class _Coefficients:
+class DependentCoefficients:
     """A prior that depends on earlier entries, given the shape of the coefficients."""
 
     prior: Any
@@ -107,11 +110,11 @@ def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:
             )
         return {**prior, **_coefficient_entries(prior["coef"], shape)}
     if callable(prior):
-        return {"coef": _Coefficients(prior, shape)}
+        return {"coef": DependentCoefficients(prior, shape)}
     if prior.per is not None:
         raise ValueError(
             "per= is for a declared Model. Here, give the column a categorical type, and each level gets a coefficient."
         )
     if hyperpriors := {f"coef_{name}": getattr(prior, name) for name in _nested(prior)}:
-        return hyperpriors | {"coef": _Coefficients(prior, shape)}
+        return hyperpriors | {"coef": DependentCoefficients(prior, shape)}
     return {"coef": dataclasses.replace(prior, shape=shape)}

@@ -19,10 +19,11 @@ from bayesml.core.columns import (
 from bayesml.core.dataset import CLASSES, Dataset
 from bayesml.core.errors import listing
 from bayesml.core.schema import Schema, Source
+from bayesml.core.shards import refuse_if_sharded
 from bayesml.distributions import Gamma, InverseGamma
 from bayesml.inference.counts_evidence import symmetric_concentration
 from bayesml.inference.methods import Method
-from bayesml.models.counting import UNIFORM, CountingClassifier
+from bayesml.models.counting import CountingClassifier
 from bayesml.posterior.counts.law import CountsLaw
 from bayesml.structures.counts import (
     MEAN,
@@ -51,7 +52,7 @@ class NaiveBayes(CountingClassifier):
     prior : "auto" or Dirichlet
         Over each class's levels, in every categorical, Bernoulli and binned column. "auto" takes the concentration α
         of greatest evidence. MAP then uses `Dirichlet(1 + α)`.
-    class_prior : Dirichlet
+    class_prior : "uniform" or Dirichlet
     families : dict or str, optional
         For some columns (by name, or by number in an array), or for all: "gaussian", "categorical", "bernoulli",
         "poisson", "binned" (at the deciles of the first batch), or a list of bin edges.
@@ -71,7 +72,7 @@ class NaiveBayes(CountingClassifier):
         self,
         prior: Any = "auto",
         *,
-        class_prior: Any = UNIFORM,
+        class_prior: Any = "uniform",
         families: Any = None,
         method: str | Method = "exact",
         calibrate: bool = False,
@@ -184,17 +185,14 @@ def _column(name: Hashable, cells: np.ndarray, family: Any, is_categorical: bool
     if not isinstance(family, str):
         return BinnedColumn.between(name, np.unique(np.asarray(family, float)))
     if family == "binned":
+        refuse_if_sharded('The family "binned", unless it is given as a list of edges,')
         values = numeric.numbers(cells).astype(float)
         values = values[values == values]
         edges = np.quantile(values, np.arange(1, BINS) / BINS, method="inverted_cdf") if len(values) else values
         return BinnedColumn.between(name, np.unique(edges[edges < values.max(initial=-np.inf)]))
-    return (
-        FlagColumn(name)
-        if family == "bernoulli"
-        else _grown(Column(name, ()), cells)
-        if family == "categorical"
-        else numeric
-    )
+    if family == "bernoulli":
+        return FlagColumn(name)
+    return _grown(Column(name, ()), cells) if family == "categorical" else numeric
 
 
 def _grown(column: Column, cells: np.ndarray) -> Column:

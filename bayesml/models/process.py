@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesml.core.dataset import Dataset, read_features
-from bayesml.core.features import target_unit
+from bayesml.core.memory import require_room
+from bayesml.core.moments import target_unit
 from bayesml.core.precision import read_seed
 from bayesml.inference.methods import Method
 from bayesml.inference.process.engine import inducing_points, require_covariance, targets_of
@@ -33,9 +34,12 @@ class ProcessEstimator(BayesianEstimator):
         raise NotImplementedError
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
-        data, rng = (
-            read_features(X, y, sample_weight, self._has_labels),
-            np.random.default_rng(read_seed(self.random_state)),
+        data = read_features(X, y, sample_weight, self._has_labels)
+        rng, search_rng = np.random.default_rng(read_seed(self.random_state)).spawn(2)
+        stored = data.n_rows if data.n_rows <= self.EXACT_ROWS else self.INDUCING_POINTS
+        remedy = "Use a linear model or boosted trees."
+        require_room(
+            24 * data.n_classes * stored**2, f"A Gaussian process for each of {data.n_classes} classes", remedy
         )
         features, (family, centre, unit, noise, spread) = data.features, self._target_scale(data)
         targets, order = targets_of(data, centre, unit), rng.permutation(data.n_rows)
@@ -47,7 +51,7 @@ class ProcessEstimator(BayesianEstimator):
             starts += [suited_to(starts[0], features)] * self.optimize
         rows = np.sort(order[: self.EVIDENCE_ROWS])
         sample = Sample(dense_rows(features.matrix, rows), targets[:, rows], features.weights[rows])
-        kernel, noise = maximise_evidence(starts, self.optimize, noise, unit, sample, rng)
+        kernel, noise = maximise_evidence(starts, self.optimize, noise, unit, sample.merged(), search_rng)
         notes = (
             {"kernel": f"learned from {len(rows):,} of the rows"} if self.optimize and len(rows) < data.n_rows else {}
         )
@@ -152,4 +156,4 @@ class GaussianProcessClassifier(BayesianClassifier, ProcessEstimator):
         self.random_state = random_state
 
     def _target_scale(self, data: Dataset) -> tuple[Family, float, float, Any, float]:
-        return Family.BERNOULLI if len(data.axes["classes"]) == 2 else Family.CATEGORICAL, 0.0, 1.0, None, 2.0
+        return Family.BERNOULLI if data.n_classes == 2 else Family.CATEGORICAL, 0.0, 1.0, None, 2.0

@@ -8,7 +8,7 @@ from bayesml.core.dataset import CLASSES, Dataset
 from bayesml.core.schema import FEATURES, Schema, Source
 from bayesml.inference.counts_evidence import cohesion, symmetric_concentration, towards_corpus
 from bayesml.inference.methods import Method
-from bayesml.models.counting import UNIFORM, CountingClassifier
+from bayesml.models.counting import CountingClassifier
 from bayesml.posterior.counts.law import CountsLaw
 from bayesml.structures.counts import WORDS, Counts
 
@@ -20,7 +20,7 @@ class MultinomialNaiveBayes(CountingClassifier):
     ----------
     prior : "auto" or Dirichlet
         "auto" is symmetric, with the concentration α of greatest evidence. MAP then uses `Dirichlet(1 + α)`.
-    class_prior : Dirichlet
+    class_prior : "uniform" or Dirichlet
     method : {"exact", "map", "mle"}
         "mle" is raw frequencies. "map" is the true mode, so `Dirichlet(1 + α)` is add-α smoothing. "exact" predicts
         with the Dirichlet-multinomial, and has error bars.
@@ -40,7 +40,7 @@ class MultinomialNaiveBayes(CountingClassifier):
         self,
         prior: Any = "auto",
         *,
-        class_prior: Any = UNIFORM,
+        class_prior: Any = "uniform",
         method: str | Method = "exact",
         calibrate: bool = False,
         random_state: Any = 0,
@@ -69,6 +69,7 @@ class MultinomialNaiveBayes(CountingClassifier):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only, tags.input_tags.string, tags.input_tags.categorical = True, False, False
+        tags.classifier_tags.poor_score = True  # on scikit-learn's blobs, which are no counts
         return tags
 
 
@@ -90,7 +91,7 @@ class BurstyNaiveBayes(MultinomialNaiveBayes):
         self,
         prior: Any = "auto",
         *,
-        class_prior: Any = UNIFORM,
+        class_prior: Any = "uniform",
         method: str | Method = "exact",
         calibrate: bool = True,
         random_state: Any = 0,

@@ -87,5 +87,5 @@ class Law(Predictor):
     def draws(self) -> Arrays: ...
 
 
-def require_room_for_draws(count: int) -> None:
-    require_room(24 * count, "Draws of so many parameters", "Use estimate, sd or summary.")
+def require_room_for_draws(count: int, remedy: str = "Use estimate, sd or summary.") -> None:
+    require_room(24 * count, "Draws of so many parameters", remedy)

@@ -41,6 +41,7 @@ class Posterior:
     doubts: tuple[str, ...] = ()
     sample_stats: Arrays | None = None
     convergence: dict[str, Convergence] | None = None
+    memory: Any = None  # what an engine needs, beyond the law, to go on with a later batch
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesml.core.dataset import one_column, read_targets
 from bayesml.core.keys import random_key
+from bayesml.core.memory import require_room, require_room_for_classes
 from bayesml.core.precision import Numeric, float64, read_seed
 from bayesml.core.schema import read_source
 from bayesml.core.table import copy_rows
@@ -51,6 +52,8 @@ class Predictive:
         """Results are computed on demand, so the rows are copied, unless the caller will `borrow` them only briefly."""
         self._law, self._method, self._context = law, method, law.context
         rows, self._unseen = law.context.schema.rows_to_predict(read_source(X), ragged=law.context.is_ragged)
+        if rows is not None and law.context.classes is not None:
+            require_room_for_classes(rows.shape[0], len(law.context.classes), 3)
         self._X = rows if borrow else copy_rows(rows)
 
     @float64
@@ -140,6 +143,8 @@ class Predictive:
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"n must be a positive whole number; got {n!r}.")
+        rows = (n_rows or 1) if self._X is None else self._X.shape[0]
+        require_room(24 * int(n) * max(rows, 16), f"{n:,} samples of {rows:,} rows", "Draw fewer at a time.")
         rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
         blocks = self._law.simulate(self._X, self._unseen, int(n), rng, n_rows)
         values = np.moveaxis(collect(blocks, lambda mixture: mixture.sample(random_key(rng))), -1, 0)

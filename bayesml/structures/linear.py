@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesml.core.dataset import Dataset
+from bayesml.core.moments import Moments
 from bayesml.core.precision import Numeric
 from bayesml.distributions import Bernoulli, Categorical, Distribution, Flat, Laplace, Normal, Poisson
 from bayesml.distributions.supports import Interval
@@ -30,15 +32,29 @@ class Family(enum.Enum):
             case Family.GAUSSIAN:
                 return Normal(predictor, noise)
 
-    def typical_predictor(self, y: np.ndarray, weights: np.ndarray, n_predictors: int) -> Numeric:
+    def typical_predictor(self, target: Moments) -> Numeric:
         """The best predictor that ignores the features. A count of zero is taken as a half, which keeps it finite."""
         if self is Family.GAUSSIAN:
-            return np.average(y, weights=weights)
+            return target.mean.item()
+        means = np.append(1 - target.mean, target.mean) if self is Family.BERNOULLI else target.mean
+        logs = np.log(np.where(means > 0, means, 0.5 / target.weight))
         if self is Family.POISSON:
-            return np.log((weights @ y or 0.5) / weights.sum())
-        counts = np.bincount(y.astype(int), weights, max(n_predictors, 2))
-        logs = np.log(np.where(counts > 0, counts, 0.5))
+            return logs[0]
         return logs - logs.mean() if self is Family.CATEGORICAL else logs[1] - logs[0]
+
+    def require_valid(self, data: Dataset, n_classes: int) -> np.ndarray:
+        """`y`, if it is within the support."""
+        y = data.y
+        assert y is not None
+        if y.ndim != 1:
+            raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
+        if self is not Family.GAUSSIAN:
+            top = np.inf if self is Family.POISSON else max(n_classes - 1, 1)
+            if (outside := (y < 0) | (y > top) | (y != np.floor(y))).any():
+                row = int(np.argmax(outside))
+                allowed = "counts: 0, 1, 2 and so on" if self is Family.POISSON else f"whole numbers from 0 to {top}"
+                raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, but the likelihood takes {allowed}.")
+        return y
 
 
 @dataclass(frozen=True)
@@ -73,6 +89,7 @@ class Guess(NamedTuple):
 
     position: np.ndarray
     noise: float
+    scale: float | None = None  # of the prior, where that was learned
 
 
 @dataclass(frozen=True, eq=False)

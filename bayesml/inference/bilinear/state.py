@@ -4,13 +4,12 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayesml.core.dataset import Dataset, one_column
-from bayesml.core.features import target_unit
+from bayesml.core.moments import target_unit
 from bayesml.distributions import Distribution, Normal
-from bayesml.distributions.base import log_density_of
+from bayesml.distributions.base import compiled_log_density
 from bayesml.inference.bilinear.equations import Equations, Ratings
 from bayesml.inference.bilinear.solvers import Prior, coordinate_step, exact_step
 from bayesml.inference.problem import Problem
@@ -20,7 +19,6 @@ from bayesml.posterior.factors.side import Side
 from bayesml.structures.bilinear import Bilinear
 
 LEAST_NOISE = 1e-5  # as a share of the ratings' spread; float32 resolves no less
-_log_density_of = jax.jit(log_density_of)
 
 
 class Scaled:
@@ -53,7 +51,7 @@ class Scaled:
     def log_noise_density(self, log_noise: float, squares: float) -> float:
         """Of the noise's standard deviation, at this logarithm and this sum of squared residuals."""
         likelihood = -self.ratings.total_weight * log_noise - squares / 2 * np.exp(-2 * log_noise)
-        return likelihood + float(_log_density_of(self.entries["noise"], self.unit * np.exp(log_noise)))
+        return likelihood + float(compiled_log_density(self.entries["noise"], self.unit * np.exp(log_noise)))
 
     @property
     def known_noise(self) -> float | None:

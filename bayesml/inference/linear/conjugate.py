@@ -6,14 +6,13 @@ share their axes, and any prior on the noise is integrated out by quadrature in 
 
 import dataclasses
 
-import jax
 import numpy as np
 from scipy.special import logsumexp
 
 from bayesml.core.errors import NoEstimateError
 from bayesml.core.linalg import covariance_root
 from bayesml.distributions import Distribution
-from bayesml.distributions.base import log_density_of
+from bayesml.distributions.base import compiled_log_density
 from bayesml.inference import nuts
 from bayesml.inference.linear.engines import LinearFit, laplace, stalled
 from bayesml.inference.linear.evidence import maximise_evidence, residual_squares
@@ -26,7 +25,6 @@ from bayesml.posterior.convergence import assess
 from bayesml.posterior.gaussian import Components, GaussianCoefficients
 
 NODES = 64
-_log_density_of = jax.jit(log_density_of)
 
 
 def fit(problem: Problem) -> Posterior:
@@ -46,10 +44,11 @@ def fit(problem: Problem) -> Posterior:
 
 def _integrate_noise(linear: LinearFit, prior: Distribution) -> Posterior:
     objective, mode = linear.objective, linear.mode()
-    reference, rows = objective.noise, objective.terms.weights.sum()
-    factor = objective.factor(mode.position)
+    reference, rows = objective.noise, objective.target.weight
+    information = objective.information(mode.position)
+    factor = objective.factor(mode.position, information)
     root = covariance_root(factor)
-    from_data, rotation = np.linalg.eigh(root.T @ objective.information(mode.position) @ root)
+    from_data, rotation = np.linalg.eigh(root.T @ information @ root)
     from_data, axes = np.clip(from_data, 0, 1)[:, None], root @ rotation
     from_prior = np.sum(axes * objective.penalty.multiply(axes.reshape(len(axes), 1, -1))[:, 0], 0)[:, None]
     from_prior = np.maximum(from_prior, 1 - from_data)  # they differ where a very weak prior is lost to rounding
@@ -62,7 +61,7 @@ def _integrate_noise(linear: LinearFit, prior: Distribution) -> Posterior:
         precision = from_data * ratio + from_prior
         shift = (ratio - 1) * pull / precision
         energy = ratio * squares / 2 + penalty - np.sum(precision * shift**2 - np.log(precision), 0) / 2
-        log_prior = np.asarray(_log_density_of(prior, np.exp(log_noise))) + log_noise
+        log_prior = np.asarray(compiled_log_density(prior, np.exp(log_noise))) + log_noise
         return log_prior - energy - rows * (log_noise + np.log(2 * np.pi) / 2), shift, 1 / precision
 
     lowest = np.log(reference) - 11  # below this, rounding in `from_data` would show
@@ -86,7 +85,8 @@ def _integrate_noise(linear: LinearFit, prior: Distribution) -> Posterior:
     log_normaliser, log_evidence = objective.penalty.log_normaliser, None
     if log_normaliser is not None and prior.is_proper:
         log_evidence = float(logsumexp(log_joint) + np.log(spacing) + log_normaliser - np.log(np.diag(factor)).sum())
-    return Posterior(linear.law(components), "exact", log_evidence=log_evidence, doubts=stalled(mode))
+    posterior = Posterior(linear.law(components), "exact", log_evidence=log_evidence, doubts=stalled(mode))
+    return linear.remembering(posterior, mode, information)
 
 
 def fit_draws(problem: Problem) -> Posterior:
@@ -97,4 +97,5 @@ def fit_draws(problem: Problem) -> Posterior:
     if "approximation" in exact.findings:
         return nuts.fit(problem)
     values = exact.law.independent_draws((settings.chains or nuts.CHAINS, settings.draws or nuts.DRAWS))
-    return judge(exact.law.context, "independent draws", Run(values, {}), assess(values))
+    drawn = judge(exact.law.context, "independent draws", Run(values, {}), assess(values))
+    return dataclasses.replace(drawn, memory=exact.memory)

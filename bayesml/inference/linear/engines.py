@@ -1,6 +1,7 @@
 """MLE, MAP and Laplace for linear models."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ from bayesml.core.dataset import CLASSES
 from bayesml.core.linalg import covariance_root
 from bayesml.core.newton import Optimum, minimize_with_l1
 from bayesml.core.schema import FEATURES
+from bayesml.core.shards import total
 from bayesml.distributions import Distribution, Laplace, Normal
 from bayesml.inference.importance import Check, check_weights
 from bayesml.inference.linear.evidence import residual_squares
+from bayesml.inference.linear.memory import Memory, Quadratic
 from bayesml.inference.linear.mode import find_mode, objective_of
 from bayesml.inference.linear.objective import DENSE_LIMIT
 from bayesml.inference.linear.penalty import mean_and_sd
@@ -19,12 +22,13 @@ from bayesml.inference.problem import Problem
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
 from bayesml.posterior.gaussian import Components, GaussianCoefficients
-from bayesml.structures.linear import Linear
+from bayesml.structures.linear import Family, Linear
 
 DIAGONAL = (
     f"with over {DENSE_LIMIT:,} coefficients, the covariance is the inverse of the Hessian's diagonal. "
     "The mode is exact; correlations between coefficients are ignored, so the error bars are rough."
 )
+UPDATE = "each batch is a Laplace update: the earlier ones count as a Gaussian, and are not revisited."
 _STALLED = "Newton's method did not converge. Look for extreme values in X, or use a tighter prior."
 
 
@@ -68,11 +72,11 @@ class LinearFit:
     def coef_shape(self) -> tuple[int, int]:
         return len(self.objective.design.basis.scale), self.linear.n_predictors
 
-    @property
+    @functools.cached_property
     def gradient_cost(self) -> float:
         """Roughly, in multiplications."""
         design = self.objective.design
-        return (design.matrix.size + 25 * design.n_rows) * self.linear.n_predictors + 2 * self.objective.size**2
+        return total(design.matrix.size + 25 * design.n_rows) * self.linear.n_predictors + 2 * self.objective.size**2
 
     def working(self, flat: np.ndarray) -> np.ndarray:
         """Columns of flattened coefficients as (basis size, classes, columns), identified."""
@@ -84,28 +88,54 @@ class LinearFit:
         axes = None if root is None else self.working(root)
         return Components(self.working(mean), variances, axes, np.array([self.objective.noise]), np.ones(1))
 
-    def point(self, optimum: Optimum) -> Posterior:
+    def information(self, mode: Optimum) -> np.ndarray:
+        """The Hessian of the loss, or its diagonal where there are too many coefficients."""
+        objective = self.objective
+        is_wide = objective.size > DENSE_LIMIT
+        return (
+            objective.information_diagonal(mode.position).ravel() if is_wide else objective.information(mode.position)
+        )
+
+    def remembering(self, posterior: Posterior, mode: Optimum, information: np.ndarray) -> Posterior:
+        """With what `partial_fit` goes on from. At the mode, the loss's gradient is minus the prior's."""
+        objective, features, guess = self.objective, self.problem.data.features, self.linear.guess
+        origin, is_gaussian = mode.position.reshape(objective.shape), self.linear.family is Family.GAUSSIAN
+        (penalty,), pull = objective.penalty.evaluate(origin[..., None])
+        loss = Quadratic(
+            origin,
+            residual_squares(objective, mode.position) / 2 if is_gaussian else float(mode.value - penalty),
+            pull[..., 0] / -objective.sharpness,
+            information.reshape(objective.shape * information.ndim) / objective.sharpness,
+            objective.target.weight,
+        )
+        scale = guess.scale if guess else None
+        memory = Memory(features.moments, features.extremes, objective.target, objective.design.basis, loss, scale)
+        findings = dict(posterior.findings)
+        if objective.earlier and (loss.is_diagonal or not is_gaussian):
+            findings["approximation"] = UPDATE + " It keeps only the Hessian's diagonal." * loss.is_diagonal
+        return dataclasses.replace(posterior, findings=findings, memory=memory)
+
+    def point(self, optimum: Optimum, remember: bool = False) -> Posterior:
         law = self.law(self.single(optimum.position))
-        return Posterior(law, self.problem.method.name, {"converged": optimum.converged}, doubts=stalled(optimum))
+        posterior = Posterior(law, self.problem.method.name, {"converged": optimum.converged}, doubts=stalled(optimum))
+        return self.remembering(posterior, optimum, self.information(optimum)) if remember else posterior
 
 
 def stalled(optimum: Optimum) -> tuple[str, ...]:
     return () if optimum.converged else (_STALLED,)
 
 
-def fit_mle(problem: Problem) -> Posterior:
+def fit_mle(problem: Problem, remember: bool = False) -> Posterior:
     fit = LinearFit(problem, with_prior=False)
     optimum = fit.mode("The MLE")
     if isinstance(fit.linear.noise, Distribution):
-        fit.objective.noise = (
-            residual_squares(fit.objective, optimum.position) / fit.objective.terms.weights.sum()
-        ) ** 0.5
-    return fit.point(optimum)
+        fit.objective.noise = (residual_squares(fit.objective, optimum.position) / fit.objective.target.weight) ** 0.5
+    return fit.point(optimum, remember)
 
 
-def fit_map(problem: Problem) -> Posterior:
+def fit_map(problem: Problem, remember: bool = False) -> Posterior:
     fit = LinearFit(problem)
-    return fit.point(fit.mode("The MAP estimate"))
+    return fit.point(fit.mode("The MAP estimate"), remember)
 
 
 def fit_lasso(problem: Problem) -> Posterior:
@@ -133,18 +163,20 @@ class Approximation(NamedTuple):
 def laplace(fit: LinearFit) -> Approximation:
     """The Gaussian at the mode, unchecked."""
     objective, mode = fit.objective, fit.mode()
-    if objective.size > DENSE_LIMIT:
-        variances = 1 / objective.diagonal(mode.position)
+    information = fit.information(mode)
+    if information.ndim == 1:
+        variances = 1 / (information + objective.penalty.precision.ravel())
         law = fit.law(fit.single(mode.position, variances[:, None]))
         posterior = Posterior(law, "laplace", {"approximation": DIAGONAL}, doubts=stalled(mode))
-        return Approximation(posterior, mode.position, np.sqrt(variances))
-    factor, log_normaliser = objective.factor(mode.position), objective.penalty.log_normaliser
+        return Approximation(fit.remembering(posterior, mode, information), mode.position, np.sqrt(variances))
+    factor, log_normaliser = objective.factor(mode.position, information), objective.penalty.log_normaliser
     root = covariance_root(factor)
     log_evidence = (
         None if log_normaliser is None else float(log_normaliser - mode.value - np.log(np.diag(factor)).sum())
     )
     law = fit.law(fit.single(mode.position, np.ones((objective.size, 1)), root))
-    return Approximation(Posterior(law, "laplace", {}, log_evidence, stalled(mode)), mode.position, root)
+    posterior = Posterior(law, "laplace", {}, log_evidence, stalled(mode))
+    return Approximation(fit.remembering(posterior, mode, information), mode.position, root)
 
 
 def check_laplace(fit: LinearFit, approximation: Approximation) -> Check:
@@ -166,4 +198,16 @@ def fit_laplace(problem: Problem) -> Posterior:
     doubts = () if approximation.root.ndim == 1 else check.doubts("The Laplace approximation")
     return dataclasses.replace(
         posterior, findings=posterior.findings | check.findings, doubts=posterior.doubts + doubts
+    )
+
+
+def fit_laplace_unchecked(problem: Problem) -> Posterior:
+    """For a stream, where the rows that a check would need are gone."""
+    return laplace(LinearFit(problem)).posterior
+
+
+def refuse_batch(problem: Problem) -> Posterior:
+    raise ValueError(
+        'partial_fit carries a Gaussian from batch to batch, so it needs Normal, flat or "auto" priors, and '
+        'method="auto", "laplace", "map" or "mle". With a prior for the noise, use "auto".'
     )

@@ -9,12 +9,14 @@ import dataclasses
 import numpy as np
 
 from bayesml.core.dataset import Dataset
-from bayesml.core.features import target_unit
 from bayesml.core.linalg import covariance_root
+from bayesml.core.shards import total
 from bayesml.distributions import Gamma
+from bayesml.inference.linear.diagonal import DiagonalUpdate
+from bayesml.inference.linear.memory import Memory
 from bayesml.inference.linear.mode import find_mode
 from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective
-from bayesml.structures.linear import Guess
+from bayesml.structures.linear import Family, Guess
 
 NOISE_SHAPE = 0.5
 
@@ -28,8 +30,9 @@ def residual_squares(objective: LinearObjective, position: np.ndarray) -> float:
     """For a Gaussian likelihood. An exact fit counts as a very close one, so that the noise stays positive."""
     y, weights = objective.terms.y, objective.terms.weights
     residuals = y - objective.design.apply(position[:, None])[:, 0]
-    floor = 1e-9 * target_unit(y, weights, True) + 1e-12 * np.abs(y).max()
-    return float(max(weights @ residuals**2, weights.sum() * floor**2))
+    earlier = 2 * objective.earlier.at(position[:, None, None])[0].item() if objective.earlier else 0.0
+    floor = 1e-9 * objective.target.unit(centred=True) + 1e-12 * objective.target.unit(centred=False)
+    return float(max(total(weights @ residuals**2) + earlier, objective.target.weight * floor**2))
 
 
 def _well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[float, float]:
@@ -42,6 +45,8 @@ def _well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[
         determined = float(
             count - len(objective.penalty.free_levels) + (bool(objective.penalty.free_levels) and not intercepts)
         )
+    elif isinstance(objective, DiagonalUpdate):
+        determined = count - np.sum(precision / (objective.sharpness * objective.earlier.curvature.ravel() + precision))
     elif objective.size <= DENSE_LIMIT:
         determined = count - precision @ np.sum(covariance_root(objective.rough_factor(position)) ** 2, 1)
     else:  # Hutchinson's estimate of the trace, whose relative error shrinks as the count grows
@@ -70,28 +75,35 @@ def maximise_evidence(
 ) -> tuple[float, Guess]:
     """The factor by which to stretch the coefficients' prior, and the noise and the mode that go with it."""
     base, position = objective.penalty, start
-    y, weights = objective.terms.y, objective.terms.weights
-    unit = target_unit(y, weights, base.has_intercept)
+    unit = objective.target.unit(base.has_intercept) if learn_noise else 1.0
+    # A Gaussian stream starts where one fit would, and so ends exactly where it would.
+    resumes = isinstance(objective, DiagonalUpdate) or objective.terms.family is not Family.GAUSSIAN
+    first_scale = (data.earlier.scale if resumes and isinstance(data.earlier, Memory) else None) or 0.5
     is_coef = (np.arange(len(base.mean)) < len(base.mean) - base.has_intercept)[:, None]
-    logs, previous = np.log([0.5 if learn_scale else 1.0, objective.noise]), None
+    logs, previous = np.log([first_scale if learn_scale else 1.0, objective.noise]), None
     for _ in range(60):
         scale, objective.noise = np.exp(logs).tolist()
         objective.penalty = dataclasses.replace(base, precision=base.precision / np.where(is_coef, scale**2, 1))
-        position = find_mode(objective, data, position, "The posterior", tolerance=1e-4).position
+        if isinstance(objective, DiagonalUpdate):  # a batch behind, which spares every solve
+            position = objective.before_batch()[0].ravel()
+        else:
+            position = find_mode(objective, data, position, "The posterior", tolerance=1e-4).position
         coefficients, parameters = _well_determined(objective, position)
         wanted = logs.copy()
         if learn_scale:
             squares = np.sum(is_coef * base.precision * (position.reshape(objective.shape) - base.mean) ** 2)
             wanted[0] = np.log(max(_best_scale(squares, coefficients), 1e-8))
         if learn_noise:
-            wanted[1] = np.log(_best_noise(residual_squares(objective, position), weights.sum() - parameters, unit))
+            wanted[1] = np.log(
+                _best_noise(residual_squares(objective, position), objective.target.weight - parameters, unit)
+            )
         change = wanted - logs
         if np.abs(change).max() < 2e-3:
             break
         step = change if previous is None else _secant(change, logs - previous[0], change - previous[1])
         logs, previous = logs + step, (logs, change)
     assert position is not None
-    return scale, Guess(position, objective.noise)
+    return scale, Guess(position, objective.noise, scale if learn_scale else None)
 
 
 def _secant(change: np.ndarray, moved: np.ndarray, change_of_change: np.ndarray) -> np.ndarray:

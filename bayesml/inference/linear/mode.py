@@ -7,6 +7,9 @@ from bayesml.core.design import Basis, Design
 from bayesml.core.errors import NoEstimateError, listing
 from bayesml.core.linalg import flat_coordinates
 from bayesml.core.newton import Optimum
+from bayesml.core.shards import total
+from bayesml.inference.linear.diagonal import DiagonalUpdate
+from bayesml.inference.linear.memory import Memory
 from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective, SingularHessian
 from bayesml.inference.linear.penalty import Penalty
 from bayesml.inference.linear.rows import RowTerms
@@ -16,27 +19,17 @@ REMEDY = 'A proper prior gives an answer: use method="map" or "auto" with prior=
 
 
 def objective_of(linear: Linear, data: Dataset, with_prior: bool = True) -> LinearObjective:
-    y = require_valid_targets(linear.family, data, linear.n_predictors)
+    y = linear.family.require_valid(data, linear.n_predictors)
     basis = Basis.of(data.features, linear.intercept is not None)
     priors = (linear.coef, linear.intercept) if with_prior else (None, None)
     penalty = Penalty.of(*priors, basis, linear.n_predictors, list(data.schema.level_features.values()))
     terms = RowTerms(linear.family, y, data.features.weights)
     noise = linear.noise if isinstance(linear.noise, float) else linear.guess.noise if linear.guess else 1.0
-    return LinearObjective(Design(data.features.matrix, basis), terms, penalty, noise)
-
-
-def require_valid_targets(family: Family, data: Dataset, n_classes: int) -> np.ndarray:
-    y = data.y
-    assert y is not None
-    if y.ndim != 1:
-        raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
-    if family is not Family.GAUSSIAN:
-        top = np.inf if family is Family.POISSON else max(n_classes - 1, 1)
-        if (outside := (y < 0) | (y > top) | (y != np.floor(y))).any():
-            row = int(np.argmax(outside))
-            allowed = "counts: 0, 1, 2 and so on" if family is Family.POISSON else f"whole numbers from 0 to {top}"
-            raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, but the likelihood takes {allowed}.")
-    return y
+    kind, earlier = LinearObjective, data.earlier.loss_in(basis) if isinstance(data.earlier, Memory) else None
+    if earlier and penalty.mean.size > DENSE_LIMIT:
+        kind, earlier = DiagonalUpdate, earlier.as_diagonal()
+    target = data.target_moments(linear.n_predictors)
+    return kind(Design(data.features.matrix, basis), terms, penalty, target, noise, earlier)
 
 
 def find_mode(
@@ -44,9 +37,9 @@ def find_mode(
 ) -> Optimum:
     """`what` names the result for an error. Under a flat prior it is checked to exist and to be unique."""
     has_flat_intercept = objective.penalty.has_intercept and objective.penalty.is_flat[-1]
-    if objective.terms.family is Family.POISSON and has_flat_intercept and not objective.terms.y.any():
+    if objective.terms.family is Family.POISSON and has_flat_intercept and not objective.target.mean.any():
         raise NoEstimateError(f"{what} does not exist: every count is zero, so the intercept falls without limit.")
-    if not objective.needs_full_rank:
+    if not objective.needs_full_rank or isinstance(objective, DiagonalUpdate):
         return objective.optimum(start, tolerance)
     if objective.size > DENSE_LIMIT:
         _refuse_collinear(objective, data, what)
@@ -60,7 +53,7 @@ def find_mode(
     # An exact Newton step that moves every predictor by less than 1 proves that the optimum is finite. Under
     # separation the decrement vanishes while each step still moves some predictor by about 1.
     step = optimum.step.reshape(objective.shape)
-    if objective.terms.family is not Family.GAUSSIAN and np.abs(objective.design.apply(step)).max() > 0.1:
+    if objective.terms.family is not Family.GAUSSIAN and total(np.sum(np.abs(objective.design.apply(step)) > 0.1)):
         raise _separated(objective, data, what, step)
     return optimum
 
@@ -97,8 +90,8 @@ def _collinear(objective: LinearObjective, data: Dataset, what: str, flat: np.nd
         if len(columns) == 1
         else f"columns {listing(columns)} are collinear or constant"
     )
-    if data.n_rows < objective.shape[0]:
-        cause += f" (X has {objective.shape[0]} coefficients and only {data.n_rows} row{'s' * (data.n_rows > 1)})"
+    if (n_rows := data.all_rows) < objective.shape[0] and not data.earlier:
+        cause += f" (X has {objective.shape[0]} coefficients and only {n_rows} row{'s' * (n_rows > 1)})"
     return NoEstimateError(f"{what} is not unique: {cause}, so many coefficients fit equally well. {REMEDY}")
 
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from bayesml.core.design import Design
 from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, dot, scaled_spectrum
+from bayesml.core.moments import Moments
 from bayesml.core.newton import Optimum, Secants, minimize
+from bayesml.core.shards import place_of, total
 from bayesml.inference.linear.curvature import Curvature
+from bayesml.inference.linear.memory import Quadratic
 from bayesml.inference.linear.penalty import Penalty
 from bayesml.inference.linear.rows import RowTerms
 from bayesml.structures.linear import Family
@@ -26,14 +29,25 @@ class SingularHessian(Exception):
 class LinearObjective:
     """Positions are the working coefficients, (basis size, classes), flattened. Gradients are always exact."""
 
-    def __init__(self, design: Design, terms: RowTerms, penalty: Penalty, noise: float = 1.0) -> None:
+    def __init__(
+        self,
+        design: Design,
+        terms: RowTerms,
+        penalty: Penalty,
+        target: Moments,
+        noise: float = 1.0,
+        earlier: Quadratic | None = None,
+    ) -> None:
+        """`earlier` is the loss of a stream's earlier batches, and `target` covers those too."""
         self.design, self.terms, self.penalty, self.noise = design, terms, penalty, noise
+        self.target, self.earlier = target, earlier
+        self._first_row, self.all_rows = place_of(design.n_rows)
         self.shape, self.size = penalty.mean.shape, penalty.mean.size
         self.loss = 0.0  # minus the log likelihood at the last position evaluated
         self._latest: tuple[np.ndarray, Curvature] | None = None
-        self._stride = design.n_rows // (ROWS_PER_COEFFICIENT * max(self.size, 50))
+        self._stride = 0 if earlier else self.all_rows // (ROWS_PER_COEFFICIENT * max(self.size, 50))
         self._is_sampled = self._stride >= 3 and self.size <= CHEAP_HESSIAN and terms.family is not Family.GAUSSIAN
-        self._is_iterative = self.size > (DENSE_LIMIT if self.needs_full_rank else CHEAP_HESSIAN)
+        self._is_iterative = self.size > (DENSE_LIMIT if self.needs_full_rank or earlier else CHEAP_HESSIAN)
         self._factor: np.ndarray | None = None
         self._preconditioner: np.ndarray | None = None
         self._decrement, self._steps = np.inf, Secants()
@@ -41,6 +55,18 @@ class LinearObjective:
     @property
     def needs_full_rank(self) -> bool:
         return bool(self.penalty.is_flat[0])
+
+    @property
+    def sharpness(self) -> float:
+        """What the loss at unit noise is multiplied by."""
+        return self.noise**-2 if self.terms.family is Family.GAUSSIAN else 1.0
+
+    def earlier_loss(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.earlier
+        values, gradients = (self.sharpness * part for part in self.earlier.at(points))
+        if self.terms.family is Family.GAUSSIAN:
+            values += self.earlier.weight * np.log(self.noise * np.sqrt(2 * np.pi))
+        return values, gradients
 
     def _sweep(self, points: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray, list[list[np.ndarray]]]:
         def respond(rows: slice, predictors: np.ndarray) -> tuple[np.ndarray | None, list[np.ndarray]]:
@@ -50,11 +76,10 @@ class LinearObjective:
             return derivatives[0].reshape(predictors.shape) if order else None, [loss, *derivatives[1:]]
 
         gradients, blocks = self.design.sweep(points.reshape(len(points), -1), respond)
-        return (
-            np.sum([block[0] for block in blocks], 0),
-            gradients.reshape(points.shape),
-            [block[1:] for block in blocks],
-        )
+        losses, gradients = total(np.sum([block[0] for block in blocks], 0)), gradients.reshape(points.shape)
+        if self.earlier:
+            losses, gradients = map(np.add, (losses, gradients), self.earlier_loss(points))
+        return losses, gradients, [block[1:] for block in blocks]
 
     def evaluate_many(self, positions: np.ndarray, order: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Values and gradients at the columns of `positions`. At order 0 the gradients are not computed."""
@@ -83,19 +108,24 @@ class LinearObjective:
 
     @cached_property
     def _sample(self) -> tuple[Design, slice, float]:
-        rows = slice(None, None, self._stride | 1)  # an odd stride suits data that alternate
-        return self.design.subset(rows), rows, self.terms.weights.sum() / self.terms.weights[rows].sum()
+        stride = self._stride | 1  # an odd one suits data that alternate
+        rows = slice(-self._first_row % stride, None, stride)
+        return self.design.subset(rows), rows, total(self.terms.weights.sum()) / total(self.terms.weights[rows].sum())
 
     def information(self, position: np.ndarray) -> np.ndarray:
         """The Hessian of the loss alone."""
-        return self._gram / self.noise**2 if self.terms.family is Family.GAUSSIAN else self.curvature(position).matrix()
+        matrix = self._gram if self.terms.family is Family.GAUSSIAN else self.curvature(position).matrix()
+        return self.sharpness * (matrix + self.earlier.matrix if self.earlier else matrix)
+
+    def information_diagonal(self, position: np.ndarray) -> np.ndarray:
+        return self.curvature(position).diagonal()
 
     def hessian(self, position: np.ndarray) -> np.ndarray:
         return self.penalty.add_to(self.information(position))
 
-    def factor(self, position: np.ndarray) -> np.ndarray:
+    def factor(self, position: np.ndarray, information: np.ndarray | None = None) -> np.ndarray:
         """The Cholesky factor of the exact Hessian."""
-        hessian = self.hessian(position)
+        hessian = self.hessian(position) if information is None else self.penalty.add_to(information.copy())
         factor = cholesky(hessian, 1e-12 if self.needs_full_rank else 0)
         if factor is None and self.needs_full_rank:
             raise SingularHessian(hessian)
@@ -109,7 +139,7 @@ class LinearObjective:
         return self.factor(position) if self._factor is None else self._factor
 
     def diagonal(self, position: np.ndarray) -> np.ndarray:
-        return (self.curvature(position).diagonal() + self.penalty.precision).ravel()
+        return (self.information_diagonal(position) + self.penalty.precision).ravel()
 
     def solve(self, position: np.ndarray, right: np.ndarray, tolerance: float) -> np.ndarray:
         """The inverse Hessian times a vector, by conjugate gradients."""
@@ -165,17 +195,17 @@ class LinearObjective:
         """The prior's mean, with the intercept that fits best alone."""
         start = self.penalty.mean.copy()
         if self.design.basis.has_intercept:
-            start[-1] = self.terms.family.typical_predictor(self.terms.y, self.terms.weights, self.shape[1])
+            start[-1] = self.terms.family.typical_predictor(self.target)
         return start.ravel()
 
     def _start(self) -> np.ndarray:
         """For a tall problem, the fit to a sample of its rows."""
         if not self._is_sampled:
-            return self.plain_start()
+            return self.earlier.origin.ravel() if self.earlier else self.plain_start()
         design, rows, factor = self._sample
         anchored = dataclasses.replace(self.penalty, precision=self.penalty.precision + factor * 1e-2)
         terms = RowTerms(self.terms.family, self.terms.y[rows], factor * self.terms.weights[rows])
-        sample = LinearObjective(design, terms, anchored)
+        sample = LinearObjective(design, terms, anchored, self.target)
         return minimize(sample, self.plain_start(), tolerance=10 * factor * self.size, max_steps=30).position
 
     def optimum(self, start: np.ndarray | None = None, tolerance: float = 1e-10) -> Optimum:

@@ -11,12 +11,13 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesml.core.loops import progress_bar
+from bayesml.core.shards import is_sharded
 from bayesml.inference import nuts
-from bayesml.inference.linear.engines import LinearFit, check_laplace, laplace
+from bayesml.inference.linear.engines import Approximation, LinearFit, check_laplace, laplace
 from bayesml.inference.linear.objective import DENSE_LIMIT
 from bayesml.inference.methods import MCMC
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import Run, sample_until_trusted
+from bayesml.inference.sampling import Run, require_room_to_sample, sample_until_trusted
 from bayesml.inference.target import Target
 from bayesml.posterior import Posterior
 from bayesml.posterior.gaussian import named
@@ -117,17 +118,18 @@ class Chains:
             self._run(count, tuning=True)
 
 
-def _sample(fit: LinearFit, centre: np.ndarray, root: np.ndarray, settings: MCMC) -> Posterior:
-    problem = fit.problem
+def _sample(fit: LinearFit, approximation: Approximation, settings: MCMC) -> Posterior:
+    problem, (gaussian, centre, root) = fit.problem, approximation
+    require_room_to_sample((settings.chains or CHAINS) * (settings.draws or DRAWS), len(centre))
     with progress_bar("sampling", 0) as bar:
         chains = Chains(fit, centre, root, settings.chains or CHAINS, bar)
         chains.warm_up(WARMUP if settings.warmup is None else settings.warmup)
 
         context = problem.context(fit.layout)
         posterior = sample_until_trusted(context, "split HMC", chains, settings.draws or DRAWS, not settings.draws)
-    if posterior.doubts and not settings.draws and not fit.objective.penalty.has_gauge:
-        return nuts.sample(Target(problem, "posterior"), settings)
-    return posterior
+    if posterior.doubts and not settings.draws and not fit.objective.penalty.has_gauge and not is_sharded():
+        posterior = nuts.sample(Target(problem, "posterior"), settings)
+    return dataclasses.replace(posterior, memory=gaussian.memory)
 
 
 def fit(problem: Problem) -> Posterior:
@@ -135,7 +137,7 @@ def fit(problem: Problem) -> Posterior:
     linear = LinearFit(problem)
     if linear.objective.size > DENSE_LIMIT:
         return nuts.fit(problem)
-    return _sample(linear, *laplace(linear)[1:], problem.method)
+    return _sample(linear, laplace(linear), problem.method)
 
 
 def fit_if_needed(problem: Problem) -> Posterior:
@@ -145,6 +147,6 @@ def fit_if_needed(problem: Problem) -> Posterior:
     posterior, check = approximation.posterior, check_laplace(linear, approximation)
     notes = {"caution": check.doubts("The Laplace approximation")[0]} if check.is_poor else {}
     if check.is_poor and linear.gradient_cost < SECONDS_TO_SAMPLE:
-        posterior = _sample(linear, approximation.mode, approximation.root, MCMC())
+        posterior = _sample(linear, approximation, MCMC())
         notes = {"choice": "the Laplace approximation failed its check, so the posterior was sampled"}
     return dataclasses.replace(posterior, findings=posterior.findings | check.findings | notes)

@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import scipy.linalg
 
-from bayesml.core.features import Matrix
 from bayesml.core.linalg import cholesky, cholesky_solve, covariance_root, pivoted_root
 from bayesml.core.loops import progress_bar
+from bayesml.core.moments import Matrix
 from bayesml.kernels import Kernel
 from bayesml.kernels.tiles import Points, diagonal
 

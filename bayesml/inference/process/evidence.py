@@ -27,6 +27,11 @@ class Sample(NamedTuple):
     targets: np.ndarray  # (latents, rows)
     counts: np.ndarray
 
+    def merged(self) -> "Sample":
+        """Distinct rows in a fixed order, so that neither the order of rows nor repeating them moves the search."""
+        _, first, which = np.unique(np.vstack([self.targets, self.points.T]).T, True, True, axis=0)
+        return self.subset(first)._replace(counts=np.bincount(which.ravel(), self.counts))
+
     def subset(self, rows: np.ndarray) -> "Sample":
         return Sample(self.points[rows], self.targets[:, rows], self.counts[rows])
 

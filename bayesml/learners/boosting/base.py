@@ -10,12 +10,13 @@ from sklearn.utils import Tags
 
 from bayesml.core.dataset import Dataset, read_features
 from bayesml.core.estimator import Estimator
+from bayesml.core.memory import require_room_for_classes
 from bayesml.core.precision import float64
 from bayesml.core.schema import Schema, read_source
 from bayesml.core.table import Rows
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.training import Sample
-from bayesml.learners.trees.bins import Binning, tree_schema
+from bayesml.learners.trees.bins import Binning, require_room_for_bins, tree_schema
 from bayesml.learners.trees.forest import Split
 from bayesml.learners.trees.splitting import LEVELS, NUMBERS, UNUSED
 
@@ -34,9 +35,11 @@ class TreeEnsemble(Estimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any, spare: int = 0) -> tuple[Dataset, Binning, Sample]:
         """`spare` features are left empty."""
-        self._require_targets(y)
+        self._begin_fit(y)
         data = read_features(X, y, sample_weight, is_classifier(self), learn_schema=tree_schema)
         assert data.y is not None
+        require_room_for_classes(data.n_rows, outputs_for(data.classes), copies=16)
+        require_room_for_bins(data.n_rows, len(data.schema.columns or range(data.X.shape[1])))
         binning, weights = Binning.learn(data), np.ones(data.n_rows) if data.weights is None else data.weights
         kinds = [NUMBERS if feature.ranks is None else LEVELS for feature in binning.features] + [UNUSED] * spare
         bins = np.pad(binning.binned(data.X), ((0, spare), (0, 0)))

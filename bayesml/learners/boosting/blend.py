@@ -66,7 +66,7 @@ class LinearBlend(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`X` goes to each predictor as it is. Sample weights are counts of rows."""
-        self._require_targets(y)
+        self._begin_fit(y)
         if self.loss not in LOSSES:
             raise ValueError(f'loss must be "squared" or "exponential"; got {self.loss!r}.')
         predictors = list(self.predictors.values()) if isinstance(self.predictors, Mapping) else self.predictors

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from bayesml.core.errors import require_count
-from bayesml.core.features import target_unit
+from bayesml.core.moments import target_unit
 from bayesml.core.precision import float64, read_seed
 from bayesml.distributions import Bernoulli, Categorical, Flat, Normal, supports
 from bayesml.learners.boosting.base import MAX_DEPTH, TreeClassifier, TreeEnsemble, outputs_for, require_share

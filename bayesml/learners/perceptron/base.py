@@ -8,13 +8,12 @@ from typing import Any, Protocol, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from bayesml.core.columns import cells_of
-from bayesml.core.dataset import Dataset, read_features
-from bayesml.core.errors import listing, require_count, warn_at_caller
+from bayesml.core.dataset import Dataset, read_batch, read_features
+from bayesml.core.errors import require_count, warn_at_caller
 from bayesml.core.estimator import Estimator
-from bayesml.core.features import Matrix
 from bayesml.core.loops import progress_bar
-from bayesml.core.memory import Unsaved
+from bayesml.core.memory import Unsaved, require_room_for_classes, require_room_for_weights
+from bayesml.core.moments import Matrix
 from bayesml.core.precision import float64, read_seed
 from bayesml.core.schema import Schema, read_source
 from bayesml.core.sparse import row_run
@@ -84,11 +83,9 @@ class OnlineClassifier(ClassifierMixin, Estimator):
         if self.weights not in ("averaged", "last", "voted"):
             raise ValueError(f'weights must be "averaged", "last" or "voted"; got {self.weights!r}.')
         assert data.classes is not None
-        if len(data.classes) < 2:
-            raise ValueError(
-                "The first batch has one class. Name all the classes, with partial_fit(X, y, classes=...)."
-            )
         (basis, size), columns = self._basis(data), len(data.classes) if len(data.classes) > 2 else 1
+        require_room_for_weights(size, columns, copies=8)
+        require_room_for_classes(data.n_rows, columns, copies=1)
         log = Log(np.empty(0, int), np.empty(0, int), np.empty((0, columns), np.int8))
         stored = np.empty((0, data.X.shape[1]))
         return Progress(data.schema, data.classes, self.weights, basis, np.zeros((2, columns, size)), stored, log)
@@ -112,7 +109,7 @@ class OnlineClassifier(ClassifierMixin, Estimator):
     @float64
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from the start."""
-        self._require_targets(y)
+        self._begin_fit(y)
         data, until_clean = read_features(X, y, None, labels=True), self.epochs == "auto"
         epochs = self._most_epochs(data.n_rows) if until_clean else require_count("epochs", self.epochs)
         progress = self._train(self._blank(data), data, epochs, self.shuffle, until_clean)
@@ -132,14 +129,10 @@ class OnlineClassifier(ClassifierMixin, Estimator):
     @float64
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Take these rows once, in their order. `classes` names those that the first batch may lack."""
-        self._require_targets(y)
+        self._begin_fit(y)
         earlier = vars(self).get("progress_")
-        known = earlier.classes if earlier else np.empty(0) if classes is None else cells_of(classes)
-        data = read_features(
-            X, y, None, labels=True, known_classes=known, learn_schema=earlier and (lambda *_: earlier.schema)
-        )
-        if earlier and (new := set(data.axes["classes"]) - set(known.tolist())):
-            raise ValueError(f"y has the new class {listing(new)}. Name all classes in the first call, with classes=.")
+        learn_schema = earlier and (lambda *_: earlier.schema)
+        data = read_batch(X, y, None, classes, earlier and earlier.classes, learn_schema=learn_schema)
         self.progress_ = self._train(earlier or self._blank(data), data, 1, shuffle=False, until_clean=False)
         return self
 

@@ -7,8 +7,8 @@ import scipy.optimize
 import scipy.sparse as sp
 
 from bayesml.core.errors import NoEstimateError
-from bayesml.core.features import Matrix
 from bayesml.core.memory import require_room
+from bayesml.core.moments import Matrix
 
 
 class MistakeBound(NamedTuple):

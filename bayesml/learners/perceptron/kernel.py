@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.core.dataset import Dataset
-from bayesml.core.features import Matrix
 from bayesml.core.loops import aligned, padded_size
+from bayesml.core.moments import Matrix
 from bayesml.core.precision import Numeric
 from bayesml.kernels import RBF, Kernel
 from bayesml.kernels.base import as_kernel

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.core.dataset import Dataset, read_targets
-from bayesml.core.features import Matrix
 from bayesml.core.loops import aligned, aligned_zeros, padded_size, prefetched
+from bayesml.core.moments import Matrix
 from bayesml.core.precision import Numeric
 from bayesml.core.scalar import one_kernel
 from bayesml.learners.perceptron.base import OnlineClassifier, Progress

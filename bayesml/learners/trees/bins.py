@@ -100,9 +100,13 @@ class Binning:
         return np.concatenate(in_runs(visit_block, n_rows, size), -1)
 
     def binned(self, X: Rows) -> np.ndarray:
-        what = f"Trees need a byte for each cell, sparse or not, and {X.shape[0]:,} x {len(self.features):,}"
-        require_room(3 * X.shape[0] * len(self.features), what, "Use fewer features, or a linear model.")
+        require_room_for_bins(X.shape[0], len(self.features))
         return self.for_blocks(X, lambda bins: bins)
+
+
+def require_room_for_bins(n_rows: int, n_features: int) -> None:
+    what = f"Trees need a byte for each cell, sparse or not, and histograms, so {n_rows:,} x {n_features:,}"
+    require_room((3 * n_rows + 64 * BINS) * n_features, what, "Use fewer features, or a linear model.")
 
 
 def edges_of(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

@@ -18,13 +18,13 @@ from bayesml.posterior.law import Arrays
 from bayesml.structures.counts import MEAN, RATE, VARIANCE
 
 
-def stacked(X: Rows, columns: Sequence[Hashable]) -> np.ndarray:
+def side_by_side(X: Rows, columns: Sequence[Hashable]) -> np.ndarray:
     arrays = dict(zip(X.names, X.arrays, strict=True))
     return np.array([arrays[name] for name in columns], float).T
 
 
 def read_counts(X: Rows, columns: Sequence[Hashable]) -> np.ndarray:
-    values = stacked(X, columns)
+    values = side_by_side(X, columns)
     if (is_bad := (values < 0) | (values > np.floor(values))).any():
         row, column = np.argwhere(is_bad)[0].tolist()
         raise ValueError(
@@ -85,7 +85,7 @@ class Gaussians(Conjugate):
         return self.pooled([], np.ones((1, len(self.count)))).squares[0] > 0
 
     def _values(self, X: Rows) -> np.ndarray:
-        return np.where(self._varies, stacked(X, self.columns), np.nan)
+        return np.where(self._varies, side_by_side(X, self.columns), np.nan)
 
     def log_moment(self, X: Rows, power: float) -> np.ndarray:
         loc, weight, shape, rate = self._posterior
