@@ -1,7 +1,7 @@
 """`fit`, and the table from which it picks an engine."""
 
-from functools import partial
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from bayesml.core.dataset import Dataset, read_dataset
@@ -62,7 +62,10 @@ ENGINES: dict[str, dict[str, Engine]] = {
 
 
 # For a linear model's `partial_fit`. Each of these leaves the memory from which the next batch goes on.
-_POINTS: dict[str, Engine] = {"mle": partial(linear.fit_mle, remember=True), "map": partial(linear.fit_map, remember=True)}
+_POINTS: dict[str, Engine] = {
+    "mle": partial(linear.fit_mle, remember=True),
+    "map": partial(linear.fit_map, remember=True),
+}
 BATCH_ENGINES: dict[str, dict[str, Engine]] = {
     "any": dict.fromkeys(METHODS, linear.refuse_batch),
     "linear": _POINTS | dict.fromkeys(("laplace", "auto"), linear.fit_laplace_unchecked),

@@ -87,7 +87,9 @@ class CountingClassifier(BayesianClassifier):
         """Add a batch of rows. New classes and levels may appear; `classes` names some ahead of their first rows."""
         earlier = self._law if self.__sklearn_is_fitted__() else None
         known = [cells_of(part) for part in (classes, self.classes_ if earlier else None) if part is not None]
-        return self._learn(self._declare, X, y, sample_weight, classes=np.concatenate(known or [np.empty(0)]), earlier=earlier)
+        return self._learn(
+            self._declare, X, y, sample_weight, classes=np.concatenate(known or [np.empty(0)]), earlier=earlier
+        )
 
     @property
     def _law(self) -> CountsLaw:
