@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/.with-
 	$(VENV)/bin/python examples/quickstart.py
@@ -14,6 +14,9 @@ lint: $(VENV)/.with-lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+docs: $(VENV)/.with-docs
+	$(VENV)/bin/mkdocs build
 
 bench: $(VENV)/.with-bench
 	$(VENV)/bin/python -m benchmarks

@@ -1,31 +1,33 @@
 import argparse
-import json
-import statistics
+import platform
+from importlib.metadata import version
 
-from benchmarks import boosting, declared, factorization, kernels, logistic, naive_bayes
-from benchmarks.harness import OURS, measure, report
+from bayesml.core.loops import CORES
+from benchmarks import page, targets
+from benchmarks.harness import compared, run_apart
+from benchmarks.jobs import JOBS
 
-JOBS = logistic.JOBS | declared.JOBS | naive_bayes.JOBS | factorization.JOBS | kernels.JOBS | boosting.JOBS
+# By name: the heading of a table, and the module that measures its rows.
+STUDIES = {
+    "small-tables": ("Small tables", "small_tables"),
+    "memory": ("Memory", "memory"),
+    "calls": ("The widest gaps", "calls"),
+}
+VERSIONS = "jax numpy scikit-learn glum numpyro nutpie smurff myfm scikit-surprise lightgbm xgboost ngboost"
 
-parser = argparse.ArgumentParser(description="Time bayesml beside its peers. Run nothing else meanwhile.")
-parser.add_argument("names", nargs="*", default=[""], help=f"prefixes of: {', '.join(JOBS)}")
-parser.add_argument("--without", nargs="*", default=[], help="prefixes of the peers to leave out")
-parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
-options = parser.parse_args()
+parser = argparse.ArgumentParser(description="Time bayesml beside its peers, and rewrite docs/benchmarks.md.")
+parser.add_argument("names", nargs="*", default=[""], help=f"prefixes of: {', '.join([*JOBS, *STUDIES])}")
+wanted = tuple(parser.parse_args().names)
 
-if options.measure:
-    print(json.dumps(measure(JOBS[options.measure[0]], options.measure[1])))
-else:
-    gallery = {}
-    for name, job in JOBS.items():
-        if name.startswith(tuple(options.names)):
-            contenders = [c for c in job.contenders if c == OURS or not c.startswith(tuple(options.without))]
-            for peer, ratios in report(name, job, contenders).items():
-                if name in declared.JOBS:
-                    gallery.setdefault(peer, {})[name] = ratios
-    for peer, found in gallery.items():
-        for place, when in enumerate(("cold", "warm")):
-            ratios = {name: pair[place] for name, pair in found.items()}
-            worst = min(ratios, key=ratios.get)
-            mean = statistics.geometric_mean(ratios.values())
-            print(f"\n{when} against {peer}: geometric mean {mean:.1f}x, worst {ratios[worst]:.1f}x on {worst}")
+software = ", ".join(f"{name} {version(name)}" for name in VERSIONS.split())
+machine = {"cores": CORES, "system": f"{platform.system()} {platform.machine()}", "Python": platform.python_version()}
+page.write_table("Method", [machine | {"packages": software}])
+for name in filter(lambda name: name.startswith(wanted), JOBS):
+    measured = list(compared(name, JOBS[name]))
+    print(page.markdown(measured), flush=True)
+    rows = [row for row in page.read_table("All figures") if row["job"] in JOBS and row["job"] != name] + measured
+    page.write_table("All figures", sorted(rows, key=lambda row: list(JOBS).index(row["job"])))
+    page.write_table("Targets", list(targets.standing(page.read_table("All figures"))) or page.read_table("Targets"))
+for heading, module in (study for name, study in STUDIES.items() if name.startswith(wanted)):
+    page.write_table(heading, measured := run_apart(module))
+    print(page.markdown(measured), flush=True)

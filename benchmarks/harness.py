@@ -68,41 +68,45 @@ def measure(job, contender):
     }
 
 
-def measure_apart(name, contender):
+def seconds(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+def run_apart(module, *arguments):
+    """The JSON that a module prints last, in a fresh process."""
     environment = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
-    command = [sys.executable, "-m", "benchmarks", "--measure", name, contender]
+    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(f"{contender} failed on {name}:\n{done.stderr[-2000:]}")
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def report(name, job, contenders):
-    """Print a table, and return each peer's (cold, warm) cost as a multiple of ours."""
-    print(
-        f"\n### {name}\n",
-        f"| | cold, s | warm, s | {job.quality_name} | peak MiB | cold ratio | warm ratio |",
-        "|---" * 7 + "|",
-        sep="\n",
-    )
-    ratios = {}
-    for contender in contenders:
-        found = measure_apart(name, contender)
+def times(ratio):
+    """A loss stands out."""
+    return f"{ratio:.2f}x" if ratio >= 1 else f"**{ratio:.2f}x**"
+
+
+def compared(name, job):
+    """A row for each contender. Ours comes first."""
+    for contender in job.contenders:
+        found, ratios = run_apart("jobs", name, contender), ["", ""]
         if contender == OURS:
-            ours, compared = found, ["", ""]
+            ours = found
         elif job.equal_within is not None and found["quality"] > ours["quality"] + job.equal_within:
-            compared = ["worse fit", "worse fit"]
-        else:
-            ratios[contender] = found["cold"] / ours["cold"], found["cost"] / ours["cost"]
-            compared = [f"{ratio:.1f}x" for ratio in ratios[contender]]
-        quality = f"{found['quality']:.0f}" if job.per_quality else f"{found['quality']:.10g}"
-        cells = [
-            contender,
-            f"{found['cold']:.3g}",
-            f"{found['warm']:.3g}",
-            quality,
-            f"{found['memory']:.0f}",
-            *compared,
-        ]
-        print("|", " | ".join(cells), "|", flush=True)
-    return ratios
+            ratios = ["worse fit", "worse fit"]
+        elif not contender.startswith(OURS):
+            ratios = [times(found["cold"] / ours["cold"]), times(found["cost"] / ours["cost"])]
+        digits = ".0f" if job.per_quality else ".4f"
+        yield {
+            "job": name,
+            "contender": contender,
+            "cold, s": f"{found['cold']:.3g}",
+            "warm, s": f"{found['warm']:.3g}",
+            "quality": f"{job.quality_name} {found['quality']:{digits}}",
+            "peak MiB": f"{found['memory']:.0f}",
+            "cold ratio": ratios[0],
+            "warm ratio": ratios[1],
+        }

@@ -59,5 +59,5 @@ JOBS = {
         accuracy,
         "training accuracy",
     )
-    for name, task in {"fit": fitting, "predict": predicting, "default-fit-and-predict": both}.items()
+    for name, task in {"fixed-fit": fitting, "fixed-predict": predicting, "default-fit-and-predict": both}.items()
 }

@@ -105,7 +105,7 @@ def test_parquet_streams_in_constant_memory(tmp_path, rng):
     pq.write_table(pa.Table.from_pandas(X.assign(y=rng.random(len(X)) < expit(X["a"]))), tmp_path / "rows.parquet")
     clf, held = bm.LogisticRegression(), []
     tracemalloc.start()
-    for batch in pq.ParquetFile(tmp_path / "rows.parquet").iter_batches(10_000):
+    for batch in pq.ParquetFile(tmp_path / "rows.parquet", pre_buffer=False).iter_batches(10_000):
         clf.partial_fit(pa.table(batch.drop_columns("y")), batch["y"])
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
