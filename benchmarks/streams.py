@@ -47,7 +47,7 @@ def scale(n_batches=200, size=100_000):
                 writer.write_table(batch())
         clf, began = bm.LogisticRegression(), time.perf_counter()
         for rows in pq.ParquetFile(f"{folder}/rows.parquet", pre_buffer=False).iter_batches(size):
-            clf.partial_fit(pa.table(rows.drop_columns("y")), rows["y"])
+            clf.partial_fit(rows.drop_columns("y"), rows["y"])
     peak, errors = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, clf.coef_[0, :10] - truth
     worst = np.abs(errors / clf.posterior_.sd["coef"][:10]).max()
     print(f"{n_batches * size:,} rows: {time.perf_counter() - began:.0f} s, peak {peak:.2f} GiB, worst z {worst:.1f}")

@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
 
     clf, intervals = bm.LogisticRegression(), []
     for batch in pq.ParquetFile(path, pre_buffer=False).iter_batches(BATCH):
-        clf.partial_fit(pa.table(batch.drop_columns("cured")), batch["cured"])
+        clf.partial_fit(batch.drop_columns("cured"), batch["cured"])
         intervals.append(clf.posterior_.summary().loc["coef[dose]", ["mean", "5%", "95%"]])
 print(clf)
 

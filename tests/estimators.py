@@ -7,16 +7,14 @@ import bayesml as bm
 
 
 def linear_likelihood(p, X):
-    return bm.Normal(X @ p["w"] + p["b"], p["noise"])
+    return bm.Normal(X @ p["w"] + p["b"], 1.0)
 
 
 def softmax_likelihood(p, X):
     return bm.Categorical(logits=X @ p["w"] + p["b"])
 
 
-LINE = bm.Model(
-    {"w": bm.Normal(0, 3, shape="features"), "b": bm.Normal(0, 5), "noise": bm.LogNormal()}, linear_likelihood
-)
+LINE = bm.Model({"w": bm.Normal(0, 3, shape="features"), "b": bm.Normal(0, 5)}, linear_likelihood)
 SOFTMAX = bm.Model(
     {"w": bm.Normal(0, 3, shape=("features", "classes")), "b": bm.Normal(0, 5, shape="classes")}, softmax_likelihood
 )

@@ -32,11 +32,9 @@ def test_flat_priors_need_no_help_at_any_scale(x_unit, y_unit, rng):
 
 
 def test_sparse_input_and_weights(rng):
-    X, y, weights = (
-        rng.normal(size=(30, 2)) * (rng.random((30, 2)) < 0.6),
-        rng.normal(size=30),
-        rng.integers(3, size=30),
-    )
+    X = rng.normal(size=(30, 2)) * (rng.random((30, 2)) < 0.6)
+    y = rng.normal(size=30)
+    weights = rng.integers(3, size=30)
     weighted = bm.fit(REGRESSION, sp.csc_array(X), y, "map", sample_weight=weights)
     copied = bm.fit(REGRESSION, np.repeat(X, weights, 0), np.repeat(y, weights), "map")
     assert_allclose(weighted.predictive(sp.csr_array(X)).log_density(y), copied.predictive(X).log_density(y))

@@ -145,10 +145,8 @@ def test_prior_predictive():
 
 def test_checks_tell_a_right_model_from_a_wrong_one(rng):
     X = rng.normal(size=(2400, 1))
-    right, wrong = (
-        rng.poisson(np.exp(2 + X[:, 0] / 4)),
-        rng.poisson(np.exp(2 + X[:, 0] / 4) * rng.exponential(size=2400)),
-    )
+    right = rng.poisson(np.exp(2 + X[:, 0] / 4))
+    wrong = rng.poisson(np.exp(2 + X[:, 0] / 4) * rng.exponential(size=2400))
     for y, is_right in ((right, True), (wrong, False)):
         fitted = bm.PoissonRegression().fit(X[:400], y[:400])
         assert (0.01 < bm.checks.posterior_predictive(fitted, X[:400], y[:400]).loc["sd", "p"] < 0.99) == is_right

@@ -21,10 +21,8 @@ STANDARD = {"prior": bm.Normal(0, 1), "noise": 1.0, "biases": False}
 
 def simulate(n_ratings, n_users=120, n_items=60, noise=0.4, seed=0):
     rng = np.random.default_rng(seed)
-    users, items = (
-        rng.choice(n_users, n_ratings, p=rng.dirichlet(np.full(n_users, 2))),
-        rng.integers(n_items, size=n_ratings),
-    )
+    users = rng.choice(n_users, n_ratings, p=rng.dirichlet(np.full(n_users, 2)))
+    items = rng.integers(n_items, size=n_ratings)
     tastes, traits = rng.normal(0, 0.7, (n_users, 3)), rng.normal(0, 0.7, (n_items, 3))
     expected = 3 + np.sum(tastes[users] * traits[items], 1) + rng.normal(0, 0.5, n_items)[items]
     return pd.DataFrame({"user": users, "item": items}), expected + rng.normal(0, noise, n_ratings), expected

@@ -82,11 +82,9 @@ def test_a_column_that_starts_blank_takes_its_type_later(rng):
 
 @pytest.mark.parametrize("alpha", [0.01, 1])
 def test_map_equals_scikit_learn(alpha, rng):
-    X, y, weights = (
-        sp.random_array((3000, 500), density=0.1, format="csr", rng=rng),
-        rng.integers(4, size=3000),
-        rng.random(3000),
-    )
+    X = sp.random_array((3000, 500), density=0.1, format="csr", rng=rng)
+    y = rng.integers(4, size=3000)
+    weights = rng.random(3000)
     ours = bm.MultinomialNaiveBayes(bm.Dirichlet(1 + alpha), method="map").fit(X, y, weights)
     theirs = naive_bayes.MultinomialNB(alpha=alpha).fit(X, y, weights)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-9)

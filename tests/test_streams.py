@@ -106,7 +106,7 @@ def test_parquet_streams_in_constant_memory(tmp_path, rng):
     clf, held = bm.LogisticRegression(), []
     tracemalloc.start()
     for batch in pq.ParquetFile(tmp_path / "rows.parquet", pre_buffer=False).iter_batches(10_000):
-        clf.partial_fit(pa.table(batch.drop_columns("y")), batch["y"])
+        clf.partial_fit(batch.drop_columns("y"), batch["y"])
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[-1] - held[4] < 10_000 * 8 * 10  # the numbers of two batches, after fifteen more

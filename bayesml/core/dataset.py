@@ -41,6 +41,10 @@ class Dataset:
     def n_rows(self) -> int:
         return 0 if self.y is None else len(self.y)
 
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
     @property
     def n_classes(self) -> int:
         return 0 if self.classes is None else len(self.classes)
@@ -109,12 +113,15 @@ def read_features(X: Any, y: Any, sample_weight: Any, labels: bool, **options: A
     data = read_dataset(X, y, sample_weight, labels=labels, **options)
     assert data.y is not None
     columns = [column for column in data.schema.columns or () if column.row_shape is not None]
-    shape = data.all_rows, len(columns) if isinstance(data.X, Table) else require_matrix(data.X).shape[1]
+    require_cells((data.all_rows, len(columns) if isinstance(data.X, Table) else require_matrix(data.X).shape[1]))
+    return replace(data, y=one_column(data.y))
+
+
+def require_cells(shape: tuple[int, int]) -> None:
     if not all(shape):
         raise ValueError(
             f"X has {shape[0]} rows and {shape[1]} feature(s) (shape={shape}) while a minimum of 1 is required."
         )
-    return replace(data, y=one_column(data.y))
 
 
 def read_batch(X: Any, y: Any, sample_weight: Any, classes: Any, earlier: np.ndarray | None, **options: Any) -> Dataset:

@@ -56,6 +56,8 @@ def read_source(X: Any) -> Source:
         X = dict(X.items())
     elif nw.dependencies.is_into_dataframe(X):
         X = {name: series.to_native() for name, series in nw.from_native(X, eager_only=True).to_dict().items()}
+    elif hasattr(X, "column_names"):  # a batch of Arrow records, which Narwhals does not take
+        X = {name: X[name] for name in X.column_names}
     if isinstance(X, Mapping):
         categorical = {name for name, values in X.items() if _is_categorical(values)}
         return Source({name: cells_of(values) for name, values in X.items()}, categorical)

@@ -151,10 +151,8 @@ def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0
     values = read_targets(y, None).reshape(-1, *lower.shape[2:])
     if X is not None and len(values) != lower.shape[1]:
         raise ValueError(f"X has {lower.shape[1]} rows but y has {len(values)}.")
-    inside, widths = (
-        ((lower <= values) & (values <= upper)).reshape(len(levels), -1),
-        (upper - lower).reshape(len(levels), -1),
-    )
+    inside = ((lower <= values) & (values <= upper)).reshape(len(levels), -1)
+    widths = (upper - lower).reshape(len(levels), -1)
     return _with_error_bars(
         {"level": np.array(levels), "observed": inside.mean(1), "width": widths.mean(1)}, values.size
     )

@@ -4,10 +4,10 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 from sklearn import model_selection
-from sklearn.utils import _safe_indexing
 
 from bayesml.core.columns import Column, cells_of, levels_in
 
@@ -23,7 +23,11 @@ def rows_of(data: Any, rows: np.ndarray) -> Any:
     """Some rows of a user's `X` or `y`, of the same type."""
     if isinstance(data, Mapping):
         return {name: rows_of(column, rows) if np.ndim(column) else column for name, column in data.items()}
-    return data if data is None else _safe_indexing(data.tocsr() if sp.issparse(data) else data, rows)
+    if isinstance(data, Sequence):
+        return [data[row] for row in rows]
+    if nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data):
+        return nw.from_native(data, allow_series=True)[rows].to_native()
+    return data if data is None else (data.tocsr() if sp.issparse(data) else data)[rows]
 
 
 def make_splits(

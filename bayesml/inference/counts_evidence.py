@@ -84,7 +84,7 @@ def _scores(
     """The log likelihood of some rows' labels, as a function of the temperature."""
     data = problem.data
     assert data.y is not None
-    weights = np.ones(data.n_rows) if data.weights is None else data.weights
+    weights = data.row_weights
     part = Dataset(data.schema, take_rows(data.X, counted), data.y[counted], weights[counted], data.classes)
     law = counts.conditioned(dataclasses.replace(problem, data=part), earlier)
     if not len(left_out):

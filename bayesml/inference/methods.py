@@ -5,10 +5,16 @@ from typing import ClassVar, Literal
 
 from bayesml.core.errors import listing, require_count
 
+METHODS: dict[str, type["Method"]] = {}
+
 
 @dataclass(frozen=True)
 class Method:
     name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            METHODS[cls.name] = cls
 
 
 @dataclass(frozen=True)
@@ -103,9 +109,6 @@ class MCMC(Method):
         for setting, least in (("draws", 10), ("warmup", 0), ("chains", 1)):
             if getattr(self, setting) is not None:
                 require_count(setting, getattr(self, setting), least)
-
-
-METHODS = {method.name: method for method in (Auto, MLE, MAP, Laplace, VI, MCMC, Exact)}
 
 
 def read_method(method: str | Method) -> Method:

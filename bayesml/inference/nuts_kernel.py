@@ -64,8 +64,7 @@ def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[C
         stats = [state.logdensity, info.energy, info.acceptance_rate, info.is_divergent]
         stats += [info.num_integration_steps, info.num_trajectory_expansions, step]
         row = jnp.concatenate([state.position, state.logdensity_grad, jnp.array(stats, float)])
-        return Chain(state.position, state.logdensity, state.logdensity_grad, log_step, chain.iteration + 1), record.at[
-            number
-        ].set(row)
+        moved = Chain(state.position, state.logdensity, state.logdensity_grad, log_step, chain.iteration + 1)
+        return moved, record.at[number].set(row)
 
     return jax.lax.fori_loop(0, count, draw, (chain, jnp.zeros((capacity(size), 2 * size + len(STATS)))))

@@ -71,7 +71,7 @@ class BayesianEstimator(Estimator):
         return Predictive(self._fitted.law, self._fitted.method, X, borrow=True).mean
 
     def __str__(self) -> str:
-        lines = self.posterior_.describe() if "posterior_" in vars(self) else []
+        lines = self.posterior_.describe() if self.__sklearn_is_fitted__() else []
         return "\n  ".join([repr(self), *lines])
 
     @property

@@ -1,8 +1,10 @@
 """Any declared model as an estimator."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
-from bayesml.core.dataset import Dataset
+from bayesml.core.dataset import Dataset, require_cells
 from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method
 from bayesml.model import Model
@@ -18,7 +20,12 @@ class Declared(BayesianEstimator):
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
         if not isinstance(self.model, Model):
             raise ValueError(f"{type(self).__name__} takes a bm.Model; got {type(self.model).__name__}.")
-        return self.model, read_for(self.model, X, y, sample_weight, labels=self._has_labels)
+        data = read_for(self.model, X, y, sample_weight, labels=self._has_labels)
+        require_cells((data.n_rows, math.prod(data.schema.row_shape or ())))
+        assert data.y is not None
+        if data.y.shape[1:] == (1,) and len(self.model.outline(data.axes, data.X).value_shape) < 2:
+            data = replace(data, y=data.y.ravel())
+        return self.model, data
 
 
 class Regressor(BayesianRegressor, Declared):

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from bayesml.core.columns import cells_of
-from bayesml.core.dataset import Dataset, one_column, read_dataset
+from bayesml.core.dataset import Dataset, read_features
 from bayesml.core.errors import listing, require_count
 from bayesml.core.memory import require_room
 from bayesml.core.moments import target_unit
@@ -82,9 +82,9 @@ class MatrixFactorization(BayesianRegressor):
         if method.name not in ("auto", "mcmc", "map", "mle"):
             raise ValueError(f'A factorization is fitted by "mcmc", "map" or "mle", not by {method.name!r}.')
         rank = require_count("rank", self.rank, most=1000)
-        data = _with_rows(read_dataset(X, y, sample_weight, learn_schema=id_schema))
+        data = read_features(X, y, sample_weight, False, learn_schema=id_schema)
         assert data.y is not None
-        structure, ratings = Bilinear(data.X.names, rank, bool(self.biases)), one_column(data.y)
+        structure, ratings = Bilinear(data.X.names, rank, bool(self.biases)), data.y
         n_ids, copies = sum(len(data.axes[name]) for name in data.X.names), 4 if method.name in ("map", "mle") else 14
         n_bytes = 4 * (rank + 2) * (copies * n_ids + 4096 * rank)
         require_room(n_bytes, f"{n_ids:,} users and items at rank {rank}", 'Lower the rank, or use method="map".')
@@ -150,7 +150,7 @@ class MatrixFactorization(BayesianRegressor):
             pairs = zip(schema.columns or (), batch.columns or (), strict=True)
             return dataclasses.replace(schema, columns=tuple(old.extended(new.levels or ()) for old, new in pairs))
 
-        law = fold_in(law, _with_rows(read_dataset(X, y, sample_weight, learn_schema=extended)))
+        law = fold_in(law, read_features(X, y, sample_weight, False, learn_schema=extended))
         self.posterior_ = Posterior(
             law, posterior.method, posterior.findings | {"approximation": FOLDED}, None, posterior.doubts
         )
@@ -182,12 +182,6 @@ class MatrixFactorization(BayesianRegressor):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
         return tags
-
-
-def _with_rows(data: Dataset) -> Dataset:
-    if not data.n_rows:
-        raise ValueError("X has no rows.")
-    return data
 
 
 def _hierarchy(name: str, per: Hashable, shape: tuple[int, ...], unit: float) -> dict[str, Any]:

@@ -62,9 +62,8 @@ class ProcessEstimator(BayesianEstimator):
                 kernel, dense_rows(features.matrix, order[: self.EXACT_ROWS]), self.INDUCING_POINTS
             )
         process = Process(family, kernel, points, len(targets), centre, unit, notes)
-        return Model(
-            {"f": ProcessPrior(process), **({} if noise is None else {"noise": noise})}, process, structure=process
-        ), data
+        prior = {"f": ProcessPrior(process), **({} if noise is None else {"noise": noise})}
+        return Model(prior, process, structure=process), data
 
     @property
     def kernel_(self) -> Kernel:

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from bayesml.core.loops import padded_blocks
 from bayesml.core.memory import Unsaved
 from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, refuse_index_error, trace
+from bayesml.core.program import Program, refuse_index_error, shapes_from, trace
 from bayesml.core.schema import Unseen
 from bayesml.core.table import Rows, take_rows, traceable
 from bayesml.distributions import Distribution
@@ -78,7 +78,7 @@ class Draws(Law):
             self._require_separate_levels(draws, X, unseen)
         if X is None or not context.by_row:
             likelihoods = self._likelihoods(draws, X, unseen, seed)
-            shape = jax.eval_shape(lambda stacked: jnp.zeros(_first(stacked).value_shape), likelihoods).shape
+            shape = shapes_from(_first, likelihoods).value_shape
             if len(shape) <= len(context.y_row_shape) or shape[0] == 1:
                 shape = ((n_rows or 1) if X is None else X.shape[0], *context.y_row_shape)
             if X is not None and context.model.rows == "independent" and shape[0] != X.shape[0]:
@@ -125,10 +125,8 @@ class Draws(Law):
         """A row of known levels must come out the same whether or not the parameters are lengthened for new ones."""
         known = take_rows(X, np.zeros(4, int))
         arrays = [0 * array if name in unseen else array for name, array in zip(X.names, known.arrays, strict=True)]
-        known, few = (
-            replace(known, arrays=tuple(arrays)),
-            {name: np.asarray(value)[:1] for name, value in draws.items()},
-        )
+        known = replace(known, arrays=tuple(arrays))
+        few = {name: np.asarray(value)[:1] for name, value in draws.items()}
         plain, lengthened = (jax.tree.leaves(self._likelihoods(few, known, levels, 0)) for levels in ({}, unseen))
         if not all(np.allclose(a, b, rtol=1e-9, equal_nan=True) for a, b in zip(plain, lengthened, strict=True)):
             raise ValueError(

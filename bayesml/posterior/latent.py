@@ -143,8 +143,6 @@ def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> Mixture:
         deviations = nodes[:, None] * np.sqrt(spread)
     else:
         values, vectors = np.linalg.eigh(spread)
-        root = (
-            vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
-        )  # the symmetric root has no arbitrary signs
+        root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT  # symmetric, so no sign is arbitrary
         deviations = (nodes @ root.reshape(-1, loc.shape[1]).T).reshape(len(nodes), *loc.shape)
     return Equal(Family.CATEGORICAL(loc + deviations), loc.shape[:1])

@@ -9,12 +9,13 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from bayesml import distributions, inference, kernels, learners, models
+from bayesml import distributions, kernels, learners, models
 from bayesml.core import columns, design, moments, schema
 from bayesml.core.codec import Decoder, Encoder
 from bayesml.core.estimator import Estimator
 from bayesml.core.memory import Unsaved
 from bayesml.inference.linear import memory
+from bayesml.inference.methods import METHODS
 from bayesml.learners.boosting import blend, likelihood, predictor, spread
 from bayesml.learners.perceptron import base as perceptron
 from bayesml.learners.perceptron import rule
@@ -39,7 +40,7 @@ _GROUPS: dict[str, list[type]] = {
     "distribution": _classes_of(distributions),
     "estimator": _classes_of(models, learners),
     "kernel": _classes_of(kernels),
-    "method": _classes_of(inference),
+    "method": list(METHODS.values()),
     "data": [schema.Schema, columns.Column, columns.IdColumn, columns.BinnedColumn, columns.FlagColumn],
     "fit": [Posterior, Model, Layout, Parameter, law.Setting, law.Context, draws.Draws, convergence.Convergence],
     "linear": [

@@ -66,10 +66,8 @@ class Counts:
     def of_table(cls, schema: Schema, poisson: Collection[Hashable]) -> "Counts":
         levels = {column.name: column.level_names for column in schema.columns or () if column.levels}
         numeric = [column.name for column in schema.columns or () if column.levels is None]
-        gaussian, counted = (
-            [name for name in numeric if name not in poisson],
-            [name for name in numeric if name in poisson],
-        )
+        gaussian = [name for name in numeric if name not in poisson]
+        counted = [name for name in numeric if name in poisson]
         axes: dict[Hashable, list[Any]] = {NUMBERS: gaussian, RATES: counted}
         axes |= {levels_of(name): labels for name, labels in levels.items()}
         return cls(replace(schema, more_axes=axes), False, False, tuple(levels), tuple(gaussian), tuple(counted))

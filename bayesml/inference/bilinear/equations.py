@@ -24,6 +24,10 @@ class Ratings(NamedTuple):
         return Ratings(codes, self.counts, self.values[rows], None if self.weights is None else self.weights[rows])
 
     @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.values)) if self.weights is None else self.weights
+
+    @property
     def total_weight(self) -> float:
         return float(len(self.values) if self.weights is None else self.weights.sum())
 

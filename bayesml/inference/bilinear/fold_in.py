@@ -62,7 +62,7 @@ def _moved(
     """
     own, noise = sides[number], law.noise.reshape(-1, 1) / law.unit
     vector = own.vectors(np.array([code]))[0].astype(float)
-    weights = np.ones(len(new.values)) if new.weights is None else new.weights
+    weights = new.row_weights
     codes, roots = np.append(new.codes[1 - number], earlier[0]), np.sqrt(np.append(weights, earlier[1]))
     gram, gradient = np.zeros((*vector.shape, vector.shape[1])), np.zeros(vector.shape)
     for start in range(0, len(codes), 256):

@@ -15,7 +15,7 @@ class Descent:
 
     def __init__(self, state: State) -> None:
         self.state, self.rate, ratings = state, 0.03, state.ratings
-        self.weights = np.ones(len(ratings.values)) if ratings.weights is None else ratings.weights
+        self.weights = ratings.row_weights
         self.shares = [self.weights / np.bincount(codes, self.weights)[codes] for codes in ratings.codes]
         self.repeats = -(-2000 // len(self.weights))  # a tiny epoch would gain too little to judge by
 

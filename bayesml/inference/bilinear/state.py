@@ -27,10 +27,8 @@ class Scaled:
     def __init__(self, structure: Bilinear, entries: Mapping[str, Any], data: Dataset) -> None:
         assert data.y is not None
         self.structure, self.entries, y = structure, entries, one_column(data.y)
-        self.centre, self.unit = (
-            entries.get("mean", 0.0),
-            target_unit(y - entries.get("mean", 0.0), data.weights, False),
-        )
+        self.centre = entries.get("mean", 0.0)
+        self.unit = target_unit(y - entries.get("mean", 0.0), data.weights, False)
         counts = tuple(len(data.axes[name]) for name in structure.columns)
         self.ratings = Ratings(data.X.arrays, counts, (y - self.centre) / self.unit, data.weights)  # type: ignore[arg-type]
         self.rating_range = float(y.min()), float(y.max())

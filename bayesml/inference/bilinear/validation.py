@@ -61,7 +61,7 @@ def learn_entries(scaled: Scaled, data: Dataset, rng: np.random.Generator) -> di
 
 def _bias_ridge(ratings: Ratings, side: int) -> float:
     """The variance within ids over the variance between them, by moments."""
-    weights = np.ones(len(ratings.values)) if ratings.weights is None else ratings.weights
+    weights = ratings.row_weights
     counts, sums = (np.bincount(ratings.codes[side], part) for part in (weights, weights * ratings.values))
     counts, sums = counts[counts > 0], sums[counts > 0]
     explained = np.sum(sums**2 / counts)

@@ -12,7 +12,7 @@ from bayesml.inference.linear.diagonal import DiagonalUpdate
 from bayesml.inference.linear.memory import Memory
 from bayesml.inference.linear.objective import DENSE_LIMIT, LinearObjective, SingularHessian
 from bayesml.inference.linear.penalty import Penalty
-from bayesml.inference.linear.rows import RowTerms
+from bayesml.inference.rows import RowTerms
 from bayesml.structures.linear import Family, Linear
 
 REMEDY = 'A proper prior gives an answer: use method="map" or "auto" with prior="auto" or a Normal.'

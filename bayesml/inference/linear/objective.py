@@ -14,7 +14,7 @@ from bayesml.core.shards import place_of, total
 from bayesml.inference.linear.curvature import Curvature
 from bayesml.inference.linear.memory import Quadratic
 from bayesml.inference.linear.penalty import Penalty
-from bayesml.inference.linear.rows import RowTerms
+from bayesml.inference.rows import RowTerms
 from bayesml.structures.linear import Family
 
 DENSE_LIMIT = 3000  # coefficients; past this no Hessian is ever formed

@@ -17,6 +17,7 @@ from bayesml.posterior.process import ProcessLaw
 from bayesml.structures.linear import Family
 from bayesml.structures.process import Process
 
+STALLED = "Newton's method did not converge. Lower the kernel's variance."
 ONE_AGAINST_THE_REST = "each class is fitted against the rest, and their probabilities are scaled to sum to one"
 
 
@@ -54,11 +55,9 @@ def fit(problem: Problem) -> Posterior:
         )
     if name not in ("auto", "map", "laplace", *["exact", "mcmc"] * is_gaussian):
         raise ValueError(f'This Gaussian process has no method {name!r}. Use "auto", "laplace" or "map".')
-    kernel, counts, noise = (
-        traced(process.kernel, points.shape[1]),
-        data.features.weights,
-        problem.model.known.get("noise", 0.0),
-    )
+    kernel = traced(process.kernel, points.shape[1])
+    counts = data.features.weights
+    noise = problem.model.known.get("noise", 0.0)
     conditioner: Conditioner
     if matrix.shape == points.shape and np.array_equal(dense_rows(matrix, slice(None)), points):
         conditioner, findings = Exact(require_finite_kernel(Points(points).gram(kernel))), {}
@@ -80,7 +79,5 @@ def fit(problem: Problem) -> Posterior:
         "map" if name == "map" else "exact" if is_gaussian else "laplace",
         findings | process.notes | ({"classes": ONE_AGAINST_THE_REST} if len(fits) > 1 else {}),
         None if name == "map" or len(fits) > 1 else log_evidence,
-        ()
-        if all(fit.converged for fit in fits)
-        else ("Newton's method did not converge. Lower the kernel's variance.",),
+        () if all(fit.converged for fit in fits) else (STALLED,),
     )

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesml.core.linalg import dot
 from bayesml.core.newton import minimize
-from bayesml.inference.linear.rows import RowTerms
 from bayesml.inference.process.conditioning import Conditional, Conditioner
+from bayesml.inference.rows import RowTerms
 from bayesml.structures.linear import Family
 
 

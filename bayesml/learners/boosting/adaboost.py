@@ -45,10 +45,8 @@ class AdaBoostClassifier(TreeClassifier):
     @float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
-        rate, rounds = (
-            require_share("learning_rate", self.learning_rate),
-            require_count("n_estimators", self.n_estimators),
-        )
+        rate = require_share("learning_rate", self.learning_rate)
+        rounds = require_count("n_estimators", self.n_estimators)
         settings = Settings(rate, require_count("max_depth", self.max_depth, most=MAX_DEPTH), votes=True)
         data, binning, sample = self._read(X, y, sample_weight)
         n_outputs = outputs_for(data.classes)

@@ -40,10 +40,10 @@ class TreeEnsemble(Estimator):
         assert data.y is not None
         require_room_for_classes(data.n_rows, outputs_for(data.classes), copies=16)
         require_room_for_bins(data.n_rows, len(data.schema.columns or range(data.X.shape[1])))
-        binning, weights = Binning.learn(data), np.ones(data.n_rows) if data.weights is None else data.weights
+        binning = Binning.learn(data)
         kinds = [NUMBERS if feature.ranks is None else LEVELS for feature in binning.features] + [UNUSED] * spare
         bins = np.pad(binning.binned(data.X), ((0, spare), (0, 0)))
-        return data, binning, Sample(bins, np.array(kinds, np.uint8), data.y, np.zeros(data.n_rows), weights)
+        return data, binning, Sample(bins, np.array(kinds, np.uint8), data.y, np.zeros(data.n_rows), data.row_weights)
 
     def _rows(self, X: Any) -> Rows:
         return self._fitted_schema.rows_to_predict(read_source(X))[0]

@@ -81,8 +81,8 @@ class LinearBlend(Estimator):
         if outputs.shape[1] != len(cells_of(y)):
             raise ValueError(f"X has {outputs.shape[1]} rows but y has {len(cells_of(y))}.")
         assert data.y is not None
-        counts = np.ones(data.n_rows) if data.weights is None else data.weights
-        weights = self._descend(outputs if data.kept is None else outputs[:, data.kept], one_column(data.y), counts)
+        outputs = outputs if data.kept is None else outputs[:, data.kept]
+        weights = self._descend(outputs, one_column(data.y), data.row_weights)
         self.blend_ = Blend(list(predictors), weights, data.classes)
         return self
 

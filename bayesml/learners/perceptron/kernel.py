@@ -67,10 +67,8 @@ class KernelPerceptron(OnlineClassifier):
         return int(np.clip(1e8 / n_rows**2, 2, 300))
 
     def _scores(self, progress: Progress, matrix: Matrix) -> np.ndarray:
-        kernel, weights = (
-            traced(progress.basis, matrix.shape[1]),
-            combined(progress.totals, progress.steps, progress.weights),
-        )
+        kernel = traced(progress.basis, matrix.shape[1])
+        weights = combined(progress.totals, progress.steps, progress.weights)
         return progress.points.weighted(kernel, matrix, weights.T)
 
     def _similarity(self, progress: Progress) -> Callable[[Matrix], np.ndarray]:
@@ -123,8 +121,7 @@ def _walk_block(kernel: Kernel, tile: Numeric, scores: Numeric, place: Numeric) 
     gram = kernel.matrix(tile, tile).T
 
     def add(totals: Numeric, row: Numeric, amounts: Numeric) -> Numeric:
-        return jax.lax.dynamic_update_index_in_dim(totals[0], amounts, row, 0), totals[1] + gram[row][
-            :, None
-        ] * amounts[0]
+        scores = totals[1] + gram[row][:, None] * amounts[0]
+        return jax.lax.dynamic_update_index_in_dim(totals[0], amounts, row, 0), scores
 
     return walk(place, (jnp.zeros((len(tile), 2, scores.shape[1])), scores), lambda totals, row: totals[1][row], add)

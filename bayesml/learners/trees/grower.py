@@ -26,9 +26,7 @@ class Shards:
     def __init__(self, bins: np.ndarray, count: int) -> None:
         (self.n_features, self.n_rows), groups = bins.shape, -(-len(bins) // GROUP)
         self.spans = [slice(*ends) for ends in itertools.pairwise(np.linspace(0, self.n_rows, count + 1).astype(int))]
-        self.length = (
-            padded_length(-(-self.n_rows // count)) + 64
-        )  # features a power of two apart would collide in the cache
+        self.length = padded_length(-(-self.n_rows // count)) + 64  # rows a power of two apart collide in the cache
         self.height = groups * -(-self.n_features // groups)
         self.bins = []
         for rows in self.spans:

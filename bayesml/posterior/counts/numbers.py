@@ -63,10 +63,8 @@ class Gaussians(Conjugate):
     def for_columns(self, columns: tuple[Hashable, ...]) -> "Gaussians":
         """With no observations of a column that it lacks."""
         places = [self.columns.index(name) if name in self.columns else -1 for name in columns]
-        count, average, squares = np.pad([self.count, self.average, self.squares], [(0, 0), (0, 0), (0, 1)])[
-            ..., places
-        ]
-        return Gaussians(columns, count, average, squares)
+        padded = np.pad([self.count, self.average, self.squares], [(0, 0), (0, 0), (0, 1)])
+        return Gaussians(columns, *padded[..., places])
 
     def under(self, model: Model) -> Self:
         mean, variance = model.prior[MEAN], model.prior[VARIANCE]
@@ -154,10 +152,8 @@ class Rates(Conjugate):
 
     def pooled(self, others: Sequence[Self], membership: np.ndarray) -> Self:
         parts = (self, *others)
-        count, events = (
-            membership @ np.vstack([p.count for p in parts]),
-            membership @ np.vstack([p.events for p in parts]),
-        )
+        count = membership @ np.vstack([p.count for p in parts])
+        events = membership @ np.vstack([p.events for p in parts])
         return dataclasses.replace(
             self, count=count, events=events, log_factorials=sum(p.log_factorials for p in parts)
         )
