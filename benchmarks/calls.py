@@ -60,12 +60,11 @@ def inputs(model, shape, rng):
     if model == "factorization":
         ids = rng.integers([shape[0] // 30 + 5, shape[0] // 50 + 5], size=(shape[0], 2))
         return {"array": ids, "frame": pd.DataFrame(ids).astype(str)}, rng.normal(np.sin(ids).prod(1), 0.5)
-    X = rng.exponential(size=shape) * (rng.random(shape) < 0.3)
+    takes_counts = isinstance(MODELS[model][0], bm.MultinomialNaiveBayes)
+    X = (rng.poisson(1, shape) if takes_counts else rng.exponential(size=shape)) * (rng.random(shape) < 0.3)
     score = (X - 0.3) @ rng.normal(0, shape[1] ** -0.5, shape[1]) + np.sin(2 * X[:, 0]) / 2
     forms = {"array": X, "frame": pd.DataFrame(X).add_prefix("number"), "sparse": sp.csr_array(X)}
-    if isinstance(MODELS[model][0], bm.MultinomialNaiveBayes):
-        forms = {form: np.ceil(rows) for form, rows in forms.items()}
-    else:
+    if not takes_counts:
         forms["frame"] = forms["frame"].assign(**{name: rng.choice(list("abcde"), len(X)) for name in TEXT})
     if not MODELS[model][0].__sklearn_tags__().input_tags.sparse:
         del forms["sparse"]

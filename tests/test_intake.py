@@ -191,3 +191,11 @@ def test_what_only_looks_usable_is_refused(rng):
     grades = pd.Series(pd.cut(x, 2, labels=["low", "high"]))
     with pytest.raises(ValueError, match="ordered"):
         bm.Classifier(bm.Model({"p": bm.Beta(1, 1)}, lambda p, X: bm.Bernoulli(p["p"]))).fit(None, grades)
+
+
+def test_a_wide_frame_of_mixed_types(rng):
+    X = pd.DataFrame(rng.normal(size=(80, 45))).astype({3: "Float64", 7: "float32"})
+    X.insert(5, "city", pd.Categorical(rng.integers(3, size=80)))
+    y = rng.normal(X[0])
+    by_frame, by_dict = (bm.LinearRegression().fit(rows, y).posterior_.summary() for rows in (X, dict(X.items())))
+    pd.testing.assert_frame_equal(by_frame, by_dict)

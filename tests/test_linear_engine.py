@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
+from scipy.special import logsumexp
 from sklearn import linear_model
 
 import bayesml as bm
@@ -255,3 +256,21 @@ def test_a_hierarchical_scale_equals_quadrature(prior, rng):
     grid = np.linspace(0.002, 4, 500)
     weights = [stats.multivariate_normal(cov=s**2 * X @ X.T + np.eye(30)).pdf(y) * stats.halfnorm.pdf(s) for s in grid]
     assert abs(draws.mean() - np.average(grid, weights=weights)) < 4 * draws.std() / 400**0.5
+
+
+@pytest.mark.parametrize(("n_rows", "width"), [(300, 600), (200, 4000)])
+@pytest.mark.parametrize("resample", [False, True])
+def test_more_columns_than_rows_keep_honest_bars(n_rows, width, resample, rng):
+    X = rng.normal(size=(n_rows + 500, width))
+    y = rng.normal(X @ rng.normal(0, width**-0.5, width))
+    rows = rng.integers(n_rows, size=n_rows) if resample else np.arange(n_rows)
+    fitted = bm.LinearRegression().fit(X[rows], y[rows])
+    assert 0.83 < bm.checks.coverage(fitted, X[n_rows:], y[n_rows:], [0.9])["observed"][0] < 0.97
+    if width < 3000 and not resample:
+        prior, noises = fitted.model_.prior, np.linspace(0.002, 3, 1500)
+        scaled = (X[rows] - X[rows].mean(0)) * prior["coef"].scale
+        variances, axes = np.linalg.eigh(scaled @ scaled.T + prior["intercept"].at_anchor.scale ** 2)
+        sds = np.sqrt(variances + noises[:, None] ** 2)
+        joint = stats.norm.logpdf((y[rows] - y[rows].mean()) @ axes, 0, sds).sum(1)
+        joint += stats.gamma.logpdf(noises, 0.5, scale=1 / prior["noise"].rate)
+        assert fitted.posterior_.log_evidence == pytest.approx(logsumexp(joint) + np.log(0.002), abs=0.1)

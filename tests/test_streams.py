@@ -120,3 +120,14 @@ def test_adult_in_a_hundred_batches(real_data):
     stream = streamed(bm.LogisticRegression(), X, y.to_numpy(), np.arange(1, 100) * len(y) // 100)
     losses = [log_loss(y_test, fitted.predict_proba(X_test)) for fitted in (stream, bm.LogisticRegression().fit(X, y))]
     assert losses[0] < 1.01 * losses[1]
+
+
+@pytest.mark.parametrize("kind", ["linear", "logistic"])
+def test_small_batches_of_many_features_do_not_run_away(kind, rng):
+    X = sp.random_array((700, 4000), density=0.1, format="csr", rng=rng)
+    y = targets(kind, X @ rng.normal(0, 0.1, 4000), rng)
+    options = {"classes": [0, 1]} if kind == "logistic" else {}
+    stream = streamed(ESTIMATORS[kind](), X[:200], y[:200], range(5, 200, 5), **options)
+    whole = ESTIMATORS[kind]().fit(X[:200], y[:200])
+    losses = [-fitted.predictive(X[200:]).log_density(y[200:]).mean() for fitted in (stream, whole)]
+    assert losses[0] < losses[1] + 0.1

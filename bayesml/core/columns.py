@@ -18,6 +18,8 @@ BLANK = None  # the level of every missing or empty cell
 
 def cells_of(values: Any) -> np.ndarray:
     """A series, list or array as NumPy. Text and categories come back as objects; dates as days since 1970."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     if nw.dependencies.is_pandas_series(values):
         values = values.dt.tz_convert(None) if getattr(values.dtype, "tz", None) else values.values
     elif not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values):

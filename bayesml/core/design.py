@@ -1,8 +1,9 @@
 """The design matrix of a linear model, standardised without being copied."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -79,12 +80,20 @@ class Design:
         coef, constant = self.basis.split(working, self.basis.shift)
         return self.matrix @ coef + constant
 
+    def _is_threaded(self, columns: int) -> bool:
+        """SciPy's products use one core, and BLAS takes twice as long as `einsum` over a large matrix and a vector."""
+        if self._is_sparse:
+            return self.matrix.nnz * columns > BLOCK
+        return columns == 1 and self.matrix.size > 8 * BLOCK and not self._devices
+
     def blocks(self, columns: int) -> list[tuple[slice, Matrix]]:
-        """Runs of rows, for `columns` results a row. SciPy's products use one core, so each core gets a sparse run."""
+        """Runs of rows, for `columns` results a row."""
         if (columns := 0 if self._devices else columns) not in self._blocks:
             count = len(self._devices) or -(-self.n_rows * columns // BLOCK)
-            if self._is_sparse:
-                count = CORES if self.matrix.nnz * columns > BLOCK else 1
+            if self._is_threaded(columns):
+                count = CORES
+            elif self._is_sparse:
+                count = 1
             size = max(-(-self.n_rows // max(count, 1)), 1)
             spans = [slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows or 1, size)]
             runs = [row_run(self.matrix, rows) for rows in spans]
@@ -101,19 +110,22 @@ class Design:
         """
         coef, constant = self.basis.split(working, self.basis.shift)
 
+        is_threaded = self._is_threaded(working.shape[1])
+        times = partial(np.einsum, "ij,jk->ik") if is_threaded and not self._is_sparse else operator.matmul
+
         def visit(block: tuple[slice, Matrix]) -> tuple[Any, Any, Any]:
             rows, matrix = block
-            predictors = np.require(matrix @ coef, requirements="W")
+            predictors = np.require(times(matrix, coef), requirements="W")
             predictors += constant
             residuals, other = respond(rows, predictors)
             if residuals is None:
                 return 0.0, 0.0, other
 
-            product = np.asarray(residuals.T @ matrix).T if self._devices else matrix.T @ residuals
+            product = np.asarray(residuals.T @ matrix).T if self._devices else times(matrix.T, residuals)
             return product, np.einsum("ik->k", residuals), other
 
         blocks = self.blocks(working.shape[1])
-        visited = list((in_parallel if self._is_sparse or self._devices else map)(visit, blocks))
+        visited = list((in_parallel if is_threaded or self._devices else map)(visit, blocks))
         result, totals = np.empty_like(working), np.zeros_like(working[0]) + sum(part for _, part, _ in visited)
         products = np.einsum("j,k->jk", -self._offset, totals, out=result[: len(coef)])
         for product, _, _ in visited:

@@ -9,19 +9,36 @@ import scipy.special
 Operator = Callable[[np.ndarray], np.ndarray]
 
 
+# The next two use NumPy's LAPACK. SciPy's has threads of its own, which would contend with those of NumPy's products.
 def cholesky(matrix: np.ndarray, least_pivot: float = 0.0) -> np.ndarray | None:
     """The lower factor, or None unless each pivot is more than the share `least_pivot` of its diagonal entry."""
-    factor, failure = scipy.linalg.lapack.dpotrf(matrix, lower=True)
-    return factor if not failure and (np.diag(factor) ** 2 > least_pivot * np.diag(matrix)).all() else None
-
-
-def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return scipy.linalg.cho_solve((factor, True), right, check_finite=False)
+    try:
+        factor = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return None
+    return factor if (np.diag(factor) ** 2 > least_pivot * np.diag(matrix)).all() else None
 
 
 def covariance_root(precision_factor: np.ndarray) -> np.ndarray:
     """R such that R Rᵀ is the inverse of the matrix with this Cholesky factor."""
-    return scipy.linalg.lapack.dtrtri(precision_factor, lower=True)[0].T
+    root = np.zeros(precision_factor.shape)
+
+    def invert(upper: np.ndarray, into: np.ndarray) -> None:
+        if (half := len(upper) // 2) <= 32:
+            into[:] = scipy.linalg.lapack.dtrtri(upper)[0]  # too small for threads
+            return
+        invert(upper[:half, :half], into[:half, :half])
+        invert(upper[half:, half:], into[half:, half:])
+        into[:half, half:] = -into[:half, :half] @ upper[:half, half:] @ into[half:, half:]
+
+    invert(precision_factor.T, root)
+    return root
+
+
+def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return scipy.linalg.cho_solve(
+        (factor, True) if factor.flags.f_contiguous else (factor.T, False), right, check_finite=False
+    )
 
 
 def pivoted_root(matrix: np.ndarray, negligible: float) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
+from bayesml.core.loops import in_runs
 from bayesml.core.shards import has_peers, stacked
 
 Matrix = Any  # a NumPy array or a CSR array
@@ -25,13 +26,18 @@ def _all_parts(own: Any, earlier: Any) -> list[Any]:
     return shards if earlier is None else [*shards, earlier]
 
 
-def _sums_of_squares(matrix: Matrix, weights: np.ndarray | None) -> np.ndarray:
+def _sums_and_squares(matrix: Matrix, weights: np.ndarray | None) -> np.ndarray:
     if sp.issparse(matrix):
+        counts = np.ones(matrix.shape[0]) if weights is None else weights
         squares = sp.csr_array((matrix.data**2, matrix.indices, matrix.indptr), shape=matrix.shape)
-        return (np.ones(matrix.shape[0]) if weights is None else weights) @ squares
-    if weights is None:
-        return np.einsum("ij,ij->j", matrix, matrix)
-    return np.einsum("ij,ij,i->j", matrix, matrix, weights)
+        return np.array([counts @ matrix, counts @ squares])
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def of_run(rows: slice) -> list[np.ndarray]:
+        weighted = matrix[rows] if weights is None else matrix[rows] * weights[rows, None]
+        return [np.einsum("ij->j", weighted), np.einsum("ij,ij->j", weighted, matrix[rows])]
+
+    return np.sum(in_runs(of_run, len(matrix), max(2**18 // matrix.shape[1], 64)), 0)
 
 
 class Moments(NamedTuple):
@@ -42,12 +48,11 @@ class Moments(NamedTuple):
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
     def of(cls, matrix: Matrix, weights: np.ndarray | None) -> Self:
-        counts = np.ones(matrix.shape[0]) if weights is None else weights
-        weight = float(counts.sum())
+        weight = float(matrix.shape[0] if weights is None else weights.sum())
 
         def measure(columns: Matrix) -> tuple[np.ndarray, np.ndarray]:
-            mean = counts @ columns / (weight or 1)
-            return mean, _sums_of_squares(columns, weights) / (weight or 1) - mean**2
+            mean, square = _sums_and_squares(columns, weights) / (weight or 1)
+            return mean, square - mean**2
 
         rough = cls(weight, *measure(matrix))
         if len(far := np.flatnonzero(rough.is_far)):

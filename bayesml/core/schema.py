@@ -53,7 +53,7 @@ def read_source(X: Any) -> Source:
     if nw.dependencies.is_pandas_dataframe(X):  # directly: on one row, Narwhals would cost more than the prediction
         if X.columns.has_duplicates:
             raise ValueError(f"X has more than one column named {listing(X.columns[X.columns.duplicated()].unique())}.")
-        X = dict(X.items())
+        X = _pandas_columns(X)
     elif nw.dependencies.is_into_dataframe(X):
         X = {name: series.to_native() for name, series in nw.from_native(X, eager_only=True).to_dict().items()}
     elif hasattr(X, "column_names"):  # a batch of Arrow records, which Narwhals does not take
@@ -71,6 +71,14 @@ def read_source(X: Any) -> Source:
             "X is one list of texts. Put a CountVectorizer before the model, or give levels as a named column."
         )
     return Source(matrix=as_numbers(cells, "X"), unconverted=cells)
+
+
+def _pandas_columns(X: Any) -> dict[Hashable, Any]:
+    if X.shape[1] < 40:
+        return dict(X.items())
+    is_float = np.array([dtype is np.dtype(float) for dtype in X.dtypes])  # taken at once: each series costs 15 µs
+    floats = zip(X.columns[is_float].tolist(), X.loc[:, is_float].to_numpy().T, strict=True)
+    return dict.fromkeys(X.columns.tolist()) | dict(floats) | dict(X.loc[:, ~is_float].items())
 
 
 def _is_categorical(values: Any) -> bool:

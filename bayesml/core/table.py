@@ -1,5 +1,6 @@
 """Encoded rows: what a likelihood sees as `X`."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -156,6 +157,8 @@ class SparseMatrix(eqx.Module):
         weights = jnp.asarray(weights)
         if weights.shape[:1] != self.shape[1:]:
             raise ValueError(f"X @ w needs {self.shape[1]} weights, but w has shape {weights.shape}.")
+        if math.prod(self.shape) <= min(32 * len(self.values), 2**20):  # a small block, met by many draws
+            return jnp.zeros(self.shape).at[self.rows, self.columns].add(self.values) @ weights
         products = (weights[self.columns].T * self.values).T
         return jax.ops.segment_sum(products, self.rows, self.shape[0])
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -47,6 +47,12 @@ class GaussianCoefficients(Law):
     @property
     def is_point(self) -> bool:  # type: ignore[override]
         return self.components.variances is None
+
+    def for_mean(self) -> "GaussianCoefficients":
+        if self.family is not Family.GAUSSIAN:
+            return self
+        means, _, _, noise, weights = self.components
+        return replace(self, components=Components(means @ weights[:, None], None, None, noise[:1], np.ones(1)))
 
     def estimate(self) -> Arrays:
         means, _, _, noise, weights = self.components

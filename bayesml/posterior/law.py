@@ -59,6 +59,10 @@ class Predictor(abc.ABC):
     context: Setting
     is_point: bool
 
+    def for_mean(self) -> "Predictor":
+        """One with the same mean, that may spare the work of the error bars."""
+        return self
+
     @abc.abstractmethod
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
         """`n_rows` sizes the result for a model that has no `X`."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesml.core.keys import wrap_key
 from bayesml.core.precision import Numeric
+from bayesml.core.quantiles import quantiles_of
 from bayesml.distributions import Categorical, Distribution, Generative
 from bayesml.distributions.inversion import invert_cdf, is_discrete
 from bayesml.distributions.supports import Shape
@@ -111,7 +112,7 @@ class Equal(Mixture):
         return jnp.moveaxis(jax.vmap(self._expected)(self.stacked), 0, -1)
 
     def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
-        return np.quantile(np.sort(self._expected_values()), probabilities, axis=-1)  # NumPy sorts far faster than XLA
+        return quantiles_of(np.asarray(self._expected_values()), probabilities)
 
     @compiled
     def sample(self, key: Numeric) -> Numeric:

@@ -57,8 +57,8 @@ class Predictive:
         self._X = rows if borrow else copy_rows(rows)
 
     @float64
-    def _collect(self, statistic: Callable[..., Numeric], *by_row: np.ndarray) -> np.ndarray:
-        blocks = self._law.predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
+    def _collect(self, statistic: Callable[..., Any], *by_row: np.ndarray, law: Predictor | None = None) -> np.ndarray:
+        blocks = (law or self._law).predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
         result = collect(blocks, statistic, *by_row)
         if np.isnan(result).any():
             raise ValueError(
@@ -77,7 +77,7 @@ class Predictive:
     @property
     def mean(self) -> np.ndarray:
         """The expected value. For a classifier, the probability of each class."""
-        mean = self._collect(lambda mixture: mixture.mean())
+        mean = self._collect(lambda mixture: mixture.mean(), law=self._law.for_mean())
         if self._is_binary and mean.ndim == 1:
             mean = np.clip(mean, 0, 1)
             return self._by_class(mean, 1 - mean)

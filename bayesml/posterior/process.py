@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -39,6 +39,9 @@ class ProcessLaw(Law):
     def process(self) -> Process:
         assert isinstance(self.context.model.structure, Process)
         return self.context.model.structure
+
+    def for_mean(self) -> "ProcessLaw":
+        return replace(self, roots=None) if self.process.family is Family.GAUSSIAN else self
 
     def _prepared(self) -> tuple[Kernel, Points]:
         if "points" not in self._cache:

@@ -31,6 +31,7 @@ def fit(problem: Problem) -> Posterior:
     linear = LinearFit(problem)
     objective, prior = linear.objective, linear.linear.noise
     name = "laplace" if problem.method.name == "laplace" else "exact"
+    objective.expect_factors()
     if not isinstance(prior, Distribution):
         return dataclasses.replace(laplace(linear).posterior, method=name)
     guess = linear.linear.guess
@@ -53,13 +54,17 @@ def _integrate_noise(linear: LinearFit, prior: Distribution) -> Posterior:
     from_prior = np.sum(axes * objective.penalty.multiply(axes.reshape(len(axes), 1, -1))[:, 0], 0)[:, None]
     from_prior = np.maximum(from_prior, 1 - from_data)  # they differ where a very weak prior is lost to rounding
     (penalty,), pull = objective.penalty.evaluate(mode.position[:, None, None])
-    pull, squares = (pull.ravel() @ axes)[:, None], residual_squares(objective, mode.position) / reference**2
+    # As the noise vanishes, any gap between the slope and minus the pull, or below the least squares, is magnified.
+    is_seen, pull = from_data > 1e-12, (pull.ravel() @ axes)[:, None]
+    slope = is_seen * ((objective.evaluate(mode.position)[1] @ axes)[:, None] - pull)
+    explained = np.sum(slope[is_seen] ** 2 / from_data[is_seen])
+    squares = max(residual_squares(objective, mode.position) / reference**2, explained)
 
     def given(log_noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The log density of the data and the log noise, and the Gaussian's shift and variance along each axis."""
         ratio = (reference / np.exp(log_noise)) ** 2
         precision = from_data * ratio + from_prior
-        shift = (ratio - 1) * pull / precision
+        shift = -(ratio * slope + pull) / precision
         energy = ratio * squares / 2 + penalty - np.sum(precision * shift**2 - np.log(precision), 0) / 2
         log_prior = np.asarray(compiled_log_density(prior, np.exp(log_noise))) + log_noise
         return log_prior - energy - rows * (log_noise + np.log(2 * np.pi) / 2), shift, 1 / precision

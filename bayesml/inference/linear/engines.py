@@ -5,6 +5,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from bayesml.core.dataset import CLASSES
 from bayesml.core.linalg import covariance_root
@@ -13,11 +14,11 @@ from bayesml.core.schema import FEATURES
 from bayesml.core.shards import total
 from bayesml.distributions import Distribution, Laplace, Normal
 from bayesml.inference.importance import Check, check_weights
-from bayesml.inference.linear.evidence import residual_squares
+from bayesml.inference.linear.evidence import residual_squares, well_determined
 from bayesml.inference.linear.memory import Memory, Quadratic
 from bayesml.inference.linear.mode import find_mode, objective_of
 from bayesml.inference.linear.objective import DENSE_LIMIT
-from bayesml.inference.linear.penalty import mean_and_sd
+from bayesml.inference.linear.penalty import Penalty, mean_and_sd
 from bayesml.inference.problem import Problem
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
@@ -91,10 +92,12 @@ class LinearFit:
     def information(self, mode: Optimum) -> np.ndarray:
         """The Hessian of the loss, or its diagonal where there are too many coefficients."""
         objective = self.objective
-        is_wide = objective.size > DENSE_LIMIT
-        return (
-            objective.information_diagonal(mode.position).ravel() if is_wide else objective.information(mode.position)
-        )
+        if objective.size <= DENSE_LIMIT:
+            return objective.information(mode.position)
+        diagonal = objective.information_diagonal(mode.position).ravel()
+        if self.linear.family is not Family.GAUSSIAN or objective.needs_full_rank or objective.earlier:
+            return diagonal
+        return _damped(diagonal, objective.penalty, well_determined(objective, mode.position)[0])
 
     def remembering(self, posterior: Posterior, mode: Optimum, information: np.ndarray) -> Posterior:
         """With what `partial_fit` goes on from. At the mode, the loss's gradient is minus the prior's."""
@@ -119,6 +122,19 @@ class LinearFit:
         law = self.law(self.single(optimum.position))
         posterior = Posterior(law, self.problem.method.name, {"converged": optimum.converged}, doubts=stalled(optimum))
         return self.remembering(posterior, optimum, self.information(optimum)) if remember else posterior
+
+
+def _damped(diagonal: np.ndarray, penalty: Penalty, determined: float) -> np.ndarray:
+    """With little noise, a diagonal claims to know more coefficients than there are rows. This one knows as many."""
+    count = len(diagonal) - penalty.has_intercept
+    ratios = diagonal[:count] / penalty.precision.ravel()[:count]
+
+    def excess(log_factor: float) -> float:
+        return float(np.sum(ratios / (ratios + np.exp(-log_factor))) - determined)
+
+    if not excess(-80) < 0 < excess(0):
+        return diagonal
+    return np.append(np.exp(brentq(excess, -80, 0)) * diagonal[:count], diagonal[count:])
 
 
 def stalled(optimum: Optimum) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import dataclasses
 import numpy as np
 
 from bayesml.core.dataset import Dataset
-from bayesml.core.linalg import covariance_root
+from bayesml.core.linalg import covariance_root, dot
 from bayesml.core.shards import total
 from bayesml.distributions import Gamma
 from bayesml.inference.linear.diagonal import DiagonalUpdate
@@ -30,12 +30,14 @@ def residual_squares(objective: LinearObjective, position: np.ndarray) -> float:
     """For a Gaussian likelihood. An exact fit counts as a very close one, so that the noise stays positive."""
     y, weights = objective.terms.y, objective.terms.weights
     residuals = y - objective.design.apply(position[:, None])[:, 0]
-    earlier = 2 * objective.earlier.at(position[:, None, None])[0].item() if objective.earlier else 0.0
+    earlier = 2 * objective.earlier.value if objective.earlier else 0.0
+    if objective.earlier and not objective.earlier.is_diagonal:  # away from its origin, a diagonal can fall below zero
+        earlier = 2 * objective.earlier.at(position[:, None, None])[0].item()
     floor = 1e-9 * objective.target.unit(centred=True) + 1e-12 * objective.target.unit(centred=False)
     return float(max(total(weights @ residuals**2) + earlier, objective.target.weight * floor**2))
 
 
-def _well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[float, float]:
+def well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[float, float]:
     """How many of the coefficients, and of all the parameters, the data determine more than the prior does."""
     precision = objective.penalty.precision.copy()
     intercepts = objective.shape[1] * objective.penalty.has_intercept
@@ -47,8 +49,14 @@ def _well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[
         )
     elif isinstance(objective, DiagonalUpdate):
         determined = count - np.sum(precision / (objective.sharpness * objective.earlier.curvature.ravel() + precision))
+        return float(determined), min(float(determined) + intercepts, objective.earlier.weight)
     elif objective.size <= DENSE_LIMIT:
         determined = count - precision @ np.sum(covariance_root(objective.rough_factor(position)) ** 2, 1)
+    elif objective.terms.family is Family.GAUSSIAN:  # a probe of the rows, which is exact where the fit is
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], objective.all_rows)[objective.first_row :]
+        probe = (signs[: len(objective.terms.y)] * np.sqrt(objective.terms.weights * objective.sharpness))[:, None]
+        image = objective.design.sweep(position[:, None], lambda rows, _: (probe[rows], None))[0].ravel()
+        determined = dot(image, objective.solve(position, image, 1e-4)) - intercepts
     else:  # Hutchinson's estimate of the trace, whose relative error shrinks as the count grows
         probe = np.sqrt(precision) * np.random.default_rng(0).choice([-1.0, 1.0], objective.size)
         prior_only = np.divide(probe, precision, out=np.zeros_like(probe), where=precision > 0)
@@ -80,7 +88,8 @@ def maximise_evidence(
     resumes = isinstance(objective, DiagonalUpdate) or objective.terms.family is not Family.GAUSSIAN
     first_scale = (data.earlier.scale if resumes and isinstance(data.earlier, Memory) else None) or 0.5
     is_coef = (np.arange(len(base.mean)) < len(base.mean) - base.has_intercept)[:, None]
-    logs, previous = np.log([first_scale if learn_scale else 1.0, objective.noise]), None
+    logs, visited = np.log([first_scale if learn_scale else 1.0, objective.noise]), []
+    objective.expect_factors()
     for _ in range(60):
         scale, objective.noise = np.exp(logs).tolist()
         objective.penalty = dataclasses.replace(base, precision=base.precision / np.where(is_coef, scale**2, 1))
@@ -88,28 +97,30 @@ def maximise_evidence(
             position = objective.before_batch()[0].ravel()
         else:
             position = find_mode(objective, data, position, "The posterior", tolerance=1e-4).position
-        coefficients, parameters = _well_determined(objective, position)
+        coefficients, parameters = well_determined(objective, position)
         wanted = logs.copy()
         if learn_scale:
             squares = np.sum(is_coef * base.precision * (position.reshape(objective.shape) - base.mean) ** 2)
             wanted[0] = np.log(max(_best_scale(squares, coefficients), 1e-8))
         if learn_noise:
-            wanted[1] = np.log(
-                _best_noise(residual_squares(objective, position), objective.target.weight - parameters, unit)
-            )
+            noise = _best_noise(residual_squares(objective, position), objective.target.weight - parameters, unit)
+            # In an exact fit, less noise would drown the prior of the directions that the data do not see.
+            is_prior_needed = not objective.needs_full_rank and parameters < objective.size - 0.5
+            wanted[1] = np.log(max(noise, 1e-5 * unit * is_prior_needed))
         change = wanted - logs
         if np.abs(change).max() < 2e-3:
             break
-        step = change if previous is None else _secant(change, logs - previous[0], change - previous[1])
-        logs, previous = logs + step, (logs, change)
+        visited.append((logs, change))
+        logs = logs + _step(np.array(visited[-1 - learn_scale - learn_noise :]))
     assert position is not None
     return scale, Guess(position, objective.noise, scale if learn_scale else None)
 
 
-def _secant(change: np.ndarray, moved: np.ndarray, change_of_change: np.ndarray) -> np.ndarray:
-    """The plain iteration creeps where the evidence is flat. This lengthens its step by the rate seen so far."""
-    with np.errstate(all="ignore"):
-        boost = np.nan_to_num(-moved / change_of_change, nan=1.0)
-    step = change * np.where(boost > 0, np.clip(boost, 0.5, 20), 2)
-    limit = np.maximum(np.abs(change), 1.0)
-    return np.clip(step, -limit, limit)
+def _step(visited: np.ndarray) -> np.ndarray:
+    """The plain iteration creeps where the evidence is flat. This lengthens its step by the rates seen so far."""
+    change, (moved, turned) = visited[-1, 1], np.diff(visited, axis=0).transpose(1, 2, 0)
+    rates, axes = np.linalg.eig(np.eye(2) + (moved + turned) @ -np.linalg.pinv(turned, 1e-3))
+    if np.iscomplex(rates).any() or np.linalg.cond(axes) > 1e3:
+        return change
+    step = (axes * np.where(rates.real > 0, np.clip(rates.real, 0.5, 20), 2) @ np.linalg.solve(axes, change)).real
+    return step / max(np.abs(step).max() / max(np.abs(change).max(), 1.0), 1.0)

@@ -41,7 +41,7 @@ class LinearObjective:
         """`earlier` is the loss of a stream's earlier batches, and `target` covers those too."""
         self.design, self.terms, self.penalty, self.noise = design, terms, penalty, noise
         self.target, self.earlier = target, earlier
-        self._first_row, self.all_rows = place_of(design.n_rows)
+        self.first_row, self.all_rows = place_of(design.n_rows)
         self.shape, self.size = penalty.mean.shape, penalty.mean.size
         self.loss = 0.0  # minus the log likelihood at the last position evaluated
         self._latest: tuple[np.ndarray, Curvature] | None = None
@@ -60,6 +60,10 @@ class LinearObjective:
     def sharpness(self) -> float:
         """What the loss at unit noise is multiplied by."""
         return self.noise**-2 if self.terms.family is Family.GAUSSIAN else 1.0
+
+    def expect_factors(self) -> None:
+        """Where the Hessian must be factored anyway, a Gaussian's mode is one exact step away."""
+        self._is_iterative &= self.terms.family is not Family.GAUSSIAN or self.size > DENSE_LIMIT
 
     def earlier_loss(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.earlier
@@ -109,7 +113,7 @@ class LinearObjective:
     @cached_property
     def _sample(self) -> tuple[Design, slice, float]:
         stride = self._stride | 1  # an odd one suits data that alternate
-        rows = slice(-self._first_row % stride, None, stride)
+        rows = slice(-self.first_row % stride, None, stride)
         return self.design.subset(rows), rows, total(self.terms.weights.sum()) / total(self.terms.weights[rows].sum())
 
     def information(self, position: np.ndarray) -> np.ndarray:

@@ -35,8 +35,8 @@ class Progress:
     totals: np.ndarray  # (2, classes, features or stored rows); see `walk`
     stored: Matrix  # the mistaken rows, for a kernel or a vote
     log: Log
+    mistakes: np.ndarray  # (passes, classes)
     steps: int = 0
-    mistakes: tuple[np.ndarray, ...] = ()  # for each pass, by class
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @property
@@ -88,7 +88,8 @@ class OnlineClassifier(ClassifierMixin, Estimator):
         require_room_for_classes(data.n_rows, columns, copies=1)
         log = Log(np.empty(0, int), np.empty(0, int), np.empty((0, columns), np.int8))
         stored = np.empty((0, data.X.shape[1]))
-        return Progress(data.schema, data.classes, self.weights, basis, np.zeros((2, columns, size)), stored, log)
+        totals, mistakes = np.zeros((2, columns, size)), np.empty((0, columns), int)
+        return Progress(data.schema, data.classes, self.weights, basis, totals, stored, log, mistakes)
 
     def _train(self, progress: Progress, data: Dataset, epochs: int, shuffle: bool, until_clean: bool) -> Progress:
         signs, trainer = signs_of(data), self._trainer(progress, feature_matrix(data.X))
@@ -101,7 +102,7 @@ class OnlineClassifier(ClassifierMixin, Estimator):
                 if not mistakes[-1].any():  # no later pass would change anything
                     break
         steps = progress.steps + data.n_rows * (len(mistakes) if until_clean else epochs)
-        trained = replace(trainer.finish(), steps=steps, mistakes=(*progress.mistakes, *mistakes))
+        trained = replace(trainer.finish(), steps=steps, mistakes=np.vstack([progress.mistakes, *mistakes]))
         if not np.isfinite(trained.totals).all():
             raise ValueError("The weights overflowed float64. Scale the features down.")
         return trained

@@ -6,11 +6,13 @@ Seeing the row tilts that gamma into another, and the probabilities then average
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import gammaincinv, softmax
 from scipy.stats.qmc import Sobol
+
+from bayesml.core.loops import in_runs
 
 DRAWS = 1024
 POWERS = (0.5, 1.0, 1.5)
@@ -37,8 +39,10 @@ def _strata(count: int) -> np.ndarray:
     return (Sobol(count, rng=0).random(DRAWS).T * DRAWS).astype(int)
 
 
-def probability_draws(half: np.ndarray, one: np.ndarray, more: np.ndarray) -> Iterator[np.ndarray]:
-    """From log moments of (rows, classes), blocks of draws of (rows, classes, draws)."""
+def over_probability_draws(
+    statistic: Callable[[np.ndarray], np.ndarray], half: np.ndarray, one: np.ndarray, more: np.ndarray
+) -> list[np.ndarray]:
+    """From log moments of (rows, classes), a statistic of each block of draws of (rows, classes, draws)."""
     first, second = np.maximum(one - 2 * half, 1e-12), more - 2 * one + half
     scale = np.exp(np.interp(-second / first, -np.divide(*_second_differences(_SCALES)[::-1]), np.log(_SCALES)))
     shape = first / _second_differences(scale)[0]
@@ -46,10 +50,13 @@ def probability_draws(half: np.ndarray, one: np.ndarray, more: np.ndarray) -> It
     ceiling, ends = one + shape * np.log1p(scale), np.cumsum(softmax(one, 1), 1)
     n_classes = one.shape[1]
     *orders, picks = _strata(n_classes + 1)
-    for start in range(0, len(one), step := max(2**8 // n_classes, 1)):
-        rows = np.s_[start : start + step, :, None]
+
+    def of_run(run: slice) -> np.ndarray:
+        rows = np.s_[run, :, None]
         below, share = np.divmod(place[rows], 1)
         lower, upper = (_standard_quantiles()[below.astype(int) + above, orders] for above in (0, 1))
         gammas = shape[rows] + np.sqrt(shape[rows]) * (lower + share * (upper - lower))
         is_own = np.diff((picks + 0.5) / DRAWS < ends[rows], axis=1, prepend=False)
-        yield softmax(ceiling[rows] - gammas * scale[rows] / (1 + scale[rows] * is_own), 1)
+        return statistic(softmax(ceiling[rows] - gammas * scale[rows] / (1 + scale[rows] * is_own), 1))
+
+    return in_runs(of_run, len(one), 2**6 // n_classes)

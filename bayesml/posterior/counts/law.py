@@ -11,12 +11,13 @@ from scipy.special import log_softmax, softmax
 from bayesml.core.errors import warn_at_caller
 from bayesml.core.loops import in_parallel
 from bayesml.core.precision import Numeric
+from bayesml.core.quantiles import quantiles_of
 from bayesml.core.schema import Unseen
 from bayesml.core.sparse import RUN, for_runs
 from bayesml.core.table import Rows
 from bayesml.distributions import Categorical, Distribution
 from bayesml.distributions.supports import Shape
-from bayesml.posterior.counts.bars import POWERS, probability_draws
+from bayesml.posterior.counts.bars import POWERS, over_probability_draws
 from bayesml.posterior.counts.family import Conjugate
 from bayesml.posterior.counts.shares import Shares, log_rising
 from bayesml.posterior.counts.words import Words, read_documents
@@ -51,12 +52,10 @@ class ClassScores(Mixture):
         return np.sum(log_softmax(self.logits, 1), 1, where=y[:, None] == np.arange(self.logits.shape[1]))
 
     def mean_variance(self) -> Numeric:
-        return np.concatenate([draws.var(-1) for draws in probability_draws(*self.moments())])
+        return np.concatenate(over_probability_draws(lambda draws: draws.var(-1), *self.moments()))
 
     def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
-        return np.hstack(
-            [np.quantile(np.sort(draws), probabilities, -1) for draws in probability_draws(*self.moments())]
-        )
+        return np.hstack(over_probability_draws(lambda draws: quantiles_of(draws, probabilities), *self.moments()))
 
     def sample(self, key: Numeric) -> Numeric:
         uniforms = np.random.default_rng(key).random((len(self.logits), self.n_samples))

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from bayesml.core.errors import listing, warn_at_caller
 from bayesml.core.loops import in_runs, padded_blocks
+from bayesml.core.quantiles import quantiles_of
 from bayesml.core.schema import Unseen
 from bayesml.core.table import Rows
 from bayesml.distributions import Normal
@@ -143,7 +144,7 @@ class DrawnNormals(Normals):
     """One component for each draw. Only a row with an unknown id has any spread within a draw."""
 
     def mean_quantiles(self, probabilities: np.ndarray) -> np.ndarray:
-        of_draws, has_spread = np.quantile(self.loc, probabilities, axis=0), self.mean_spread.any(0)
+        of_draws, has_spread = quantiles_of(self.loc.T, probabilities), self.mean_spread.any(0)
         if not has_spread.any():
             return of_draws
         smooth = Normals(self.loc, np.where(has_spread, self.mean_spread, 1), self.noise, self.log_weights)

@@ -4,6 +4,7 @@ import numbers
 
 import numpy as np
 
+from bayesml.core.quantiles import quantiles_of
 from bayesml.posterior.factors.law import Factors
 
 HELD = 2**22  # the most scores, or entries of vectors, in one block
@@ -46,7 +47,4 @@ def _best_for(
 def _scores(users: np.ndarray, items: np.ndarray, by: str | float) -> np.ndarray:
     if isinstance(by, str):
         return users.reshape(len(users), -1) @ items.reshape(len(items), -1).T
-    by_draw = np.ascontiguousarray(np.moveaxis(users.swapaxes(0, 1) @ np.moveaxis(items, 0, -1), 0, -1))
-    by_draw.sort()  # far quicker than the partition in np.quantile
-    below, share = divmod(by * (by_draw.shape[-1] - 1), 1)
-    return (1 - share) * by_draw[..., int(below)] + share * by_draw[..., int(below) + 1]
+    return quantiles_of(np.moveaxis(users.swapaxes(0, 1) @ np.moveaxis(items, 0, -1), 0, -1), by)
