@@ -19,6 +19,7 @@ from jax.extend.core import Literal, Primitive
 
 # Closures, new on each trace. Programs are traced after differentiation, so these rules' effect is in the code.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them, a fifth off a pass of exponentials
 
 
 def jit_for_rare_use(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,9 +29,8 @@ def jit_for_rare_use(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def jit_for_loops(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit` without LLVM's costliest passes, which gain nothing on a program of many small kernels."""
-    return jax.jit(
-        function, compiler_options={"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
-    )
+    options = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+    return jax.jit(function, compiler_options=options | WIDE_VECTORS)
 
 
 class _Step(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesml.core.loops import aligned, padded_length
 from bayesml.core.precision import Numeric
+from bayesml.core.program import WIDE_VECTORS
 from bayesml.structures.linear import Family
 
 
@@ -30,7 +31,7 @@ class RowTerms:
         return [np.asarray(loss), *(np.asarray(part)[:count] for part in derivatives)]
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@functools.partial(jax.jit, static_argnums=(4, 5), compiler_options=WIDE_VECTORS)
 def _terms(
     predictors: Numeric, y: Numeric, weights: Numeric, noise: Numeric, family: Family, order: int
 ) -> list[Numeric]:
