@@ -38,12 +38,10 @@ def needs_posterior(what: str, method: str) -> ValueError:
 class Predictive:
     """The predictive distribution of some rows. Every result is a NumPy array with one entry for each row.
 
-    ==========================================  ========  ===========  ====================================
-    about                                       centre    spread       interval
-    ==========================================  ========  ===========  ====================================
-    the expected value (a probability, a line)  `mean`    `mean_sd`    `mean_interval(level)`
-    a new observation                           `mean`    `sd`         `interval(level)`, `quantile(q)`
-    ==========================================  ========  ===========  ====================================
+    | about                                      | centre | spread    | interval                         |
+    |--------------------------------------------|--------|-----------|----------------------------------|
+    | the expected value (a probability, a line) | `mean` | `mean_sd` | `mean_interval(level)`           |
+    | a new observation                          | `mean` | `sd`      | `interval(level)`, `quantile(q)` |
 
     For a classifier the first row has a column for each class, and the second does not apply.
     """
