@@ -199,3 +199,21 @@ def test_a_wide_frame_of_mixed_types(rng):
     y = rng.normal(X[0])
     by_frame, by_dict = (bm.LinearRegression().fit(rows, y).posterior_.summary() for rows in (X, dict(X.items())))
     pd.testing.assert_frame_equal(by_frame, by_dict)
+
+
+@pytest.mark.parametrize("kind", [bm.LogisticRegression, bm.NaiveBayes, bm.AdaBoostClassifier])
+def test_columns_that_would_be_misread_are_named(kind, rng):
+    days = pd.to_timedelta(rng.integers(90, size=300), "D")
+    X = pd.DataFrame({"seen": pd.Timestamp("2024-01-01") + days, "stay": days, "sex": rng.choice(["F", "M"], 300)})
+    y = rng.random(300) < days.days / 90
+    fitted = kind().fit(X, y)
+    np.testing.assert_allclose(fitted.predict_proba(X.iloc[0].to_frame().T), fitted.predict_proba(X[:1]))
+    for retyped in (1704067200000, "2024-01-01"):
+        with pytest.raises(ValueError, match="'seen' held dates"):
+            fitted.predict(X.assign(seen=retyped))
+    with pytest.warns(UserWarning, match="'sex' holds 'f', 'm', and no level"):
+        fitted.predict(X.assign(sex=X["sex"].str.lower()))
+    with pytest.raises(ValueError, match="'seen' holds dates as text"):
+        kind().fit(X.astype({"seen": str}), y)
+    with pytest.raises(ValueError, match=r"'age' is text, but holds numbers except for '\?'"):
+        kind().fit(X.assign(age=["?", *map(str, days.days[1:])]), y)

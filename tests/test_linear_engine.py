@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 from scipy.special import logsumexp
 from sklearn import linear_model
+from sklearn.metrics import log_loss
 
 import bayesml as bm
 import models
@@ -274,3 +275,18 @@ def test_more_columns_than_rows_keep_honest_bars(n_rows, width, resample, rng):
         joint = stats.norm.logpdf((y[rows] - y[rows].mean()) @ axes, 0, sds).sum(1)
         joint += stats.gamma.logpdf(noises, 0.5, scale=1 / prior["noise"].rate)
         assert fitted.posterior_.log_evidence == pytest.approx(logsumexp(joint) + np.log(0.002), abs=0.1)
+
+
+def test_a_wide_classifier_is_not_flattened_by_its_error_bars(rng):
+    X = sp.random_array((1500, 1200), density=0.02, format="csr", rng=rng)
+    y = np.argmax(X @ rng.normal(0, 3, (1200, 3)) + rng.gumbel(size=(1500, 3)), 1)
+    fits = (bm.LogisticRegression(bm.Normal(0, 3), method=m).fit(X[:1000], y[:1000]) for m in ("auto", "laplace"))
+    by_default, by_laplace = (fitted.predict_proba(X[1000:]) for fitted in fits)
+    assert log_loss(y[1000:], by_default) < log_loss(y[1000:], by_laplace)
+    assert by_default.max(1).mean() == pytest.approx(np.mean(by_default.argmax(1) == y[1000:]), abs=0.08)
+
+
+def test_averaged_probabilities_do_not_round_past_one(rng):
+    X = rng.normal(size=(300, 2))
+    y = np.argmax(3 * X @ rng.normal(size=(2, 3)) + rng.gumbel(size=(300, 3)), 1)
+    assert bm.LogisticRegression(method="mcmc").fit(X, y).predict_proba(20 * X).max() == 1

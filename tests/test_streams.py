@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.base import clone, is_classifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import log_loss
 
 import bayesml as bm
@@ -131,3 +132,24 @@ def test_small_batches_of_many_features_do_not_run_away(kind, rng):
     whole = ESTIMATORS[kind]().fit(X[:200], y[:200])
     losses = [-fitted.predictive(X[200:]).log_density(y[200:]).mean() for fitted in (stream, whole)]
     assert losses[0] < losses[1] + 0.1
+
+
+def test_a_stream_sorted_by_class_is_doubted(rng):
+    X = rng.normal(size=(3000, 2))
+    y = targets("logistic", X[:, 0] - 1.5, rng)
+    order = np.argsort(y)
+    with pytest.warns(bm.ConvergenceWarning, match="sorted by y"):
+        assert streamed(
+            bm.LogisticRegression(), X[order], y[order], range(100, 3000, 100), classes=[0, 1]
+        ).posterior_.doubts
+    rare = targets("logistic", X[:, 0] - 5.5, rng)
+    assert not streamed(bm.LogisticRegression(), X, rare, range(100, 3000, 100), classes=[0, 1]).posterior_.doubts
+
+
+def test_a_small_bursty_stream_learns(real_data):
+    from benchmarks.datasets import path_of
+
+    messages = pd.read_json(path_of("sms_spam/sms.jsonl.gz"), lines=True)
+    X, y = CountVectorizer(max_features=300).fit_transform(messages["text"]), messages["label"].to_numpy()
+    stream = streamed(bm.BurstyNaiveBayes(), X[:200], y[:200], range(5, 200, 5), classes=["ham", "spam"])
+    assert stream.score(X[200:], y[200:]) > 0.92

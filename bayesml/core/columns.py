@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import numbers
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,11 @@ BLANK = None  # the level of every missing or empty cell
 
 def cells_of(values: Any) -> np.ndarray:
     """A series, list or array as NumPy. Text and categories come back as objects; dates as days since 1970."""
+    return in_days(typed_cells(values))
+
+
+def typed_cells(values: Any) -> np.ndarray:
+    """With dates and durations in NumPy's own types."""
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
     if nw.dependencies.is_pandas_series(values):
@@ -29,19 +35,25 @@ def cells_of(values: Any) -> np.ndarray:
     cells = np.asarray(values)
     if cells.dtype.kind in "US":
         cells = np.array(values, dtype=object)  # from the source: NumPy has turned its NaN into "nan"
-    if cells.dtype == object and cells.ndim == 1 and _holds_dates(cells):
-        import pandas as pd
-
-        cells = pd.to_datetime([getattr(cell, "start_time", cell) for cell in cells], utc=True)
-        cells = cells.tz_convert(None).to_numpy()
-    if cells.dtype.kind in "mM":
-        cells = (cells - cells.dtype.type(0, "D")) / np.timedelta64(1, "D")
-    return cells
+    return _with_times(cells) if cells.dtype == object and cells.ndim < 2 else cells
 
 
-def _holds_dates(cells: np.ndarray) -> bool:
-    first = next((cell for cell in cells if _level_of(cell) is not BLANK), None)
-    return isinstance(first, datetime.date) or type(first).__name__ == "Period"
+def _with_times(cells: np.ndarray) -> np.ndarray:
+    first = next((cell for cell in cells.flat if _level_of(cell) is not BLANK), None)
+    if not isinstance(first, datetime.date | datetime.timedelta) and type(first).__name__ != "Period":
+        return cells
+    import pandas as pd
+
+    if isinstance(first, datetime.timedelta):
+        return pd.to_timedelta(cells.ravel()).to_numpy().reshape(cells.shape)
+    dates = pd.to_datetime([getattr(cell, "start_time", cell) for cell in cells.flat], utc=True)
+    return dates.tz_convert(None).to_numpy().reshape(cells.shape)
+
+
+def in_days(cells: np.ndarray) -> np.ndarray:
+    if cells.dtype.kind not in "mM":
+        return cells
+    return np.asarray((cells - cells.dtype.type(0, "D")) / np.timedelta64(1, "D"))
 
 
 def blanks_among(cells: np.ndarray) -> np.ndarray:
@@ -150,12 +162,29 @@ def _distinct(cells: np.ndarray) -> tuple[Any, np.ndarray]:
     return np.unique(cells, return_inverse=True)
 
 
-def require_repeated_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
+_NUMBER, _DATE = re.compile(r"\s*[-+]?\d*\.?\d+\s*"), re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def require_true_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
+    """Refuse text that is an id, or numbers or dates that were not parsed."""
     if n_rows >= 100 and len(levels) > 0.9 * n_rows:
         raise ValueError(
             f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it "
             "if it is an id, convert it if it holds numbers or dates, or make it categorical to keep these levels."
         )
+    if len(texts := [str(level) for level in levels if level is not BLANK]) < 20:
+        return
+    strays, remedy = (
+        [text for text in texts if not _NUMBER.fullmatch(text)],
+        "or make it categorical to keep its levels",
+    )
+    if 0 < len(strays) <= 2:
+        raise ValueError(
+            f"Column {name!r} is text, but holds numbers except for {listing(strays)}. Convert it with "
+            f'pd.to_numeric(..., errors="coerce"), {remedy}.'
+        )
+    if all(map(_DATE.match, texts)):
+        raise ValueError(f"Column {name!r} holds dates as text. Convert it with pd.to_datetime, {remedy}.")
 
 
 @dataclass(frozen=True)

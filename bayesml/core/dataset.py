@@ -100,6 +100,8 @@ def read_dataset(
     kept = None if weights is None or weights.all() else np.flatnonzero(weights)
     schema = learn_schema(source, kept) if learn_schema else Schema.learn(source, groups, kept)
     schema = agreed_schema(schema) if has_peers() else schema
+    if times := [name for name in source.times if name not in schema.times]:
+        schema = replace(schema, times=(*schema.times, *times))
     rows, _ = schema.encode(source, ragged)
     classes = _classes_in(targets, kept, known_classes) if labels else None
     targets = read_targets(targets, classes, kept)

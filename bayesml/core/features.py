@@ -27,11 +27,12 @@ class Features:
         """The root mean square of each column, about its mean or about zero."""
         return self.sd if centred else np.hypot(self.sd, self.mean)
 
-    def typical_change(self, centred: bool) -> np.ndarray:
+    def typical_change(self, centred: bool, favour_rare: bool = False) -> np.ndarray:
         """How much each column moves when it moves: about its sd if it is continuous, and about 1 for a 0/1 flag.
 
         The sd alone would make a rare flag or word look like a fine measurement, with a huge coefficient. So the rows
         that rest at the column's least or greatest value do not count. Zero for a constant.
+        With `favour_rare` it is divided by the inverse document frequency, since a rare word tends to say more.
         """
         if self._earlier and self._earlier.extremes is None:
             raise ValueError(
@@ -40,4 +41,5 @@ class Features:
         own = Extremes.of(self.matrix, self.weights, centred)
         self.extremes = own.pooled(self._earlier.extremes if self._earlier else None)
         moving = np.maximum(1 - self.extremes.resting.max(0) / self.moments.weight, 1e-12)
-        return np.where(self.is_level, 1.0, self.magnitude(centred) / np.sqrt(moving))
+        change = np.where(self.is_level, 1.0, self.magnitude(centred) / np.sqrt(moving))
+        return change / (1 - np.log(np.clip(moving, 1 / self.moments.weight, 1))) if favour_rare else change

@@ -10,16 +10,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.core.columns import (
+    BLANK,
     FILL_IN,
     Column,
     as_numbers,
+    blanks_among,
     cells_of,
     holds_numbers,
+    in_days,
     levels_in,
     not_finite,
-    require_repeated_levels,
+    require_true_levels,
+    typed_cells,
 )
-from bayesml.core.errors import listing
+from bayesml.core.errors import listing, warn_at_caller
 from bayesml.core.loops import in_runs
 from bayesml.core.table import Rows, table_of
 
@@ -35,6 +39,7 @@ class Source(NamedTuple):
     matrix: Any = None
     positional: bool = False  # the names are ours, for an array that is read column by column
     unconverted: np.ndarray | None = None  # the matrix before it became float64, which would merge long ids
+    times: tuple[Hashable, ...] = ()  # the columns that held dates or durations
 
     @classmethod
     def of_columns(cls, matrix: np.ndarray) -> "Source":
@@ -60,7 +65,9 @@ def read_source(X: Any) -> Source:
         X = {name: X[name] for name in X.column_names}
     if isinstance(X, Mapping):
         categorical = {name for name, values in X.items() if _is_categorical(values)}
-        return Source({name: cells_of(values) for name, values in X.items()}, categorical)
+        typed = {name: typed_cells(values) for name, values in X.items()}
+        times = tuple(name for name, cells in typed.items() if cells.dtype.kind in "mM")
+        return Source(typed | {name: in_days(typed[name]) for name in times}, categorical, times=times)
     cells = cells_of(X)
     if cells.ndim == 0:
         raise ValueError(f"X must be an array, a sparse matrix, a data frame, a dict of arrays or None; got {X!r}.")
@@ -68,7 +75,8 @@ def read_source(X: Any) -> Source:
         return Source.of_columns(cells)
     if cells.ndim == 1 and not holds_numbers(cells):
         raise ValueError(
-            "X is one list of texts. Put a CountVectorizer before the model, or give levels as a named column."
+            "X is one list, and not of numbers. For texts, put a CountVectorizer before the model. For rows or levels, "
+            "pass a data frame, such as frame.iloc[[0]] or pd.DataFrame(records)."
         )
     return Source(matrix=as_numbers(cells, "X"), unconverted=cells)
 
@@ -102,6 +110,7 @@ class Schema:
     is_positional: bool = False  # its columns came from an array, and have no names of the user's
     more_axes: dict[Hashable, list[Any]] = field(default_factory=dict)  # that a ready-made model's prior names
     allows_any_number: bool = False  # blanks and infinities, in an array
+    times: tuple[Hashable, ...] = ()  # the columns of dates or durations
 
     @classmethod
     def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> "Schema":
@@ -120,7 +129,7 @@ class Schema:
                     )
                 columns.append(Column(name, levels_in(cells if rows is None else cells[rows]), is_group=name in groups))
                 if name not in groups and name not in source.categorical:
-                    require_repeated_levels(name, columns[-1].level_names, len(cells))
+                    require_true_levels(name, columns[-1].levels or (), len(cells))
             else:
                 columns.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
         return cls(tuple(columns), is_positional=source.positional)
@@ -194,6 +203,11 @@ class Schema:
         rows, unseen = self.encode(source, ragged)
         if rows is not None and not rows.shape[0]:
             raise ValueError("X has no rows to predict.")
+        for name, levels in unseen.items():
+            span, codes = self.level_features.get(name), rows.encoded(name)
+            if span and len(codes) >= 20 and levels != (BLANK,) and codes.min() >= span.stop - span.start:
+                message = f"Column {name!r} holds {listing(levels, 3)}, and no level that the training data had."
+                warn_at_caller(f"{message} If that is a surprise, check their spelling and type.", UserWarning)
         return rows, unseen
 
     def named_cells(self, source: Source) -> dict[Hashable, np.ndarray]:
@@ -209,6 +223,12 @@ class Schema:
             return dict(zip(names, unnamed, strict=True))
         if missing := [name for name in names if name not in cells]:
             raise ValueError(f"X lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
+        for name in self.times:
+            if name in names and name not in source.times and not blanks_among(cells[name]).all():
+                raise ValueError(
+                    f"Column {name!r} held dates or durations in the training data, and now holds values like "
+                    f"{cells[name].ravel()[:1].tolist()[0]!r}. Convert it with pd.to_datetime or pd.to_timedelta."
+                )
         return {name: cells[name] for name in names}
 
     @staticmethod

@@ -51,7 +51,7 @@ def towards_corpus(tally: BurstyTally) -> np.ndarray:
     strength = _most_probable(
         lambda m: log_rising(m * shares, seen).sum() - log_rising(m, totals).sum(), len(corpus), 2.0
     )
-    return strength * corpus
+    return min(strength, 2.0 * len(corpus)) * corpus  # the corpus is these same few documents, which flatters it
 
 
 def cohesion(tally: BurstyTally) -> float:

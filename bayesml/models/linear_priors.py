@@ -13,6 +13,7 @@ from bayesml.core.schema import FEATURES
 from bayesml.distributions import Distribution, Flat, Laplace, Normal
 from bayesml.inference.linear.evidence import maximise_evidence
 from bayesml.inference.linear.mode import objective_of
+from bayesml.inference.linear.objective import DENSE_LIMIT
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.settings import is_auto, read_noise
@@ -42,7 +43,9 @@ def declare_linear(
     unit = target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
     learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
-        change = features.typical_change(has_intercept)
+        change = features.typical_change(
+            has_intercept, family.has_labels and data.X.shape[1] * n_predictors > DENSE_LIMIT
+        )
         scale = (
             (1 if learn_scale else prior.scale)
             * unit

@@ -14,7 +14,7 @@ from bayesml.core.columns import (
     FlagColumn,
     holds_numbers,
     levels_in,
-    require_repeated_levels,
+    require_true_levels,
 )
 from bayesml.core.dataset import CLASSES, Dataset
 from bayesml.core.errors import listing
@@ -119,7 +119,7 @@ class NaiveBayes(CountingClassifier):
             else _column(name, values, families.get(name), name in source.categorical)
             for name, values in cells.items()
         ]
-        return Schema(tuple(columns), is_positional=is_positional)
+        return Schema(tuple(columns), is_positional=is_positional, times=before.times if before else ())
 
     def _structure(self, schema: Schema) -> Counts:
         families = self._families([column.name for column in schema.columns or ()], schema.is_positional)
@@ -180,7 +180,7 @@ def _column(name: Hashable, cells: np.ndarray, family: Any, is_categorical: bool
         is_flag = cells.dtype == bool or (cells.dtype == object and set(map(type, cells)) <= {bool, np.bool_})
         family = "categorical" if is_categorical or is_flag or not holds_numbers(cells) else "gaussian"
         if not is_categorical and not holds_numbers(cells):
-            require_repeated_levels(name, levels_in(cells), len(cells))
+            require_true_levels(name, levels_in(cells), len(cells))
     numeric = Column(name, allows_blanks=True)
     if not isinstance(family, str):
         return BinnedColumn.between(name, np.unique(np.asarray(family, float)))

@@ -76,10 +76,9 @@ class Predictive:
     def mean(self) -> np.ndarray:
         """The expected value. For a classifier, the probability of each class."""
         mean = self._collect(lambda mixture: mixture.mean(), law=self._law.for_mean())
-        if self._is_binary and mean.ndim == 1:
-            mean = np.clip(mean, 0, 1)
-            return self._by_class(mean, 1 - mean)
-        return mean
+        if self._context.classes is not None:
+            np.minimum(mean, 1, out=mean)  # an average of ones can round to more
+        return self._by_class(mean, 1 - mean) if self._is_binary else mean
 
     @property
     def mean_sd(self) -> np.ndarray:

@@ -32,6 +32,10 @@ class Family(enum.Enum):
             case Family.GAUSSIAN:
                 return Normal(predictor, noise)
 
+    @property
+    def has_labels(self) -> bool:
+        return self in (Family.BERNOULLI, Family.CATEGORICAL)
+
     def typical_predictor(self, target: Moments) -> Numeric:
         """The best predictor that ignores the features. A count of zero is taken as a half, which keeps it finite."""
         if self is Family.GAUSSIAN:

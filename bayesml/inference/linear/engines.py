@@ -14,7 +14,7 @@ from bayesml.core.schema import FEATURES
 from bayesml.core.shards import total
 from bayesml.distributions import Distribution, Laplace, Normal
 from bayesml.inference.importance import Check, check_weights
-from bayesml.inference.linear.evidence import residual_squares, well_determined
+from bayesml.inference.linear.evidence import residual_squares, skew_factor, well_determined
 from bayesml.inference.linear.memory import Memory, Quadratic
 from bayesml.inference.linear.mode import find_mode, objective_of
 from bayesml.inference.linear.objective import DENSE_LIMIT
@@ -27,9 +27,14 @@ from bayesml.structures.linear import Family, Linear
 
 DIAGONAL = (
     f"with over {DENSE_LIMIT:,} coefficients, the covariance is the inverse of the Hessian's diagonal. "
-    "The mode is exact; correlations between coefficients are ignored, so the error bars are rough."
+    "Correlations between coefficients are ignored, so the error bars are rough."
 )
 UPDATE = "each batch is a Laplace update: the earlier ones count as a Gaussian, and are not revisited."
+_SORTED = (
+    "The stream seems sorted by y, and a Laplace update forgets rows that it met at another base rate, so these "
+    "estimates may be far off. Shuffle the rows and start again, or use fit."
+)
+WIDENED = " The mode is scaled up, so that averaging over it leaves a typical row's probabilities as at the mode."
 _STALLED = "Newton's method did not converge. Look for extreme values in X, or use a tighter prior."
 
 
@@ -112,11 +117,23 @@ class LinearFit:
             objective.target.weight,
         )
         scale = guess.scale if guess else None
-        memory = Memory(features.moments, features.extremes, objective.target, objective.design.basis, loss, scale)
+        base_rate, drift = self._base_rate()
+        target, basis = objective.target, objective.design.basis
+        memory = Memory(features.moments, features.extremes, target, basis, loss, scale, base_rate)
         findings = dict(posterior.findings)
         if objective.earlier and (loss.is_diagonal or not is_gaussian):
             findings["approximation"] = UPDATE + " It keeps only the Hessian's diagonal." * loss.is_diagonal
-        return dataclasses.replace(posterior, findings=findings, memory=memory)
+        return dataclasses.replace(posterior, findings=findings, doubts=posterior.doubts + drift, memory=memory)
+
+    def _base_rate(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        """For the memory, and a doubt if it has since moved further than a quadratic can follow."""
+        target, earlier, family = self.objective.target, self.problem.data.earlier, self.linear.family
+        now = np.atleast_1d(family.typical_predictor(target))
+        if not isinstance(earlier, Memory) or family is Family.GAUSSIAN:
+            return now, ()
+        then = now + (earlier.base_rate - now) * earlier.target.weight / target.weight
+        events = target.weight * (target.mean if family is Family.POISSON else np.minimum(target.mean, 1 - target.mean))
+        return then, (_SORTED,) * bool(np.any((np.abs(now - then) > 1.5) & (events >= 10)))
 
     def point(self, optimum: Optimum, remember: bool = False) -> Posterior:
         law = self.law(self.single(optimum.position))
@@ -182,8 +199,9 @@ def laplace(fit: LinearFit) -> Approximation:
     information = fit.information(mode)
     if information.ndim == 1:
         variances = 1 / (information + objective.penalty.precision.ravel())
-        law = fit.law(fit.single(mode.position, variances[:, None]))
-        posterior = Posterior(law, "laplace", {"approximation": DIAGONAL}, doubts=stalled(mode))
+        factor = skew_factor(objective, fit.problem.data, variances) if fit.problem.method.name == "auto" else 1.0
+        law = fit.law(fit.single(factor * mode.position, variances[:, None]))
+        posterior = Posterior(law, "laplace", {"approximation": DIAGONAL + WIDENED * (factor > 1)}, None, stalled(mode))
         return Approximation(fit.remembering(posterior, mode, information), mode.position, np.sqrt(variances))
     factor, log_normaliser = objective.factor(mode.position, information), objective.penalty.log_normaliser
     root = covariance_root(factor)

@@ -65,6 +65,19 @@ def well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[f
     return max(float(determined), 0.0), max(float(determined), 0.0) + intercepts
 
 
+def skew_factor(objective: LinearObjective, data: Dataset, variances: np.ndarray) -> float:
+    """How far a wide classifier's posterior mean lies beyond its mode, as in the closest Gaussian.
+
+    Without it, averaged probabilities are too flat, and the evidence favours too tight a prior.
+    """
+    family, basis = objective.terms.family, objective.design.basis
+    if not family.has_labels:
+        return 1.0
+    squares = (data.features.magnitude(basis.has_intercept) / basis.scale) ** 2
+    typical = dot(squares, variances.reshape(objective.shape).mean(1)[: len(squares)])
+    return float(np.sqrt(1 + np.pi / 8 * typical * (2 if family is Family.CATEGORICAL else 1)))
+
+
 def _best_scale(squares: float, determined: float) -> float:
     """The root of squares/s² - determined + (1 - s²)/(1 + s²), where the last term is the half-Cauchy's pull."""
     linear = squares + 1 - determined
@@ -101,6 +114,8 @@ def maximise_evidence(
         wanted = logs.copy()
         if learn_scale:
             squares = np.sum(is_coef * base.precision * (position.reshape(objective.shape) - base.mean) ** 2)
+            if objective.size > DENSE_LIMIT and not objective.earlier:  # in a stream, it would feed on itself
+                squares *= skew_factor(objective, data, 1 / objective.diagonal(position))
             wanted[0] = np.log(max(_best_scale(squares, coefficients), 1e-8))
         if learn_noise:
             noise = _best_noise(residual_squares(objective, position), objective.target.weight - parameters, unit)

@@ -45,6 +45,7 @@ class Memory(Profile):
     basis: Basis
     loss: Quadratic
     scale: float | None  # of the prior, where that is learned
+    base_rate: np.ndarray  # on the predictor's scale, as it stood when the average row was taken in
 
     def widened(self, places: np.ndarray, n_features: int) -> "Memory":
         """With its features at these places among more. The others were zero in all its rows."""
