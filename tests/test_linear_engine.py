@@ -266,7 +266,8 @@ def test_more_columns_than_rows_keep_honest_bars(n_rows, width, resample, rng):
     y = rng.normal(X @ rng.normal(0, width**-0.5, width))
     rows = rng.integers(n_rows, size=n_rows) if resample else np.arange(n_rows)
     fitted = bm.LinearRegression().fit(X[rows], y[rows])
-    assert 0.83 < bm.checks.coverage(fitted, X[n_rows:], y[n_rows:], [0.9])["observed"][0] < 0.97
+    least = 0.78 if resample else 0.84  # exact repeats tell the model, wrongly, that there is no noise
+    assert least < bm.checks.coverage(fitted, X[n_rows:], y[n_rows:], [0.9])["observed"][0] < 0.97
     if width < 3000 and not resample:
         prior, noises = fitted.model_.prior, np.linspace(0.002, 3, 1500)
         scaled = (X[rows] - X[rows].mean(0)) * prior["coef"].scale
@@ -280,7 +281,7 @@ def test_more_columns_than_rows_keep_honest_bars(n_rows, width, resample, rng):
 def test_a_wide_classifier_is_not_flattened_by_its_error_bars(rng):
     X = sp.random_array((1500, 1200), density=0.02, format="csr", rng=rng)
     y = np.argmax(X @ rng.normal(0, 3, (1200, 3)) + rng.gumbel(size=(1500, 3)), 1)
-    fits = (bm.LogisticRegression(bm.Normal(0, 3), method=m).fit(X[:1000], y[:1000]) for m in ("auto", "laplace"))
+    fits = (bm.LogisticRegression(method=method).fit(X[:1000], y[:1000]) for method in ("auto", "laplace"))
     by_default, by_laplace = (fitted.predict_proba(X[1000:]) for fitted in fits)
     assert log_loss(y[1000:], by_default) < log_loss(y[1000:], by_laplace)
     assert by_default.max(1).mean() == pytest.approx(np.mean(by_default.argmax(1) == y[1000:]), abs=0.08)

@@ -30,9 +30,6 @@ EXCEPTIONS = {
         ),
         "its y is not counts, for which a Poisson's error bars would mean nothing",
     ),
-    "LinearRegression": dict.fromkeys(
-        WEIGHTS, "its repeated rows fit exactly; at no noise they agree to 1e-5, not 1e-7"
-    ),
     "BurstyNaiveBayes": dict.fromkeys(WEIGHTS, "calibration leaves a row out with its whole weight"),
 }
 

@@ -14,7 +14,7 @@ from bayesml.core.schema import FEATURES
 from bayesml.core.shards import total
 from bayesml.distributions import Distribution, Laplace, Normal
 from bayesml.inference.importance import Check, check_weights
-from bayesml.inference.linear.evidence import residual_squares, skew_factor, well_determined
+from bayesml.inference.linear.evidence import moderation, residual_squares, well_determined
 from bayesml.inference.linear.memory import Memory, Quadratic
 from bayesml.inference.linear.mode import find_mode, objective_of
 from bayesml.inference.linear.objective import DENSE_LIMIT
@@ -34,7 +34,7 @@ _SORTED = (
     "The stream seems sorted by y, and a Laplace update forgets rows that it met at another base rate, so these "
     "estimates may be far off. Shuffle the rows and start again, or use fit."
 )
-WIDENED = " The mode is scaled up, so that averaging over it leaves a typical row's probabilities as at the mode."
+WIDENED = " The mean is the mode scaled up, to allow for the posterior's skew."
 _STALLED = "Newton's method did not converge. Look for extreme values in X, or use a tighter prior."
 
 
@@ -102,7 +102,9 @@ class LinearFit:
         diagonal = objective.information_diagonal(mode.position).ravel()
         if self.linear.family is not Family.GAUSSIAN or objective.needs_full_rank or objective.earlier:
             return diagonal
-        return _damped(diagonal, objective.penalty, well_determined(objective, mode.position)[0])
+        determined = well_determined(objective, mode.position)[0]
+        error = np.sqrt(2 * np.clip(objective.all_rows - determined, 0, determined))  # of that random estimate
+        return _damped(diagonal, objective.penalty, determined + 3 * error)
 
     def remembering(self, posterior: Posterior, mode: Optimum, information: np.ndarray) -> Posterior:
         """With what `partial_fit` goes on from. At the mode, the loss's gradient is minus the prior's."""
@@ -199,9 +201,10 @@ def laplace(fit: LinearFit) -> Approximation:
     information = fit.information(mode)
     if information.ndim == 1:
         variances = 1 / (information + objective.penalty.precision.ravel())
-        factor = skew_factor(objective, fit.problem.data, variances) if fit.problem.method.name == "auto" else 1.0
-        law = fit.law(fit.single(factor * mode.position, variances[:, None]))
-        posterior = Posterior(law, "laplace", {"approximation": DIAGONAL + WIDENED * (factor > 1)}, None, stalled(mode))
+        # The true mean lies between the mode and the mode that averaging would leave as sharp as it is.
+        skew = moderation(objective, fit.problem.data, variances) ** 0.5 if fit.problem.method.name == "auto" else 1.0
+        law = fit.law(fit.single(skew * mode.position, variances[:, None]))
+        posterior = Posterior(law, "laplace", {"approximation": DIAGONAL + WIDENED * (skew > 1)}, None, stalled(mode))
         return Approximation(fit.remembering(posterior, mode, information), mode.position, np.sqrt(variances))
     factor, log_normaliser = objective.factor(mode.position, information), objective.penalty.log_normaliser
     root = covariance_root(factor)

@@ -65,11 +65,8 @@ def well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[f
     return max(float(determined), 0.0), max(float(determined), 0.0) + intercepts
 
 
-def skew_factor(objective: LinearObjective, data: Dataset, variances: np.ndarray) -> float:
-    """How far a wide classifier's posterior mean lies beyond its mode, as in the closest Gaussian.
-
-    Without it, averaged probabilities are too flat, and the evidence favours too tight a prior.
-    """
+def moderation(objective: LinearObjective, data: Dataset, variances: np.ndarray) -> float:
+    """The factor by which averaging over these variances shrinks a typical row's logits (MacKay 1992)."""
     family, basis = objective.terms.family, objective.design.basis
     if not family.has_labels:
         return 1.0
@@ -114,8 +111,9 @@ def maximise_evidence(
         wanted = logs.copy()
         if learn_scale:
             squares = np.sum(is_coef * base.precision * (position.reshape(objective.shape) - base.mean) ** 2)
-            if objective.size > DENSE_LIMIT and not objective.earlier:  # in a stream, it would feed on itself
-                squares *= skew_factor(objective, data, 1 / objective.diagonal(position))
+            # A wide classifier's mean lies beyond its mode. In a stream, this allowance would feed on itself.
+            if objective.size > DENSE_LIMIT and not objective.earlier:
+                squares *= moderation(objective, data, 1 / objective.diagonal(position))
             wanted[0] = np.log(max(_best_scale(squares, coefficients), 1e-8))
         if learn_noise:
             noise = _best_noise(residual_squares(objective, position), objective.target.weight - parameters, unit)
