@@ -7,7 +7,7 @@ demo: $(VENV)/.with-
 	$(VENV)/bin/python examples/quickstart.py
 
 test: $(VENV)/.with-test
-	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.with-lint
 	$(VENV)/bin/ruff check .

@@ -195,14 +195,21 @@ class Approximation(NamedTuple):
     root: np.ndarray  # of the covariance: a matrix, or the standard deviations where it is diagonal
 
 
+def _skew(fit: LinearFit, variances: np.ndarray) -> float:
+    """A wide classifier's mean over its mode. A learned scale suits the mode's predictions, so those are kept."""
+    if fit.problem.method.name != "auto":
+        return 1.0
+    factor, guess = moderation(fit.objective, fit.problem.data, variances), fit.linear.guess
+    return factor if guess and guess.scale else factor**0.5
+
+
 def laplace(fit: LinearFit) -> Approximation:
     """The Gaussian at the mode, unchecked."""
     objective, mode = fit.objective, fit.mode()
     information = fit.information(mode)
     if information.ndim == 1:
         variances = 1 / (information + objective.penalty.precision.ravel())
-        # The true mean lies between the mode and the mode that averaging would leave as sharp as it is.
-        skew = moderation(objective, fit.problem.data, variances) ** 0.5 if fit.problem.method.name == "auto" else 1.0
+        skew = _skew(fit, variances)
         law = fit.law(fit.single(skew * mode.position, variances[:, None]))
         posterior = Posterior(law, "laplace", {"approximation": DIAGONAL + WIDENED * (skew > 1)}, None, stalled(mode))
         return Approximation(fit.remembering(posterior, mode, information), mode.position, np.sqrt(variances))

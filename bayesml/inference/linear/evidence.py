@@ -67,12 +67,12 @@ def well_determined(objective: LinearObjective, position: np.ndarray) -> tuple[f
 
 def moderation(objective: LinearObjective, data: Dataset, variances: np.ndarray) -> float:
     """The factor by which averaging over these variances shrinks a typical row's logits (MacKay 1992)."""
-    family, basis = objective.terms.family, objective.design.basis
-    if not family.has_labels:
+    basis = objective.design.basis
+    if not objective.terms.family.has_labels:
         return 1.0
     squares = (data.features.magnitude(basis.has_intercept) / basis.scale) ** 2
     typical = dot(squares, variances.reshape(objective.shape).mean(1)[: len(squares)])
-    return float(np.sqrt(1 + np.pi / 8 * typical * (2 if family is Family.CATEGORICAL else 1)))
+    return float(np.sqrt(1 + np.pi / 8 * typical * min(objective.shape[1], 2)))  # of a difference, among classes
 
 
 def _best_scale(squares: float, determined: float) -> float:
