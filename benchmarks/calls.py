@@ -163,6 +163,8 @@ if __name__ == "__main__":
         print(pd.DataFrame(records, columns=["", "call", "input", "cold, s", "warm, s", "peer, s"]).to_string())
         print(json.dumps(records))
     else:
-        records = [record for model in MODELS for record in run_apart("calls", model)]
+        records = [
+            record for model, (_, peer) in MODELS.items() if peer is not None for record in run_apart("calls", model)
+        ]
         records.append(["", "import", "", *map(importing, ("bayesml", "bayesml", "sklearn.linear_model"))])
         print(json.dumps(list(widest_gaps(records))))

@@ -89,15 +89,15 @@ def padded_blocks(count: int, largest: int) -> Iterator[tuple[int, np.ndarray]]:
         yield min(size, count - start), np.minimum(np.arange(start, start + size), count - 1)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = float, make: Any = np.zeros) -> np.ndarray:
     """At an address that JAX can use without a copy."""
-    buffer = np.zeros(math.prod(shape) + 64, dtype)
+    buffer = make(math.prod(shape) + 64, dtype)
     start = -buffer.ctypes.data % 64 // buffer.itemsize
     return buffer[start : start + math.prod(shape)].reshape(shape)
 
 
 def aligned(values: np.ndarray, length: int, dtype: Any = float) -> np.ndarray:
     """An aligned copy, padded with rows of zeros."""
-    padded = aligned_zeros((length, *values.shape[1:]), dtype)
-    padded[: len(values)] = values
+    padded = aligned_zeros((length, *values.shape[1:]), dtype, np.empty)
+    padded[: len(values)], padded[len(values) :] = values, 0
     return padded

@@ -1,5 +1,6 @@
 """Large sparse matrices, worked through in runs of rows on all cores."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from jax.experimental.sparse import BCSR
 
 from bayesml.core.loops import CORES, aligned, in_parallel
 from bayesml.core.precision import Numeric
+from bayesml.core.program import WIDE_VECTORS
 
 RUN = 2**19  # entries in a run whose arrays stay in the cache
 
@@ -61,6 +63,6 @@ class Multiplier:
         return np.asarray(_product(data, indices, starts, self._on_device))[: run.shape[0]]
 
 
-@jax.jit
+@functools.partial(jax.jit, compiler_options=WIDE_VECTORS)
 def _product(data: Numeric, indices: Numeric, starts: Numeric, table: Numeric) -> Numeric:
     return BCSR((data, indices, starts), shape=(len(starts) - 1, len(table))) @ table

@@ -80,7 +80,7 @@ class Booster:
             return _move_by_leaves(self.loss, scores, self._values, leaves, float(weight), targets)
 
         found = self.shards.each(attempt, self._scores, self._leaves, self._targets)
-        self._tried = weight, found, Totals(*np.sum([np.asarray(own[-1]) for own in found], 0))
+        self._tried = weight, found, Totals(*sum(np.asarray(own[-1]) for own in found).tolist())
         return self._tried[-1].point
 
     def _settle(self, weight: float, was_tried: bool = False) -> None:

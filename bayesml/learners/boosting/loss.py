@@ -60,7 +60,7 @@ class Totals(NamedTuple):
 
     @property
     def point(self) -> Point:
-        return Point(float(self.loss[0]), float(self.slope.sum()), float(self.curvature_along.sum()))
+        return Point(float(self.loss[0]), float(sum(self.slope)), float(sum(self.curvature_along)))
 
 
 def moved(loss: Program, scores: Numeric, direction: Numeric, weight: Numeric, targets: Targets) -> tuple[Numeric, ...]:

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from bayesml.core.columns import Column
 from bayesml.core.dataset import Dataset
-from bayesml.core.loops import aligned_zeros, in_runs, padded_size
+from bayesml.core.loops import aligned, aligned_zeros, in_runs, padded_size
 from bayesml.core.memory import Unsaved, require_room
 from bayesml.core.precision import Numeric
 from bayesml.core.schema import Schema, Source
@@ -89,12 +89,13 @@ class Binning:
         size = padded_size(n_rows, min(max(2**19 // len(places), 256), 2048))
 
         def visit_block(rows: slice) -> np.ndarray:
-            values, count = aligned_zeros((size, len(places))), min(size, n_rows - rows.start)
+            count = min(size, n_rows - rows.start)
             if isinstance(X, Table):
+                values = aligned_zeros((size, len(places)))
                 for place, feature in zip(places, self.features, strict=True):
                     values[:count, place] = feature.values(X, rows)
             else:
-                values[:count] = X[rows].toarray() if sp.issparse(X) else X[rows]
+                values = aligned(X[rows].toarray() if sp.issparse(X) else X[rows], size)
             return np.asarray(visit(_bin(values, places, edges)))[..., :count]
 
         return np.concatenate(in_runs(visit_block, n_rows, size), -1)

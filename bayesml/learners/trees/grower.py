@@ -48,6 +48,8 @@ class Shards:
         return np.concatenate([np.asarray(part)[..., : rows.stop - rows.start] for part, rows in pairs], -1)
 
     def each(self, function: Callable[..., Any], *by_shard: Sequence[Any]) -> list[Any]:
+        if len(self.spans) == 1:
+            return [function(*(parts[0] for parts in by_shard))]
         return in_parallel(lambda parts: jax.block_until_ready(function(*parts)), list(zip(*by_shard, strict=True)))
 
 
@@ -84,7 +86,7 @@ def grow(
             step = functools.partial(_close if level == depth else _descend, counted, kinds, settings)
             states = shards.each(step, shards.bins, rows, growths)
         grown = states
-    table, sums = np.asarray(grown[0][1]), np.sum([np.asarray(part[2]) for part in grown], 0)
+    table, sums = np.asarray(grown[0][1]), sum(np.asarray(part[2]) for part in grown)
     count = np.count_nonzero(table[:, -1]) + 1
     splits, (gradients, curvatures) = table[1:count, :-1].astype(np.uint32), sums[:count].T
     values = -gradients / np.maximum(curvatures + rules.precision * rules.curvature_unit, 1e-300)
