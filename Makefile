@@ -1,13 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
+PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test studies lint docs bench
 
 demo: $(VENV)/.with-
 	$(VENV)/bin/python examples/quickstart.py
 
 test: $(VENV)/.with-test
-	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
+	$(PYTEST) -m 'not study'
+
+studies: $(VENV)/.with-test
+	$(PYTEST) -m study
 
 lint: $(VENV)/.with-lint
 	$(VENV)/bin/ruff check .

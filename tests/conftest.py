@@ -13,6 +13,12 @@ settings.register_profile("quick", max_examples=12, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker("study")
+
+
 @pytest.fixture
 def real_data():
     if not Path(os.environ.get("BAYESML_DATA", "/nonexistent")).is_dir():

@@ -64,6 +64,7 @@ def test_a_hierarchy_has_no_funnel_however_rich_the_data(noise, rng):
     assert posterior.summary().index[1] == "a[a]"
 
 
+@pytest.mark.study
 def test_correlated_slopes_by_group(rng):
     def effects(p):
         return bm.MultivariateNormal(0, p["sd"] * p["corr"] * p["sd"][:, None], per="g")

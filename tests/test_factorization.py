@@ -107,6 +107,7 @@ def test_chains_on_mirrored_factors_agree_on_predictions():
 @pytest.mark.parametrize(
     "settings", [{}, {"prior": bm.Normal(0.2, 0.8), "noise": bm.HalfNormal(0.3)}], ids=["auto", "given"]
 )
+@pytest.mark.study
 def test_gibbs_agrees_with_nuts(settings):
     X, y, _ = simulate(40, 5, 4)
     weights = np.random.default_rng(0).integers(1, 3, 40)

@@ -53,6 +53,7 @@ def test_perceptron_against_rejection_sampling(rng):
     assert_allclose([predictive.mean[0], predictive.mean_sd[0]], [chances.mean(), chances.std()], atol=0.02)
 
 
+@pytest.mark.study
 def test_calibration_passes_an_exact_engine_and_fails_a_broken_sampler():
     assert calibration.uniformity(calibration.CASES["exact, unknown noise"], 150) > 0.01
     with calibration.broken_sampler():

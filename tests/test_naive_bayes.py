@@ -123,6 +123,7 @@ def test_the_learned_concentration_has_the_greatest_evidence(documents):
     )
 
 
+@pytest.mark.study
 def test_the_counts_engine_agrees_with_the_generic_one(mixed):
     X, y = mixed[0][:40].drop(columns="stamp"), mixed[1][:40]
     mode, exact = (
