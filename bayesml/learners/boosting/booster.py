@@ -1,5 +1,6 @@
 """The boosting loop: a step picks the best trees for the current gradient, and then their weight."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -80,7 +81,8 @@ class Booster:
             return _move_by_leaves(self.loss, scores, self._values, leaves, float(weight), targets)
 
         found = self.shards.each(attempt, self._scores, self._leaves, self._targets)
-        self._tried = weight, found, Totals(*sum(np.asarray(own[-1]) for own in found).tolist())
+        totals = functools.reduce(np.add, (np.asarray(own[-1]) for own in found))
+        self._tried = weight, found, Totals(*totals.tolist())
         return self._tried[-1].point
 
     def _settle(self, weight: float, was_tried: bool = False) -> None:

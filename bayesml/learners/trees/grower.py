@@ -86,7 +86,7 @@ def grow(
             step = functools.partial(_close if level == depth else _descend, counted, kinds, settings)
             states = shards.each(step, shards.bins, rows, growths)
         grown = states
-    table, sums = np.asarray(grown[0][1]), sum(np.asarray(part[2]) for part in grown)
+    table, sums = np.asarray(grown[0][1]), functools.reduce(np.add, (np.asarray(part[2]) for part in grown))
     count = np.count_nonzero(table[:, -1]) + 1
     splits, (gradients, curvatures) = table[1:count, :-1].astype(np.uint32), sums[:count].T
     values = -gradients / np.maximum(curvatures + rules.precision * rules.curvature_unit, 1e-300)
