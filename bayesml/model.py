@@ -9,16 +9,17 @@ from typing import Any, Literal, Protocol
 import jax
 import jax.numpy as jnp
 
-from bayesml.core.captures import with_fresh_views
-from bayesml.core.dataset import CLASSES
-from bayesml.core.errors import blaming
-from bayesml.core.precision import Numeric, float64
-from bayesml.core.program import shapes_from
-from bayesml.core.schema import FEATURES
-from bayesml.core.table import Rows, traceable
+from bayesml.data.dataset import CLASSES
+from bayesml.data.schema import FEATURES
+from bayesml.data.table import Rows, traceable
 from bayesml.distributions import Distribution, Generative
 from bayesml.distributions.base import log_density_of
 from bayesml.distributions.supports import Shape
+from bayesml.errors import blaming
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.captures import with_fresh_views
+from bayesml.numerics.precision import float64
+from bayesml.numerics.tracing import shapes_from
 from bayesml.parameters import Axes, Layout, Prior, Values, broadcasts_to, shape_of, walk
 
 
@@ -82,7 +83,7 @@ class Model:
         """Whether a prior's shape says that `y` holds labels."""
         return any(CLASSES in (getattr(entry, "shape", None) or ()) for entry in self.prior.values())
 
-    def observe(self, values: Mapping[str, Numeric], X: Any) -> Distribution:
+    def observe(self, values: Mapping[str, ArrayLike], X: Any) -> Distribution:
         """The distribution of `y`."""
         with blaming("The likelihood"):
             distribution = with_fresh_views(self.likelihood)(Values(with_fresh_views(self.known) | dict(values)), X)
@@ -95,7 +96,7 @@ class Model:
             distribution.value_shape  # noqa: B018  (arguments that do not broadcast fail here)
         return distribution
 
-    def row_log_likelihoods(self, values: Mapping[str, Numeric], X: Any, y: Numeric) -> jax.Array:
+    def row_log_likelihoods(self, values: Mapping[str, ArrayLike], X: Any, y: ArrayLike) -> jax.Array:
         distribution = self.observe(values, X)
         if self.rows == "independent" and y.ndim <= distribution.support.event_ndim:
             raise ValueError(MIXES_ROWS)
@@ -132,7 +133,7 @@ class Model:
             return found
         names: dict[int, str] = {}
 
-        def stand_in(name: str, distribution: Distribution) -> Numeric:
+        def stand_in(name: str, distribution: Distribution) -> ArrayLike:
             found[name] = distribution, distribution.describe(lambda value: names.get(id(value), "…"))
             unknown = {axis: [0, 1] for axis in (distribution.per, FEATURES, *(distribution.shape or ()))}
             value = jnp.zeros(shape_of(distribution, unknown | dict(axes))[0]) + 0.0
@@ -164,7 +165,7 @@ def require_fitting_shape(distribution: Distribution, y_shape: Shape) -> None:
         )
 
 
-def row_log_densities(distribution: Distribution, y: Numeric) -> jax.Array:
+def row_log_densities(distribution: Distribution, y: ArrayLike) -> jax.Array:
     """One log density for each row of `y`, or a single one where the rows make up one value."""
     require_fitting_shape(distribution, y.shape)
     shape = y.shape[: y.ndim - distribution.support.event_ndim] or (1,)

@@ -9,13 +9,14 @@ from typing import Any, Literal
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.captures import with_fresh_views
-from bayesml.core.errors import blaming, listing
-from bayesml.core.precision import Numeric, is_traced
-from bayesml.core.program import shapes_from
 from bayesml.distributions import Distribution, Laplace
 from bayesml.distributions.base import Placed
 from bayesml.distributions.supports import Shape
+from bayesml.errors import blaming, listing
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.captures import with_fresh_views
+from bayesml.numerics.precision import is_traced
+from bayesml.numerics.tracing import shapes_from
 
 # Each entry is a distribution, a known number, or a function of earlier entries that gives a distribution or a number.
 Prior = Mapping[str, Any]
@@ -23,14 +24,14 @@ Axes = Mapping[Hashable, list[Any]]
 Density = Literal["likelihood", "mode", "posterior"]
 
 
-class Values(dict[str, Numeric]):
+class Values(dict[str, ArrayLike]):
     """The `p` that users' functions receive."""
 
-    def __missing__(self, name: str) -> Numeric:
+    def __missing__(self, name: str) -> ArrayLike:
         raise ValueError(f"there is no parameter {name!r} at this point, only {listing(self, 20) or 'none'}.")
 
 
-def walk(prior: Prior, choose: Callable[[str, Distribution], Numeric]) -> Values:
+def walk(prior: Prior, choose: Callable[[str, Distribution], ArrayLike]) -> Values:
     """Go through the entries in order, with `choose` giving a value to each one that is a distribution."""
     values = Values()
     for name, entry in prior.items():
@@ -69,7 +70,7 @@ class Layout:
     def of(cls, prior: Prior, axes: Axes) -> "Layout":
         declared: dict[str, Parameter] = {}
 
-        def measure(name: str, distribution: Distribution) -> Numeric:
+        def measure(name: str, distribution: Distribution) -> ArrayLike:
             shape, axis_names = shape_of(distribution, axes)
             dependent = callable(prior[name])
             free_shape = distribution.support.free_shape(shape)
@@ -96,7 +97,7 @@ class Layout:
         pairs = zip(self.parameters.items(), ends, strict=True)
         return {name: slice(end - part.free_size, end) for (name, part), end in pairs if part.free_shape is not None}
 
-    def unpack(self, vector: Numeric) -> dict[str, Numeric]:
+    def unpack(self, vector: ArrayLike) -> dict[str, ArrayLike]:
         return {name: vector[span].reshape(self.parameters[name].free_shape) for name, span in self.spans.items()}
 
     def mask(self, test: Callable[[Parameter], bool]) -> np.ndarray:
@@ -153,8 +154,8 @@ def _derived(shape: Shape, declared: dict[str, Parameter]) -> Parameter:
 
 
 def place(
-    prior: Prior, free: Mapping[str, Numeric], density: Density, centring: Mapping[str, Numeric] | None = None
-) -> tuple[Values, Numeric, dict[str, Placed]]:
+    prior: Prior, free: Mapping[str, ArrayLike], density: Density, centring: Mapping[str, ArrayLike] | None = None
+) -> tuple[Values, ArrayLike, dict[str, Placed]]:
     """The values at unconstrained numbers, the prior's share of the chosen log density, and how each was placed.
 
     For the posterior, a prior that depends on other parameters is written as its location plus its scale times a free
@@ -163,7 +164,7 @@ def place(
     """
     terms, placed = [], {}
 
-    def choose(name: str, distribution: Distribution) -> Numeric:
+    def choose(name: str, distribution: Distribution) -> ArrayLike:
         dependent = callable(prior[name])
         if density == "posterior":
             placed[name] = distribution.place(free[name], centring[name] if centring and dependent else None)

@@ -2,7 +2,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from bayesml.core.loops import CORES
+from bayesml.numerics.threads import CORES
 from benchmarks import page, targets
 from benchmarks.harness import compared, run_apart
 from benchmarks.jobs import JOBS

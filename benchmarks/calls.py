@@ -82,7 +82,7 @@ def our_calls(ours, X, y, row, path):
     if hasattr(ours, "predictive") and not is_classifier(ours):
         yield "sd", lambda: ours.predictive(X).sd
         yield "interval", lambda: ours.predictive(X).interval()
-    if hasattr(ours, "posterior_") and not ours.posterior_.law.is_point:
+    if hasattr(ours, "posterior_") and not ours.posterior_.representation.is_point:
         yield "mean_interval", lambda: ours.predictive(X).mean_interval()
         yield "summary", ours.posterior_.summary
         yield "to_arviz", ours.posterior_.to_arviz

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special, stats
 
 import bayesml as bm
-from bayesml.inference.linear import split_hmc
+from bayesml.models.linear.sampler import SplitHMC
 
 BINS, KEPT_DRAWS, FALSE_ALARMS = 10, 49, 0.01
 X = np.random.default_rng(0).standard_normal((12, 2)) @ [[1, 0.8], [0, 0.6]] + 0.5
@@ -158,13 +158,13 @@ def uniformity(case, replications):
 
 def broken_sampler():
     """Split HMC whose energy and force are doubled, so that it samples the square of the posterior."""
-    remainder = split_hmc.Chains._remainder
+    remainder = SplitHMC._remainder
 
     def doubled(chains, position):
         energy, force = remainder(chains, position)
         return 2 * energy, 2 * force - position
 
-    return mock.patch.object(split_hmc.Chains, "_remainder", doubled)
+    return mock.patch.object(SplitHMC, "_remainder", doubled)
 
 
 def main(replications=500):

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import bayesml as bm
-from bayesml.core.dataset import read_features
+from bayesml.data.dataset import read_features
 from bayesml.inference.fit import ENGINES
 from bayesml.inference.methods import METHODS, Method
 from bayesml.inference.target import Target
@@ -50,7 +50,7 @@ def test_all_three_together(monkeypatch, rng):
         name = "grid"
         points: int = 1201
 
-    monkeypatch.setitem(ENGINES["any"], "grid", fit_on_a_grid)
+    monkeypatch.setitem(ENGINES, "grid", fit_on_a_grid)
     x = rng.normal(size=30)
     y, slopes = rng.gumbel(0.7 * x), np.linspace(-3, 3, 601)
     weights = softmax(stats.norm.logpdf(slopes) + stats.gumbel_r.logpdf(y, np.outer(slopes, x)).sum(1))

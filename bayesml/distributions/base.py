@@ -12,19 +12,20 @@ import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 
-from bayesml.core.precision import Numeric, is_traced
 from bayesml.distributions import supports
 from bayesml.distributions.inversion import invert_cdf, is_discrete
 from bayesml.distributions.supports import Shape, Support
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.precision import is_traced
 
 
 class Placed(NamedTuple):
     """A parameter's value at some unconstrained numbers."""
 
-    value: Numeric
-    log_density: Numeric  # of the unconstrained numbers: one total, with the Jacobian
-    log_scale: Numeric = 0.0  # of the scale that `centring` moves between the value and the unconstrained numbers
-    recentred: Callable[[Numeric], Numeric] | None = None  # the numbers that give this value under another centring
+    value: ArrayLike
+    log_density: ArrayLike  # of the unconstrained numbers: one total, with the Jacobian
+    log_scale: ArrayLike = 0.0  # of the scale that `centring` moves between the value and the unconstrained numbers
+    recentred: Callable[[ArrayLike], ArrayLike] | None = None  # the numbers that give this value under another centring
 
 
 class Requirement(NamedTuple):
@@ -80,7 +81,7 @@ class Distribution(eqx.Module):
         given = {field.name: getattr(self, field.name) for field in self._argument_fields()}
         return {name: value for name, value in given.items() if value is not None}
 
-    def faults(self) -> dict[str, Numeric]:
+    def faults(self) -> dict[str, ArrayLike]:
         """For each requirement on an argument, where it is broken."""
         checked = [(f.name, f.metadata["requirement"]) for f in self._argument_fields() if "requirement" in f.metadata]
         return {
@@ -99,35 +100,35 @@ class Distribution(eqx.Module):
         return jnp.broadcast_shapes(*map(jnp.shape, self.arguments.values()))
 
     @abc.abstractmethod
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         """The log density, or log probability, of each value."""
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         """The probability of a value no greater than this one. For a vector, that of each entry alone."""
         raise ValueError(f"{type(self).__name__} defines no cdf, which this prediction or simulation needs.")
 
-    def survival(self, value: Numeric) -> Numeric:
+    def survival(self, value: ArrayLike) -> ArrayLike:
         """One minus the cdf. Define it for accuracy far in the upper tail."""
         return 1 - self.cdf(value)
 
-    def quantile(self, probability: Numeric) -> Numeric:
+    def quantile(self, probability: ArrayLike) -> ArrayLike:
         centre = jnp.zeros(self.value_shape)
         return invert_cdf(self.cdf, probability, self.support.bounds, centre, 1.0, is_discrete(self.support))
 
-    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
         """Random values, in an array of this whole shape."""
         return self.quantile(jax.random.uniform(key, shape, minval=1e-16))
 
     @property
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return self._average(lambda value: value)
 
     @property
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         mean = self.mean
         return self._average(lambda value: (value - mean) ** 2)
 
-    def _average(self, function: Callable[[Numeric], Numeric]) -> Numeric:
+    def _average(self, function: Callable[[ArrayLike], ArrayLike]) -> ArrayLike:
         if is_discrete(self.support):
             ends = self.quantile(1e-12), self.quantile(1 - 1e-12)
             return jax.lax.fori_loop(
@@ -141,7 +142,7 @@ class Distribution(eqx.Module):
         values = jax.vmap(lambda score: function(self.quantile(jax.scipy.special.ndtr(score))))(scores)
         return jnp.tensordot(weights / weights.sum(), values, 1)
 
-    def place(self, free: Numeric, centring: Numeric | None) -> Placed:
+    def place(self, free: ArrayLike, centring: ArrayLike | None) -> Placed:
         """The value at unconstrained numbers. Families with a scale factor it out, except for the share `centring`."""
         value, log_determinant = self.support.constrain(free)
         return Placed(value, jnp.sum(self.log_density(value)) + log_determinant)
@@ -197,7 +198,7 @@ def spelled(value: Any, name_of: Callable[[Any], str] = lambda _: "…") -> str:
     return f"<{np.size(value)} values from {np.min(value):.3g} to {np.max(value):.3g}>"
 
 
-def log_density_of(distribution: Distribution, value: Numeric) -> Numeric:
+def log_density_of(distribution: Distribution, value: ArrayLike) -> ArrayLike:
     """The log density, and minus infinity outside the support, whatever the formula gives there."""
     inside = distribution.support.contains(value)
     log_density = distribution.log_density(value)

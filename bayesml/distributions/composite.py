@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.precision import Numeric, is_traced
 from bayesml.distributions import supports
 from bayesml.distributions.base import PROBABILITY, Distribution, Placed, argument, log_density_of
 from bayesml.distributions.continuous import require_ordered_bounds
@@ -16,6 +15,8 @@ from bayesml.distributions.discrete import Categorical, softplus
 from bayesml.distributions.inversion import is_discrete
 from bayesml.distributions.location_scale import LocationScale
 from bayesml.distributions.supports import Shape, Support
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.precision import is_traced
 
 
 class Restricted(Distribution):
@@ -38,8 +39,8 @@ class Restricted(Distribution):
 class Truncated(Restricted):
     """`base`, given that its value lies between `low` and `high`. The bounds may depend on other parameters."""
 
-    low: Numeric = None
-    high: Numeric = None
+    low: ArrayLike = None
+    high: ArrayLike = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,7 +56,9 @@ class Truncated(Restricted):
 
     @property
     def support(self) -> Support:
-        def tighter(pick: Callable[[Numeric, Numeric], Numeric], first: Numeric, second: Numeric) -> Numeric:
+        def tighter(
+            pick: Callable[[ArrayLike, ArrayLike], ArrayLike], first: ArrayLike, second: ArrayLike
+        ) -> ArrayLike:
             return second if first is None else first if second is None else pick(first, second)
 
         within = self.base.support
@@ -63,27 +66,27 @@ class Truncated(Restricted):
         return type(within)(tighter(jnp.maximum, self.low, within.low), tighter(jnp.minimum, self.high, within.high))
 
     @property
-    def _is_in_upper_tail(self) -> Numeric:
+    def _is_in_upper_tail(self) -> ArrayLike:
         return self.low is not None and self.base.cdf(self.low) > 0.5
 
-    def _level(self, value: Numeric) -> Numeric:
+    def _level(self, value: ArrayLike) -> ArrayLike:
         """The base's cdf, less one in the upper tail, where it would round to one."""
         return jnp.where(self._is_in_upper_tail, -self.base.survival(value), self.base.cdf(value))
 
-    def _levels(self) -> tuple[Numeric, Numeric]:
+    def _levels(self) -> tuple[ArrayLike, ArrayLike]:
         start = 0.0 if self.low is None else self._level(self.low - is_discrete(self.base.support))
         return start, jnp.where(self._is_in_upper_tail, 0.0, 1.0) if self.high is None else self._level(self.high)
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         start, end = self._levels() if self.is_proper else (0.0, 1.0)
         is_possible = self.support.contains(value) & (end > start)
         return jnp.where(is_possible, self.base.log_density(value) - jnp.log(end - start), -jnp.inf)
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         start, end = self._levels()
         return jnp.clip((self._level(value) - start) / (end - start), 0, 1)
 
-    def quantile(self, probability: Numeric) -> Numeric:
+    def quantile(self, probability: ArrayLike) -> ArrayLike:
         if not isinstance(self.base, LocationScale):
             return super().quantile(probability)
         start, end = self._levels()
@@ -107,13 +110,13 @@ class Ordered(Restricted):
     def support(self) -> Support:
         return supports.Increasing(self.base.support)
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         return jnp.sum(self.base.log_density(value), -1) + math.lgamma(value.shape[-1] + 1)
 
-    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
         return jnp.sort(self.base.sample(key, shape))
 
-    def place(self, free: Numeric, centring: Numeric | None) -> Placed:
+    def place(self, free: ArrayLike, centring: ArrayLike | None) -> Placed:
         rising, log_determinant = supports.Increasing(supports.real).constrain(free)
         placed = self.base.place(rising, None)
         orderings = math.prod(free.shape[:-1]) * math.lgamma(free.shape[-1] + 1)
@@ -127,7 +130,7 @@ class Mixture(Distribution):
     over the components: `Mixture([0.3, 0.7], Normal([-1, 1], 0.5))`.
     """
 
-    weights: Numeric = argument(PROBABILITY)
+    weights: ArrayLike = argument(PROBABILITY)
     components: Distribution | Sequence[Distribution]  # type: ignore[misc]  # `weights` has no default
 
     def __post_init__(self) -> None:
@@ -146,14 +149,14 @@ class Mixture(Distribution):
         return list(self.components)  # type: ignore[arg-type]
 
     @property
-    def _shares(self) -> list[Numeric]:
+    def _shares(self) -> list[ArrayLike]:
         shares = Categorical(self.weights).mean
         return [shares[..., number] for number in range(len(self._parts))]
 
-    def _over_event(self, per_value: Numeric) -> Numeric:
+    def _over_event(self, per_value: ArrayLike) -> ArrayLike:
         return jnp.reshape(per_value, jnp.shape(per_value) + (1,) * self.support.event_ndim)
 
-    def _weighted(self, function: Callable[[Distribution], Numeric]) -> Numeric:
+    def _weighted(self, function: Callable[[Distribution], ArrayLike]) -> ArrayLike:
         return sum(
             self._over_event(share) * function(part) for share, part in zip(self._shares, self._parts, strict=True)
         )
@@ -173,33 +176,33 @@ class Mixture(Distribution):
         high = None if any(bound is None for bound in highs) else jnp.max(jnp.stack(jnp.broadcast_arrays(*highs)), 0)
         return (supports.Integers if all(map(is_discrete, each)) else supports.Interval)(low, high)
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         terms = [
             jnp.log(share) + _log_density_anywhere(part, value)
             for share, part in zip(self._shares, self._parts, strict=True)
         ]
         return functools.reduce(_log_add_exp, terms)
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         return self._weighted(lambda part: part.cdf(value))
 
-    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
         choice_key, *keys = jax.random.split(key, len(self._parts) + 1)
         choice = Categorical(self.weights).sample(choice_key, shape[: len(shape) - self.support.event_ndim])
         values = [part.sample(part_key, shape) for part, part_key in zip(self._parts, keys, strict=True)]
         return jnp.select([self._over_event(choice) == number for number in range(len(values))], values)
 
     @property
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return self._weighted(lambda part: part.mean)
 
     @property
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         mean = self.mean
         return self._weighted(lambda part: part.variance + (part.mean - mean) ** 2)
 
 
-def _log_density_anywhere(part: Distribution, value: Numeric) -> Numeric:
+def _log_density_anywhere(part: Distribution, value: ArrayLike) -> ArrayLike:
     """Outside the support the formula gets a harmless value, or its NaN would spoil the whole gradient."""
     support, inside = part.support, part.support.contains(value)
     if inside is True or support.event_ndim:
@@ -212,6 +215,6 @@ def _component(stacked: Distribution, number: int) -> Distribution:
     return jax.tree.map(lambda leaf: leaf[..., number % leaf.shape[-1]] if jnp.ndim(leaf) else leaf, stacked)
 
 
-def _log_add_exp(first: Numeric, second: Numeric) -> Numeric:
+def _log_add_exp(first: ArrayLike, second: ArrayLike) -> ArrayLike:
     larger, smaller = jnp.where(first > second, first, second), jnp.where(first > second, second, first)
     return larger + softplus(jnp.where(smaller == -jnp.inf, -jnp.inf, smaller - larger))

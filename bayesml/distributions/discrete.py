@@ -4,16 +4,16 @@ import jax
 import jax.numpy as jnp
 from jax.scipy import special
 
-from bayesml.core.precision import Numeric
 from bayesml.distributions import supports
 from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, PROBABILITY, Distribution, argument, require_one_of
 from bayesml.distributions.supports import Shape, Support
+from bayesml.numerics.arrays import ArrayLike
 
 _NO_ORDER = "A class has no sd or quantiles. For error bars on the class probabilities, use mean_sd or mean_interval."
 
 
 @jax.custom_jvp
-def softplus(x: Numeric) -> Numeric:
+def softplus(x: ArrayLike) -> ArrayLike:
     """log(1 + eˣ). XLA takes float64 logarithms one at a time; this series, exact to rounding, is vectorised."""
     small = jnp.exp(-jnp.abs(x))
     ratio = small / (2 + small)  # log(1 + u) = 2 artanh(u / (2 + u)), and the ratio is at most 1/3
@@ -26,7 +26,7 @@ def softplus(x: Numeric) -> Numeric:
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
-def _times_log(count: Numeric, value: Numeric) -> Numeric:
+def _times_log(count: ArrayLike, value: ArrayLike) -> ArrayLike:
     """count · log(value), which is zero, with a finite gradient, where the count is zero."""
     return count * jnp.log(jnp.where(count == 0, 1.0, value))
 
@@ -34,8 +34,8 @@ def _times_log(count: Numeric, value: Numeric) -> Numeric:
 class Bernoulli(Distribution):
     """0 or 1, by the probability of 1 or by its log odds."""
 
-    probs: Numeric = argument(PROBABILITY, default=None)
-    logits: Numeric = None
+    probs: ArrayLike = argument(PROBABILITY, default=None)
+    logits: ArrayLike = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "probs", "logits")
@@ -48,32 +48,32 @@ class Bernoulli(Distribution):
     def support(self) -> Support:
         return supports.Integers(0.0, 1.0)
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         if self.logits is None:
             return jnp.log(jnp.where(value == 1, self.probs, 1 - self.probs))
         return -softplus(self.logits * (1.0 - 2.0 * value))
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         return jnp.where(value < 0, 0.0, jnp.where(value < 1, 1 - self.mean, 1.0))
 
-    def quantile(self, probability: Numeric) -> Numeric:
+    def quantile(self, probability: ArrayLike) -> ArrayLike:
         return jnp.asarray(probability > 1 - self.mean, float)
 
     @property
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return self.probs if self.logits is None else jax.nn.sigmoid(self.logits)
 
     @property
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         return self.mean * (1 - self.mean)
 
 
 class Binomial(Distribution):
     """The number of successes in `total_count` trials."""
 
-    total_count: Numeric = argument(NOT_NEGATIVE)
-    probs: Numeric = argument(PROBABILITY, default=None)
-    logits: Numeric = None
+    total_count: ArrayLike = argument(NOT_NEGATIVE)
+    probs: ArrayLike = argument(PROBABILITY, default=None)
+    logits: ArrayLike = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "probs", "logits")
@@ -86,35 +86,35 @@ class Binomial(Distribution):
     def support(self) -> Support:
         return supports.Integers(0.0, self.total_count)
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         failures = self.total_count - value
         ways = special.gammaln(self.total_count + 1) - special.gammaln(value + 1) - special.gammaln(failures + 1)
         if self.logits is None:
             return ways + _times_log(value, self.probs) + _times_log(failures, 1 - self.probs)
         return ways - value * softplus(-self.logits) - failures * softplus(self.logits)
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         count = jnp.floor(value)
         inside = special.betainc(self.total_count - count, count + 1, 1 - self._trial.mean)
         return jnp.where(count < 0, 0.0, jnp.where(count < self.total_count, inside, 1.0))
 
-    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
         return jax.random.binomial(key, self.total_count, self._trial.mean, shape)
 
     @property
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return self.total_count * self._trial.mean
 
     @property
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         return self.total_count * self._trial.variance
 
 
 class Categorical(Distribution):
     """One of the classes 0, 1, ..., by probabilities or logits along the last axis. Its `mean` is the probabilities."""
 
-    probs: Numeric = argument(PROBABILITY, default=None)
-    logits: Numeric = None
+    probs: ArrayLike = argument(PROBABILITY, default=None)
+    logits: ArrayLike = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "probs", "logits")
@@ -122,7 +122,7 @@ class Categorical(Distribution):
             raise ValueError("Categorical needs one number for each class, along the last axis.")
 
     @property
-    def _given(self) -> Numeric:
+    def _given(self) -> ArrayLike:
         return self.probs if self.logits is None else self.logits
 
     @property
@@ -137,24 +137,24 @@ class Categorical(Distribution):
     def support(self) -> Support:
         return supports.Integers(0.0, self.n_classes - 1.0)
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         chosen = jnp.expand_dims(value, -1) == jnp.arange(self.n_classes)
         if self.logits is None:
             return jnp.log(jnp.sum(jnp.where(chosen, self.mean, 0), -1))
         return jnp.sum(jnp.where(chosen, jax.nn.log_softmax(self.logits), 0), -1)
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         raise ValueError(_NO_ORDER)
 
     @property
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         raise ValueError(_NO_ORDER)
 
-    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
         return jax.random.categorical(key, jnp.log(self.mean), shape=shape).astype(float)
 
     @property
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return (
             self.probs / jnp.sum(self.probs, -1, keepdims=True) if self.logits is None else jax.nn.softmax(self.logits)
         )
@@ -163,8 +163,8 @@ class Categorical(Distribution):
 class Poisson(Distribution):
     """A count, by its mean or by the logarithm of its mean."""
 
-    rate: Numeric = argument(NOT_NEGATIVE, default=None)
-    log_rate: Numeric = None
+    rate: ArrayLike = argument(NOT_NEGATIVE, default=None)
+    log_rate: ArrayLike = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "rate", "log_rate")
@@ -173,11 +173,11 @@ class Poisson(Distribution):
     def support(self) -> Support:
         return supports.counts
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         events = _times_log(value, self.rate) if self.log_rate is None else value * self.log_rate
         return events - self.mean - special.gammaln(value + 1.0)
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         shape, rate = jnp.floor(value) + 1, self.mean
         # The exact series needs about √rate terms. Past 10⁵ the cube root of a gamma variable is normal to 10⁻⁷.
         large = shape > 1e5
@@ -185,35 +185,35 @@ class Poisson(Distribution):
         normal = special.ndtr((1 - 1 / (9 * shape) - jnp.cbrt(rate / shape)) * 3 * jnp.sqrt(shape))
         return jnp.where(value < 0, 0.0, jnp.where(large, normal, exact))
 
-    def survival(self, value: Numeric) -> Numeric:
+    def survival(self, value: ArrayLike) -> ArrayLike:
         return jnp.where(value < 0, 1.0, special.gammainc(jnp.floor(jnp.maximum(value, 0)) + 1, self.mean))
 
-    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
         rate, large = self.mean, self.mean > 1e4  # JAX's sampler works in float32, which distorts large counts
         z = jax.random.normal(key, shape)
         skewed_normal = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
         return jnp.where(large, skewed_normal, jax.random.poisson(key, jnp.where(large, 1.0, rate), shape))
 
     @property
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return self.rate if self.log_rate is None else jnp.exp(self.log_rate)
 
     @property
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         return self.mean
 
 
 class NegativeBinomial(Distribution):
     """An overdispersed count with mean `rate` and variance `rate + rate² / concentration`."""
 
-    rate: Numeric = argument(POSITIVE)
-    concentration: Numeric = argument(POSITIVE)
+    rate: ArrayLike = argument(POSITIVE)
+    concentration: ArrayLike = argument(POSITIVE)
 
     @property
     def support(self) -> Support:
         return supports.counts
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         ways = special.gammaln(value + self.concentration) - special.gammaln(self.concentration)
         odds = self.rate / self.concentration
         return (
@@ -223,19 +223,19 @@ class NegativeBinomial(Distribution):
             - (value + self.concentration) * jnp.log1p(odds)
         )
 
-    def cdf(self, value: Numeric) -> Numeric:
+    def cdf(self, value: ArrayLike) -> ArrayLike:
         share = self.concentration / (self.concentration + self.rate)
         return jnp.where(value < 0, 0.0, special.betainc(self.concentration, jnp.floor(value) + 1, share))
 
-    def sample(self, key: jax.Array, shape: Shape) -> Numeric:
+    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
         rate_key, count_key = jax.random.split(key)
         rate = jax.random.gamma(rate_key, self.concentration, shape) * self.rate / self.concentration
         return Poisson(rate).sample(count_key, shape)
 
     @property
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return self.rate
 
     @property
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         return self.rate + self.rate**2 / self.concentration

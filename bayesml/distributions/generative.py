@@ -6,14 +6,14 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from bayesml.core.precision import Numeric
-from bayesml.core.table import SparseMatrix, Table
+from bayesml.data.table import SparseMatrix, Table
 from bayesml.distributions import supports
 from bayesml.distributions.base import Distribution, log_density_of
 from bayesml.distributions.discrete import Bernoulli, Categorical
 from bayesml.distributions.inversion import is_discrete
 from bayesml.distributions.supports import Shape, Support
 from bayesml.distributions.words import BagOfWords
+from bayesml.numerics.arrays import ArrayLike
 
 
 class Generative(Distribution):
@@ -29,7 +29,7 @@ class Generative(Distribution):
 
     label: Categorical | Bernoulli
     features: Distribution | Mapping[Hashable, Distribution]
-    log_joint: Numeric = None  # (rows, classes), filled in by the model
+    log_joint: ArrayLike = None  # (rows, classes), filled in by the model
 
     def __check_init__(self) -> None:
         if not isinstance(self.label, Categorical | Bernoulli):
@@ -61,11 +61,11 @@ class Generative(Distribution):
     def support(self) -> Support:
         return supports.Integers(0.0, self.n_classes - 1.0)
 
-    def log_density(self, value: Numeric) -> Numeric:
+    def log_density(self, value: ArrayLike) -> ArrayLike:
         return jnp.sum(jnp.where(value[:, None] == jnp.arange(self.n_classes), self.log_joint, 0), -1)
 
 
-def _by_class(distribution: Distribution, rows: Any) -> Numeric:
+def _by_class(distribution: Distribution, rows: Any) -> ArrayLike:
     if isinstance(rows, SparseMatrix):
         if not isinstance(distribution, BagOfWords):
             raise ValueError("For a sparse X, Generative's features must be a BagOfWords.")

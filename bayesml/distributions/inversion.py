@@ -7,26 +7,26 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 
-from bayesml.core.precision import Numeric
 from bayesml.distributions.supports import Integers, Support
+from bayesml.numerics.arrays import ArrayLike
 
 
 class _Search(NamedTuple):
-    iteration: Numeric
-    point: Numeric
-    low: Numeric
-    high: Numeric
-    last_point: Numeric
-    last_excess: Numeric
-    done: Numeric
+    iteration: ArrayLike
+    point: ArrayLike
+    low: ArrayLike
+    high: ArrayLike
+    last_point: ArrayLike
+    last_excess: ArrayLike
+    done: ArrayLike
 
 
 def invert_cdf(
-    cdf: Callable[[Numeric], Numeric],
-    probability: Numeric,
-    bounds: tuple[Numeric, Numeric],
-    centre: Numeric,
-    spread: Numeric,
+    cdf: Callable[[ArrayLike], ArrayLike],
+    probability: ArrayLike,
+    bounds: tuple[ArrayLike, ArrayLike],
+    centre: ArrayLike,
+    spread: ArrayLike,
     discrete: bool,
 ) -> jax.Array:
     """The least value at which `cdf` reaches `probability`. `centre` and `spread` are hints, and may be infinite.
@@ -40,7 +40,7 @@ def invert_cdf(
     guess, low, high = (part.astype(float) for part in jnp.broadcast_arrays(centre + spread * target, *bounds))
     low -= discrete  # so that cdf(low) < probability <= cdf(high) throughout
 
-    def confined(point: Numeric, low: Numeric, high: Numeric, iteration: Numeric) -> Numeric:
+    def confined(point: ArrayLike, low: ArrayLike, high: ArrayLike, iteration: ArrayLike) -> ArrayLike:
         reach = spread * 2.0 ** (iteration**2 / 4)
         widened = jnp.where(jnp.isfinite(low), low + reach, high - reach)
         bracketed = jnp.isfinite(high - low)

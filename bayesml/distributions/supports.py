@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.precision import Numeric
+from bayesml.numerics.arrays import ArrayLike
 
 Shape = tuple[int, ...]
 
@@ -17,34 +17,34 @@ class Support(eqx.Module):
     event_ndim: ClassVar[int] = 0  # how many trailing axes make up one value
 
     @abc.abstractmethod
-    def contains(self, value: Numeric) -> Numeric: ...
+    def contains(self, value: ArrayLike) -> ArrayLike: ...
 
     @abc.abstractmethod
-    def constrain(self, free: Numeric) -> tuple[Numeric, Numeric]:
+    def constrain(self, free: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         """The value, and the log determinant of the map, summed over the whole array."""
 
     def free_shape(self, shape: Shape) -> Shape:
         return shape
 
     @property
-    def bounds(self) -> tuple[Numeric, Numeric]:
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return -np.inf, np.inf
 
 
 class Interval(Support):
     """Real numbers between two bounds, either of which may be None."""
 
-    low: Numeric = None
-    high: Numeric = None
+    low: ArrayLike = None
+    high: ArrayLike = None
 
     @property
-    def bounds(self) -> tuple[Numeric, Numeric]:
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
 
-    def contains(self, value: Numeric) -> Numeric:
+    def contains(self, value: ArrayLike) -> ArrayLike:
         return (True if self.low is None else value >= self.low) & (True if self.high is None else value <= self.high)
 
-    def constrain(self, free: Numeric) -> tuple[Numeric, Numeric]:
+    def constrain(self, free: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         if self.high is None:
             return (free, 0.0) if self.low is None else (self.low + jnp.exp(free), jnp.sum(free))
         if self.low is None:
@@ -58,10 +58,10 @@ class Interval(Support):
 class Integers(Interval):
     """Whole numbers between two bounds, inclusive."""
 
-    def contains(self, value: Numeric) -> Numeric:
+    def contains(self, value: ArrayLike) -> ArrayLike:
         return super().contains(value) & (value == jnp.floor(value))
 
-    def constrain(self, free: Numeric) -> tuple[Numeric, Numeric]:
+    def constrain(self, free: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         raise ValueError("a parameter cannot be discrete. Sum it out in the likelihood, for example with bm.Mixture.")
 
 
@@ -70,10 +70,10 @@ class Vectors(Support):
 
     event_ndim: ClassVar[int] = 1
 
-    def contains(self, value: Numeric) -> Numeric:
+    def contains(self, value: ArrayLike) -> ArrayLike:
         return True
 
-    def constrain(self, free: Numeric) -> tuple[Numeric, Numeric]:
+    def constrain(self, free: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         return free, 0.0
 
 
@@ -83,12 +83,12 @@ class Increasing(Support):
     event_ndim: ClassVar[int] = 1
     within: Support
 
-    def contains(self, value: Numeric) -> Numeric:
+    def contains(self, value: ArrayLike) -> ArrayLike:
         return jnp.all(jnp.diff(value) >= 0, -1) & jnp.all(
             jnp.broadcast_to(self.within.contains(value), value.shape), -1
         )
 
-    def constrain(self, free: Numeric) -> tuple[Numeric, Numeric]:
+    def constrain(self, free: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         rising = jnp.cumsum(jnp.concatenate([free[..., :1], jnp.exp(free[..., 1:])], -1), -1)
         value, log_determinant = self.within.constrain(rising)
         return value, log_determinant + jnp.sum(free[..., 1:])
@@ -100,16 +100,16 @@ class Simplex(Support):
     event_ndim: ClassVar[int] = 1
 
     @property
-    def bounds(self) -> tuple[Numeric, Numeric]:
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return 0.0, 1.0
 
-    def contains(self, value: Numeric) -> Numeric:
+    def contains(self, value: ArrayLike) -> ArrayLike:
         return jnp.all(value >= 0, -1) & (jnp.abs(jnp.sum(value, -1) - 1) < 1e-6)
 
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - 1)
 
-    def constrain(self, free: Numeric) -> tuple[Numeric, Numeric]:
+    def constrain(self, free: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         log_shares = jax.nn.log_softmax(jnp.concatenate([free, jnp.zeros((*free.shape[:-1], 1))], -1))
         return jnp.exp(log_shares), jnp.sum(log_shares)
 
@@ -120,17 +120,17 @@ class Correlations(Support):
     event_ndim: ClassVar[int] = 2
 
     @property
-    def bounds(self) -> tuple[Numeric, Numeric]:
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return -1.0, 1.0
 
-    def contains(self, value: Numeric) -> Numeric:
+    def contains(self, value: ArrayLike) -> ArrayLike:
         unit_diagonal = jnp.all(jnp.abs(jnp.diagonal(value, 0, -2, -1) - 1) < 1e-6, -1)
         return unit_diagonal & jnp.all(jnp.isfinite(jnp.linalg.cholesky(value)), (-2, -1))
 
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-2], shape[-1] * (shape[-1] - 1) // 2)
 
-    def constrain(self, free: Numeric) -> tuple[Numeric, Numeric]:
+    def constrain(self, free: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         size = round((1 + (1 + 8 * free.shape[-1]) ** 0.5) / 2)
         rows, columns = np.tril_indices(size, -1)
         log_unexplained = 2 * (np.log(2) - jnp.logaddexp(free, -free))  # log(1 - tanh²)

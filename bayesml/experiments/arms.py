@@ -6,7 +6,7 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from bayesml.core.columns import cells_of, holds_numbers
+from bayesml.data.columns import cells_of, holds_numbers
 from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method, read_method
 from bayesml.model import Model

@@ -9,20 +9,21 @@ import jax
 import numpy as np
 from scipy import stats
 
-from bayesml.core.dataset import read_targets
-from bayesml.core.keys import random_key, wrap_key
-from bayesml.core.precision import Numeric, float64, read_seed, to_numpy
-from bayesml.core.program import Program, trace
-from bayesml.core.table import take_rows
+from bayesml.data.dataset import read_targets
+from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
 from bayesml.experiments.arms import as_last_step_sees, last_step, posterior_of
 from bayesml.experiments.scores import class_codes, reliability_bins
 from bayesml.inference.fit import read_for
 from bayesml.model import Model
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.keys import random_key, read_seed, wrap_key
+from bayesml.numerics.precision import float64, to_numpy
+from bayesml.numerics.tracing import Program, trace
 from bayesml.parameters import Layout, shape_of, walk
 from bayesml.posterior import Posterior, Predictive
 from bayesml.posterior.draws import Draws
-from bayesml.posterior.law import Context
+from bayesml.posterior.representation import Context
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,13 +38,15 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
     `model` is a `Model`, for which `X` gives the features and levels, or anything fitted, whose learned prior is used.
     """
     seed = read_seed(random_state)
-    context = _unfitted_context(model, X, seed) if isinstance(model, Model) else posterior_of(model).law.context
+    context = (
+        _unfitted_context(model, X, seed) if isinstance(model, Model) else posterior_of(model).representation.context
+    )
     prior, layout = context.model.prior, Layout.of(context.model.prior, context.layout.axes)
 
-    def draw(key: Numeric) -> dict[str, Numeric]:
+    def draw(key: ArrayLike) -> dict[str, ArrayLike]:
         keys = iter(jax.random.split(wrap_key(key), len(prior)))
 
-        def choose(_: str, distribution: Distribution) -> Numeric:
+        def choose(_: str, distribution: Distribution) -> ArrayLike:
             return distribution.sample(next(keys), shape_of(distribution, layout.axes)[0])
 
         return {name: value for name, value in walk(prior, choose).items() if name in layout.parameters}
@@ -55,7 +58,7 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
 
 
 @jax.jit
-def _for_each(program: Program, keys: Numeric) -> Any:
+def _for_each(program: Program, keys: ArrayLike) -> Any:
     return jax.vmap(program.__call__)(keys)
 
 
@@ -92,7 +95,7 @@ def posterior_predictive(
     """
     import pandas as pd
 
-    classes = posterior_of(fitted).law.context.classes
+    classes = posterior_of(fitted).representation.context.classes
     observed = read_targets(y, classes)
     if classes is not None:
         observed = classes[observed.astype(int)]
@@ -126,7 +129,7 @@ def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> "pd.DataFrame":
     Classifiers from other libraries work too.
     """
     if isinstance(fitted, Posterior):
-        probabilities, classes = fitted.predictive(X).mean, fitted.law.context.classes
+        probabilities, classes = fitted.predictive(X).mean, fitted.representation.context.classes
         probabilities = (
             probabilities if probabilities.ndim == 2 else np.column_stack([1 - probabilities, probabilities])
         )

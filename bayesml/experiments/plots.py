@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from bayesml.core.errors import listing
+from bayesml.errors import listing
 from bayesml.experiments import checks
 from bayesml.experiments.arms import as_last_step_sees, posterior_of
 from bayesml.experiments.comparison import Comparison

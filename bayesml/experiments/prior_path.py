@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesml.core.errors import NoEstimateError
 from bayesml.distributions import Distribution, Normal
+from bayesml.errors import NoEstimateError
 from bayesml.experiments.arms import as_estimator, last_step, posterior_of, with_settings
 from bayesml.experiments.run import compare, fit_quietly
 from bayesml.models import LinearRegression
-from bayesml.models.linear_priors import ScaledToColumns
+from bayesml.models.linear.declaration import ScaledToColumns
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,15 +9,15 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils import check_consistent_length
 
-from bayesml.core.errors import ConvergenceWarning, NoEstimateError
-from bayesml.core.loops import progress_bar
-from bayesml.core.precision import read_seed
-from bayesml.core.shards import refuse_if_sharded
+from bayesml.errors import ConvergenceWarning, NoEstimateError
 from bayesml.experiments.arms import last_step, read_arms
 from bayesml.experiments.comparison import NO_ESTIMATE, OK, Comparison
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION, score
 from bayesml.experiments.splits import make_splits, rows_of
 from bayesml.inference.methods import Method
+from bayesml.numerics.keys import read_seed
+from bayesml.numerics.progress import progress_bar
+from bayesml.numerics.shards import refuse_if_sharded
 
 
 def compare(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import stats
 from sklearn.base import is_classifier
 
-from bayesml.core.columns import Column, cells_of
-from bayesml.core.dataset import read_targets
+from bayesml.data.columns import Column, cells_of
+from bayesml.data.dataset import read_targets
 from bayesml.experiments.arms import as_last_step_sees, last_step
 
 LEVEL = 0.9

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn import model_selection
 
-from bayesml.core.columns import Column, cells_of, levels_in
+from bayesml.data.columns import Column, cells_of, levels_in
 
 
 class Split(NamedTuple):

@@ -1,76 +1,27 @@
-"""`fit`, and the table from which it picks an engine."""
+"""`fit`, which reads the data and picks an engine."""
 
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Hashable
 from typing import Any
 
-from bayesml.core.dataset import Dataset, read_dataset
-from bayesml.core.errors import warn_at_caller
-from bayesml.core.precision import float64, read_seed
-from bayesml.core.shards import refuse_if_sharded
-from bayesml.inference import auto, counts, laplace, nuts, point, variational
-from bayesml.inference.bilinear import gibbs
-from bayesml.inference.bilinear import point as bilinear_point
-from bayesml.inference.linear import conjugate, split_hmc
-from bayesml.inference.linear import engines as linear
-from bayesml.inference.methods import METHODS, Method, read_method
-from bayesml.inference.problem import Problem
-from bayesml.inference.process import engine as process
+from bayesml.data.dataset import Dataset, read_dataset
+from bayesml.errors import warn_at_caller
+from bayesml.inference import auto, laplace, nuts, point, variational
+from bayesml.inference.methods import Method, read_method
+from bayesml.inference.problem import Engine, OffersEngines, Problem
 from bayesml.model import Model
+from bayesml.numerics.keys import read_seed
+from bayesml.numerics.precision import float64
+from bayesml.numerics.shards import refuse_if_sharded
 from bayesml.posterior import Posterior
 
-Engine = Callable[[Problem], Posterior]
-
-# By the kind of a model's structure, then by method. What a kind does not list goes to the engines for any model.
-ENGINES: dict[str, dict[str, Engine]] = {
-    "any": {
-        "mle": point.fit,
-        "map": point.fit,
-        "laplace": laplace.fit,
-        "vi": variational.fit,
-        "mcmc": nuts.fit,
-        "auto": auto.fit,
-    },
-    "linear": {
-        "mle": linear.fit_mle,
-        "map": linear.fit_map,
-        "laplace": linear.fit_laplace,
-        "mcmc": split_hmc.fit,
-        "auto": split_hmc.fit_if_needed,
-    },
-    "conjugate": {
-        "mle": linear.fit_mle,
-        "map": linear.fit_map,
-        "laplace": conjugate.fit,
-        "exact": conjugate.fit,
-        "mcmc": conjugate.fit_draws,
-        "auto": conjugate.fit,
-    },
-    "conjugate given the noise": {
-        "mle": linear.fit_mle,
-        "exact": conjugate.fit,
-        "mcmc": conjugate.fit_draws,
-        "auto": conjugate.fit,
-    },
-    "counts": dict.fromkeys(("mle", "map", "exact", "mcmc", "auto"), counts.fit),
-    "bilinear": {"mle": bilinear_point.fit, "map": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
-    "hierarchical bilinear": {"mle": bilinear_point.fit, "mcmc": gibbs.fit, "auto": gibbs.fit},
-    "latent Gaussian": dict.fromkeys(METHODS, process.fit),
-    "lasso": {"mle": linear.fit_mle, "map": linear.fit_lasso},
-    "linear with any prior": {"mle": linear.fit_mle},
-}
-
-
-# For a linear model's `partial_fit`. Each of these leaves the memory from which the next batch goes on.
-_POINTS: dict[str, Engine] = {
-    "mle": partial(linear.fit_mle, remember=True),
-    "map": partial(linear.fit_map, remember=True),
-}
-BATCH_ENGINES: dict[str, dict[str, Engine]] = {
-    "any": dict.fromkeys(METHODS, linear.refuse_batch),
-    "linear": _POINTS | dict.fromkeys(("laplace", "auto"), linear.fit_laplace_unchecked),
-    "conjugate": _POINTS | dict.fromkeys(("laplace", "exact", "auto"), conjugate.fit),
-    "conjugate given the noise": {"mle": _POINTS["mle"], "exact": conjugate.fit, "auto": conjugate.fit},
+# The engines for any model, by method.
+ENGINES: dict[str, Engine] = {
+    "mle": point.fit,
+    "map": point.fit,
+    "laplace": laplace.fit,
+    "vi": variational.fit,
+    "mcmc": nuts.fit,
+    "auto": auto.fit,
 }
 
 
@@ -127,15 +78,24 @@ def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = Fa
 
 
 @float64
-def solve(problem: Problem, engines: dict[str, dict[str, Engine]] = ENGINES) -> Posterior:
-    structure, name = problem.model.structure, problem.method.name
-    kind = structure.kind if structure and problem.data.all_rows else "any"
-    engine = (engines["any"] | engines.get(kind, {})).get(name)
-    if engine is None:
-        raise ValueError(f'No closed form is known for this model, so method={name!r} does not apply. Use "auto".')
-    if getattr(problem.method, "solver", "auto") != "auto" and engine is not bilinear_point.fit:
+def solve(problem: Problem) -> Posterior:
+    """Run the engine that the likelihood offers, or else the one for any model, and warn of its doubts."""
+    likelihood = problem.model.likelihood
+    offered = (
+        likelihood.engine_for(problem) if isinstance(likelihood, OffersEngines) and problem.data.all_rows else None
+    )
+    solver = getattr(problem.method, "solver", "auto")
+    if solver != "auto" and not (offered and solver in getattr(likelihood, "solvers", ())):
         raise ValueError(f"{problem.method!r} applies only to a MatrixFactorization. Leave solver out.")
-    posterior = engine(problem)
+    posterior = (offered or _engine_for_any_model(problem.method))(problem)
     if posterior.doubts:
         warn_at_caller(" ".join(posterior.doubts))
     return posterior
+
+
+def _engine_for_any_model(method: Method) -> Engine:
+    if method.name not in ENGINES:
+        raise ValueError(
+            f'No closed form is known for this model, so method={method.name!r} does not apply. Use "auto".'
+        )
+    return ENGINES[method.name]

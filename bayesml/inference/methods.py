@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from bayesml.core.errors import listing, require_count
+from bayesml.errors import listing, require_count
 
 METHODS: dict[str, type["Method"]] = {}
 

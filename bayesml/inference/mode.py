@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesml.core.errors import NoEstimateError, listing
-from bayesml.core.linalg import flat_coordinates
-from bayesml.core.newton import Optimum, minimize, minimize_with_l1
+from bayesml.errors import NoEstimateError, listing
 from bayesml.inference.start import random_start
 from bayesml.inference.target import NEWTON_LIMIT, Target
+from bayesml.numerics.lbfgs import minimize_with_l1
+from bayesml.numerics.linalg import flat_coordinates
+from bayesml.numerics.newton import Optimum, minimize, recedes
 
 HESSIAN_LIMIT = 3000  # unknowns
 MORE_STARTS, SAME = 36, 1e-2
@@ -128,9 +129,8 @@ def refuse_runaway(target: Target, optimum: Optimum) -> None:
     if not is_unanchored.any():
         return
     position, step = optimum.position, optimum.step
-    before, after = (step @ target.hessian_times(point, step[None])[0] for point in (position - step, position))
-    if before > 0 and after < 0.7 * before:  # near a true optimum, the last step is too short to change the curvature
-        significant = (step / target.units(position)) ** 2 > 1e-4 * before
+    if recedes(optimum, lambda point: float(step @ target.hessian_times(point, step[None])[0])):
+        significant = (step / target.units(position)) ** 2 > 1e-4 * optimum.decrement
         if (leaving := significant & is_unanchored & ~_towards_bound(target, step)).any():
             raise _runs_away(target, leaving)
     if target.size <= HESSIAN_LIMIT:

@@ -1,5 +1,6 @@
 """NUTS for any declared model. The chains run on all cores and pool what they learn in warm-up."""
 
+import functools
 import threading
 import time
 from typing import NamedTuple
@@ -7,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from bayesml.core.keys import random_key
-from bayesml.core.loops import in_parallel, progress_bar, workers
-from bayesml.core.precision import float64
-from bayesml.inference.methods import MCMC
-from bayesml.inference.metric import Whitening
+from bayesml.inference import sampling
 from bayesml.inference.mode import approach
 from bayesml.inference.nuts_kernel import STATS, Chain, Frame, advance, capacity
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import Run, require_room_to_sample, sample_until_trusted
+from bayesml.inference.sampling import CHAINS, DRAWS, Plan, Run
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import NEWTON_LIMIT, Target
+from bayesml.inference.whitening import Whitening
+from bayesml.numerics.keys import random_key
+from bayesml.numerics.precision import float64
+from bayesml.numerics.threads import in_parallel, workers
 from bayesml.posterior import Posterior
-from bayesml.posterior.law import Arrays
+from bayesml.posterior.representation import Arrays
 
-CHAINS, WARMUP, DRAWS = 4, 300, 1000
+WARMUP = 300
 WINDOW_ENDS = (0.04, 0.09, 0.17, 0.3, 0.5, 0.8)  # as shares of the warm-up; the rest tunes the step size alone
 NEGLIGIBLE = 12.0  # the gap in log density beyond which a region holds no mass worth a chain
 
@@ -35,21 +36,18 @@ class Stretch(NamedTuple):
 
 
 def fit(problem: Problem) -> Posterior:
-    assert isinstance(problem.method, MCMC)
-    return sample(Target(problem, "posterior"), problem.method)
+    return sample(Target(problem, "posterior"))
 
 
-def sample(target: Target, settings: MCMC) -> Posterior:
-    require_room_to_sample((settings.chains or CHAINS) * (settings.draws or DRAWS), target.size)
-    with progress_bar("sampling", 0) as bar:
-        chains = Chains(target, settings.chains or CHAINS, bar)
-        chains.warm_up(WARMUP if settings.warmup is None else settings.warmup)
-        context = target.problem.context(target.layout, chains.by_row)
-        return sample_until_trusted(context, "NUTS", chains, settings.draws or DRAWS, not settings.draws)
+def sample(target: Target) -> Posterior:
+    plan = Plan(CHAINS, WARMUP, DRAWS).overridden_by(target.problem.method)
+    return sampling.sample(functools.partial(NoUTurnSampler, target), plan, target.size)
 
 
-class Chains:
+class NoUTurnSampler:
     """Where the chains stand, and the whitening and step size that they share."""
+
+    name = "NUTS"
 
     def __init__(self, target: Target, chains: int, bar: tqdm) -> None:
         self.target, self.bar, self.rng = target, bar, target.problem.rng
@@ -58,7 +56,7 @@ class Chains:
         idle = Chain(target.origin, np.float64(0), target.origin, self.log_step, np.int64(0))
         compiled = workers().submit(float64(advance), target.program, self._frame(target.origin, False), idle, 0)
         start = random_start(target)
-        self.by_row = check_rows(target, start)
+        self.context = target.problem.context(target.layout, check_rows(target, start))
         self.positions = self._spread_around_modes(start, chains)
         compiled.result()
 
@@ -91,7 +89,6 @@ class Chains:
         return points[kept] + offsets
 
     def warm_up(self, count: int) -> None:
-        self.bar.total += count * len(self.positions)
         ends = np.round(count * np.array(WINDOW_ENDS)).astype(int)
         ends = ends[ends >= 8]
         for length in np.diff(ends, prepend=0):
@@ -103,7 +100,6 @@ class Chains:
         self.log_step -= np.log(2)
 
     def draw(self, count: int) -> Run:
-        self.bar.total += count * len(self.positions)
         stretch = self._run(count, tuning=False)
         return Run(self.target.values(stretch.positions), stretch.stats)
 

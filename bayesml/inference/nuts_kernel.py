@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bayesml.core.keys import wrap_light_key
-from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, jit_for_loops
-from bayesml.inference.metric import Whitening
+from bayesml.inference.sampling import tuned_log_step
+from bayesml.inference.whitening import Whitening
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.keys import wrap_light_key
+from bayesml.numerics.tracing import Program, jit_with_wide_vectors
 
 ACCEPTANCE = 0.85
 GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -18,49 +19,48 @@ STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth"
 class Frame(NamedTuple):
     """What stays fixed through one stretch of a chain."""
 
-    origin: Numeric
+    origin: ArrayLike
     whitening: Whitening
-    centring: Numeric
-    key: Numeric
-    tuning: Numeric  # 1 while the step size adapts, then 0
+    centring: ArrayLike
+    key: ArrayLike
+    tuning: ArrayLike  # 1 while the step size adapts, then 0
 
 
 class Chain(NamedTuple):
     """A chain's state, in the frame's standard coordinates."""
 
-    position: Numeric
-    log_density: Numeric
-    gradient: Numeric
-    log_step: Numeric
-    iteration: Numeric
+    position: ArrayLike
+    log_density: ArrayLike
+    gradient: ArrayLike
+    log_step: ArrayLike
+    iteration: ArrayLike
 
 
 def capacity(size: int) -> int:
     return max(1, min(500, 2**18 // size))
 
 
-@jit_for_loops
-def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[Chain, Numeric]:
+@jit_with_wide_vectors
+def advance(program: Program, frame: Frame, chain: Chain, count: int) -> tuple[Chain, ArrayLike]:
     """Take `count` draws. Each is recorded as one row: its position, its gradient, then `STATS`."""
     import blackjax  # not at the top, since importing it starts JAX's backend
 
     energy, size = program.prepared(), len(frame.origin)
     kernel = blackjax.nuts.build_kernel()
 
-    def log_density(position: Numeric) -> Numeric:
+    def log_density(position: ArrayLike) -> ArrayLike:
         # The program computes its own gradient, and this is a function with the same value and gradient.
         fixed = jax.lax.stop_gradient(position)
         value, gradient = energy(frame.origin + frame.whitening.displacement(fixed), frame.centring)
         return -value - jnp.sum(frame.whitening.standard_gradient(gradient) * (position - fixed))
 
-    def draw(number: Numeric, carried: tuple[Chain, Numeric]) -> tuple[Chain, Numeric]:
+    def draw(number: ArrayLike, carried: tuple[Chain, ArrayLike]) -> tuple[Chain, ArrayLike]:
         chain, record = carried
         key = jax.random.fold_in(wrap_light_key(frame.key), chain.iteration)
         # Once whitened, all directions share a period, and at some fixed step sizes the U-turn test keeps missing it.
         step = jnp.exp(chain.log_step + 0.4 * (chain.iteration * GOLDEN_RATIO % 1 - 0.5))
         state, info = kernel(key, blackjax.mcmc.hmc.HMCState(*chain[:3]), log_density, step, jnp.ones(size))
-        miss = info.acceptance_rate - ACCEPTANCE
-        log_step = chain.log_step + 2 * frame.tuning * miss * (chain.iteration + 2.0) ** -0.6
+        log_step = tuned_log_step(chain.log_step, frame.tuning * (info.acceptance_rate - ACCEPTANCE), chain.iteration)
         stats = [state.logdensity, info.energy, info.acceptance_rate, info.is_divergent]
         stats += [info.num_integration_steps, info.num_trajectory_expansions, step]
         row = jnp.concatenate([state.position, state.logdensity_grad, jnp.array(stats, float)])

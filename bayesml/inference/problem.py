@@ -1,23 +1,36 @@
-"""What an engine is given."""
+"""What an engine is given, and how a likelihood offers engines of its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
-from bayesml.core.dataset import Dataset
+from bayesml.data.dataset import Dataset
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.parameters import Layout
-from bayesml.posterior.law import Context
+from bayesml.posterior import Posterior
+from bayesml.posterior.posterior import State
+from bayesml.posterior.representation import Context
+
+S = TypeVar("S", bound=State)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """A model, its data and a method. `state` is what learning the prior, or earlier batches, left to go on from."""
+
     model: Model
     data: Dataset
     method: Method
     seed: int
+    state: State | None = None
+
+    def state_as(self, kind: type[S]) -> S | None:
+        """The state, if it is of the family that asks."""
+        return self.state if isinstance(self.state, kind) else None
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -28,5 +41,17 @@ class Problem:
         return Layout.of(self.model.prior, self.data.axes)
 
     def context(self, layout: Layout, by_row: bool = True) -> Context:
+        """What the posterior must keep of this problem, in order to predict."""
         y_row_shape = () if self.data.y is None else self.data.y.shape[1:]
         return Context(self.data.schema, self.data.classes, y_row_shape, self.seed, by_row, self.model, layout)
+
+
+Engine = Callable[[Problem], Posterior]
+
+
+@runtime_checkable
+class OffersEngines(Protocol):
+    """A likelihood whose form allows a faster answer than the engines for any model give."""
+
+    def engine_for(self, problem: Problem) -> Engine | None:
+        """An engine for this method, or None unless it recognises every entry of `problem.model.prior`."""

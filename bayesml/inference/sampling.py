@@ -1,90 +1,132 @@
-"""Running a sampler until its draws can be trusted, and saying so when they cannot."""
+"""What every sampler shares: the plan of a run, step-size tuning, and the driver that runs until draws are trusted."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
-from bayesml.core.memory import require_room
+from bayesml.inference.diagnostics import MAX_R_HAT, MIN_ESS, Verdict, judge
+from bayesml.inference.methods import MCMC, Method
+from bayesml.numerics.memory import require_room
+from bayesml.numerics.progress import progress_bar
 from bayesml.posterior import Posterior
-from bayesml.posterior.convergence import Convergence, assess
 from bayesml.posterior.draws import Draws
-from bayesml.posterior.law import Arrays, Context
+from bayesml.posterior.representation import Arrays, Context, Representation
 
-MAX_R_HAT, MIN_ESS = 1.01, 400
+CHAINS, DRAWS = 4, 1000  # as in Stan, for a sampler that has no reason to differ
+# The budget of a default run, past which it warns. A posterior that needs more wants a better model, not more time.
 MAX_RESTARTS, MAX_GROWTH, MAX_GRADIENTS = 3, 16, 2_000_000
+# Where under this share of the draws are effective, the ESS is itself noisy and rare tails go unseen, so more is asked.
+INEFFICIENT, INEFFICIENT_MIN_ESS = 0.25, 3 * MIN_ESS
+BYTES_PER_NUMBER = 64  # a kept number has a gradient, a constrained value, and copies made in joining and ranking
+# The gain of step-size tuning at iteration t is GAIN · (t + DELAY)^-DECAY. Any decay over 0.5 and up to 1 converges; a
+# slow one can follow a chain that is still finding the mass, and the delay keeps the first moves within a factor of e.
+GAIN, DELAY, DECAY = 2.0, 2.0, 0.6
+
+Number = TypeVar("Number", float, jax.Array)
+
+
+def tuned_log_step(log_step: Number, excess_acceptance: Number, iteration: Number) -> Number:
+    """One Robbins-Monro update, which lengthens the step if acceptance is over its target (Andrieu and Thoms 2008)."""
+    return log_step + GAIN * excess_acceptance * (iteration + DELAY) ** -DECAY
+
+
+class Plan(NamedTuple):
+    """The size of a run. `warmup` and `draws` are for each chain."""
+
+    chains: int
+    warmup: int
+    draws: int
+    may_extend: bool = True  # false once the user has fixed the draws
+
+    def overridden_by(self, method: Method) -> "Plan":
+        """With whatever the user's `MCMC` settings give in place of these defaults."""
+        if not isinstance(method, MCMC):
+            return self
+        warmup = self.warmup if method.warmup is None else method.warmup
+        return Plan(method.chains or self.chains, warmup, method.draws or self.draws, method.draws is None)
+
+    def require_room(self, unknowns: int) -> None:
+        draws, remedy = (
+            self.chains * self.draws,
+            'Ask for fewer with bm.inference.MCMC(draws=...), or use method="map".',
+        )
+        require_room(BYTES_PER_NUMBER * draws * (unknowns + 4), f"{draws:,} draws of {unknowns:,} unknowns", remedy)
 
 
 class Run(NamedTuple):
-    """Arrays of (chain, draw, ...)."""
+    """A sampler's draws and its statistics, each as (chain, draw, ...)."""
 
     values: Arrays
     stats: Arrays  # under ArviZ's names
 
     @property
     def divergences(self) -> int:
-        return int(np.sum(self.stats.get("diverging", 0)))
+        return int(np.sum(self.stats["diverging"]))
 
-
-def require_room_to_sample(draws: int, unknowns: int) -> None:
-    remedy = 'Ask for fewer with bm.inference.MCMC(draws=...), or use method="map".'
-    require_room(64 * draws * (unknowns + 4), f"{draws:,} draws of {unknowns:,} unknowns", remedy)
-
-
-def _worst(convergence: dict[str, Convergence]) -> dict[str, float]:
-    found = Convergence(*map(np.concatenate, zip(*convergence.values(), strict=True)))
-    return {
-        "r_hat": float(found.r_hat.max()),
-        "ess_bulk": float(found.ess_bulk.min()),
-        "ess_tail": float(found.ess_tail.min()),
-    }
-
-
-def _has_mixed(worst: dict[str, float], ess: float = MIN_ESS) -> bool:
-    return worst["r_hat"] < MAX_R_HAT and min(worst["ess_bulk"], worst["ess_tail"]) > ess
+    @property
+    def is_affordable(self) -> bool:
+        """Whether as many gradients again may be spent."""
+        return bool(self.stats["n_steps"].sum() < MAX_GRADIENTS)
 
 
 class Sampler(Protocol):
+    """Hamiltonian chains, as the driver moves them. They advance the progress bar once for each iteration of each."""
+
+    name: str
+    context: Context
+
+    def warm_up(self, count: int) -> None: ...
+
     def draw(self, count: int) -> Run: ...
 
     def shorten_steps(self) -> None: ...
 
 
-def sample_until_trusted(context: Context, name: str, sampler: Sampler, draws: int, may_extend: bool) -> Posterior:
-    """Start again with shorter steps after a divergence, and double a run that has not mixed, within a budget."""
-    run, restarts = sampler.draw(draws), 0
-    while True:
-        length = run.stats["n_steps"].shape[1]
-        is_affordable = run.stats["n_steps"].sum() < MAX_GRADIENTS
-        if run.divergences and restarts < MAX_RESTARTS and is_affordable:
-            sampler.shorten_steps()
-            run, restarts = sampler.draw(length), restarts + 1
-            continue
-        convergence = assess(run.values)
-        # Where draws are far from independent, a modest ESS is itself a noisy estimate, and rare tails go unseen.
-        enough = MIN_ESS * (3 if _worst(convergence)["ess_bulk"] < run.stats["n_steps"].size / 4 else 1)
-        if _has_mixed(_worst(convergence), enough) or not (
-            may_extend and is_affordable and length < MAX_GROWTH * draws
-        ):
-            return judge(context, name, run, convergence)
-        run = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), run, sampler.draw(length))
+def sample(start: Callable[[int, tqdm], Sampler], plan: Plan, unknowns: int) -> Posterior:
+    """Run the chains that `start(chains, bar)` sets up.
+
+    After a divergence the run starts again with shorter steps. One that has not mixed is doubled, within the budget.
+    """
+    plan.require_room(unknowns)
+    with progress_bar("sampling", plan.chains * plan.warmup) as bar:
+        sampler = start(plan.chains, bar)
+        sampler.warm_up(plan.warmup)
+
+        def draw(count: int) -> Run:
+            bar.total += plan.chains * count
+            return sampler.draw(count)
+
+        length, restarts = plan.draws, 0
+        run = draw(length)
+        while True:
+            if run.divergences and restarts < MAX_RESTARTS and run.is_affordable:
+                sampler.shorten_steps()
+                run, restarts = draw(length), restarts + 1
+                continue
+            verdict = judge(run.values, run.divergences)
+            may_extend = plan.may_extend and run.is_affordable and length < MAX_GROWTH * plan.draws
+            if not (may_extend and _needs_more_draws(verdict)):
+                return sampled(Draws(sampler.context, run.values), sampler.name, verdict, run.stats)
+            run, length = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), run, draw(length)), 2 * length
 
 
-def judge(context: Context, sampler: str, run: Run, convergence: dict[str, Convergence]) -> Posterior:
-    worst, doubts = _worst(convergence), []
-    if not _has_mixed(worst):
-        slowest = min(convergence, key=lambda name: np.min(convergence[name].ess_bulk, initial=np.inf))
-        doubts.append(
-            f"The chains have not mixed (R-hat {worst['r_hat']:.3f}, effective sample size "
-            f"{min(worst['ess_bulk'], worst['ess_tail']):.0f}; slowest in {slowest!r}). Ask for more draws with "
-            "bm.inference.MCMC(draws=...). If R-hat stays high, the posterior may have several modes or be improper."
-        )
-    if run.divergences:
-        doubts.append(
-            f"{run.divergences} draws diverged, so part of the posterior may be missed. Look for a scale that the data "
-            "barely constrain, or a hard edge in the likelihood, and give it a firmer prior or a declared bound."
-        )
-    chains, draws = next(iter(run.values.values())).shape[:2]
-    findings = {"sampler": sampler, "converged": not doubts, "chains": chains, "draws": draws, **worst}
-    findings["divergences"] = run.divergences
-    return Posterior(Draws(context, run.values), "mcmc", findings, None, tuple(doubts), run.stats, convergence)
+def _needs_more_draws(verdict: Verdict) -> bool:
+    """False for NaN draws, which no longer run would mend."""
+    worst, n_draws = verdict.worst, int(verdict.findings["chains"]) * int(verdict.findings["draws"])
+    enough = INEFFICIENT_MIN_ESS if worst.ess_bulk < INEFFICIENT * n_draws else MIN_ESS
+    return bool(worst.r_hat >= MAX_R_HAT or worst.least_ess <= enough)
+
+
+def independent_shape(method: Method) -> tuple[int, int]:
+    """The chains and draws that "mcmc" gives where the posterior has a closed form, and so needs no Markov chain."""
+    plan = Plan(CHAINS, 0, DRAWS).overridden_by(method)
+    return plan.chains, plan.draws
+
+
+def sampled(representation: Representation, sampler: str, verdict: Verdict, stats: Arrays | None = None) -> Posterior:
+    """The result of `method="mcmc"`, for any sampler."""
+    findings = {"sampler": sampler, **verdict.findings}
+    return Posterior(representation, "mcmc", findings, None, verdict.doubts, stats, verdict.convergence)

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.errors import listing
-from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, call_rarely, jit_for_rare_use, refuse_index_error, trace
-from bayesml.core.table import Rows, take_rows, traceable
+from bayesml.data.table import Rows, take_rows, traceable
+from bayesml.errors import listing
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.tracing import Program, call_compiled, refuse_index_error, trace
 
 PROBED_ROWS = 13
 
-_index_error = jit_for_rare_use(Program.index_error)
+_index_error = jax.jit(Program.index_error)
 
 
 def random_start(target: Target, far: bool = False) -> np.ndarray:
@@ -52,7 +52,7 @@ def random_start(target: Target, far: bool = False) -> np.ndarray:
 def _no_density(target: Target) -> ValueError:
     data = target.problem.data
 
-    def judge(position: Numeric, X: Any, y: Any) -> tuple[Numeric, Numeric]:
+    def judge(position: ArrayLike, X: Any, y: Any) -> tuple[ArrayLike, ArrayLike]:
         values = target.place(position)[0]
         inside = target.problem.model.observe(values, X).support.contains(y)
         by_row = target.problem.model.row_log_likelihoods(values, X, y)
@@ -60,7 +60,9 @@ def _no_density(target: Target) -> ValueError:
 
     if data.y is not None and data.n_rows:
         program = trace(judge, target.origin, fixed=(target.X, target.y))
-        tries = [call_rarely(program, target.problem.rng.normal(0, spread, target.size)) for spread in [0.1, 1, 10] * 8]
+        tries = [
+            call_compiled(program, target.problem.rng.normal(0, spread, target.size)) for spread in [0.1, 1, 10] * 8
+        ]
         inside, finite = (np.atleast_1d(np.any(part, axis=0)) for part in zip(*tries, strict=True))
         if not inside.all():
             row = int(np.argmin(inside))
@@ -96,7 +98,7 @@ def check_rows(target: Target, position: np.ndarray) -> bool:
         return model.rows == "independent"
     y = data.y
 
-    def by_row(position: Numeric, X: Any, y: Any) -> Numeric:
+    def by_row(position: ArrayLike, X: Any, y: Any) -> ArrayLike:
         return model.row_log_likelihoods(target.place(position)[0], X, y)
 
     def evaluate(X_rows: np.ndarray, y_rows: np.ndarray) -> np.ndarray:
@@ -104,7 +106,7 @@ def check_rows(target: Target, position: np.ndarray) -> bool:
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
         if shapes not in programs:
             programs[shapes] = trace(by_row, *arguments)
-        return np.asarray(call_rarely(programs[shapes], *arguments))
+        return np.asarray(call_compiled(programs[shapes], *arguments))
 
     if target.program.has_indexing:
         refuse_index_error(_index_error(trace(by_row, position, fixed=(target.X, target.y)), position))

@@ -8,24 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
-from bayesml.core.memory import require_room
-from bayesml.core.precision import Numeric, to_numpy
-from bayesml.core.program import Program, jit_for_loops, jit_for_rare_use, trace
-from bayesml.core.shards import refuse_if_sharded
-from bayesml.core.table import traceable
+from bayesml.data.table import traceable
 from bayesml.distributions.base import Placed
 from bayesml.inference.problem import Problem
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.linalg import cholesky, cholesky_solve, conjugate_gradients, scaled_spectrum
+from bayesml.numerics.memory import require_room
+from bayesml.numerics.precision import to_numpy
+from bayesml.numerics.shards import refuse_if_sharded
+from bayesml.numerics.tracing import Program, jit_with_wide_vectors, trace
 from bayesml.parameters import Density, Layout, Values, place
-from bayesml.posterior.law import Arrays
+from bayesml.posterior.representation import Arrays
 
 NEWTON_LIMIT = 300  # unknowns; past this a Newton step is found without forming the Hessian
 
 
 class Placement(NamedTuple):
     values: Arrays  # the model's parameters
-    log_scales: Numeric  # of each coordinate's prior, where that depends on other parameters
-    recentred: Numeric  # the same point under another centring
+    log_scales: ArrayLike  # of each coordinate's prior, where that depends on other parameters
+    recentred: ArrayLike  # the same point under another centring
 
 
 class Target:
@@ -55,7 +56,7 @@ class Target:
         return self.X, self.y, self._weights
 
     def _used_by_likelihood(self) -> Layout:
-        def log_likelihood(free: dict[str, Numeric], X: Any, y: Any, _: Any) -> Numeric:
+        def log_likelihood(free: dict[str, ArrayLike], X: Any, y: Any, _: Any) -> ArrayLike:
             return self.problem.model.row_log_likelihoods(place(self.problem.model.prior, free, "likelihood")[0], X, y)
 
         if not self.problem.data.n_rows:
@@ -64,7 +65,7 @@ class Target:
         used = dict(zip(sorted(free), trace(log_likelihood, free, fixed=self._data).code.used_arguments, strict=True))
         return self._declared.only([name for name in self._declared.parameters if used.get(name, True)])
 
-    def place(self, position: Numeric, centring: Numeric = None) -> tuple[Values, Numeric, dict[str, Placed]]:
+    def place(self, position: ArrayLike, centring: ArrayLike = None) -> tuple[Values, ArrayLike, dict[str, Placed]]:
         """Parameters that the MLE leaves out are NaN, which marks whatever is computed from them."""
         free = self._declared.unpack(jnp.full(self._declared.size, np.nan)) if self.layout is not self._declared else {}
         free |= self.layout.unpack(position)
@@ -72,7 +73,7 @@ class Target:
             self.problem.model.prior, free, self.density, None if centring is None else self.layout.unpack(centring)
         )
 
-    def _energy(self, position: Numeric, centring: Numeric, X: Any, y: Any, weights: Any) -> Numeric:
+    def _energy(self, position: ArrayLike, centring: ArrayLike, X: Any, y: Any, weights: Any) -> ArrayLike:
         values, log_density, _ = self.place(position, centring)
         if self.problem.data.n_rows:
             by_row = self.problem.model.row_log_likelihoods(values, X, y)
@@ -157,7 +158,7 @@ class Target:
 
     @cached_property
     def _placing(self) -> Program:
-        def placement(position: Numeric, centring: Numeric, other: Numeric) -> Placement:
+        def placement(position: ArrayLike, centring: ArrayLike, other: ArrayLike) -> Placement:
             values, _, placed = self.place(position, centring)
             log_scales, recentred, others = [], [], self.layout.unpack(other)
             for name, free in self.layout.unpack(position).items():
@@ -189,25 +190,27 @@ def descent_root(hessian: np.ndarray) -> np.ndarray:
     return units[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-12))
 
 
-def _for_first(count: Numeric, function: Any, rows: Numeric, empty: Any) -> Any:
-    def fill(number: Numeric, results: Any) -> Any:
+def _for_first(count: ArrayLike, function: Any, rows: ArrayLike, empty: Any) -> Any:
+    def fill(number: ArrayLike, results: Any) -> Any:
         return jax.tree.map(lambda all_, one: all_.at[number].set(one), results, function(rows[number]))
 
     return jax.lax.fori_loop(0, count, fill, empty)
 
 
-@jit_for_loops
-def _evaluate(program: Program, positions: Numeric, centring: Numeric, count: int) -> tuple[Numeric, Numeric]:
+@jit_with_wide_vectors
+def _evaluate(program: Program, positions: ArrayLike, centring: ArrayLike, count: int) -> tuple[ArrayLike, ArrayLike]:
     energy = program.prepared()
     return _for_first(count, lambda position: energy(position, centring), positions, (positions[:, 0], positions))
 
 
-@jit_for_loops
-def _hessian_times(program: Program, position: Numeric, centring: Numeric, vectors: Numeric, count: int) -> Numeric:
+@jit_with_wide_vectors
+def _hessian_times(
+    program: Program, position: ArrayLike, centring: ArrayLike, vectors: ArrayLike, count: int
+) -> ArrayLike:
     multiply = jax.linearize(lambda point: program(point, centring)[1], position)[1]
     return _for_first(count, multiply, vectors, vectors)
 
 
-@jit_for_rare_use
-def _place(placing: Program, positions: Numeric, *centrings: Numeric) -> Placement:
+@jax.jit
+def _place(placing: Program, positions: ArrayLike, *centrings: ArrayLike) -> Placement:
     return jax.vmap(lambda position: placing(position, *centrings))(positions)

@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.captures import with_fresh_views
-from bayesml.core.errors import blaming
-from bayesml.core.memory import require_room
-from bayesml.core.precision import Numeric, float64, is_traced
 from bayesml.distributions.base import POSITIVE, argument, checked_argument, spelled
+from bayesml.errors import blaming
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.captures import with_fresh_views
+from bayesml.numerics.memory import require_room
+from bayesml.numerics.precision import float64, is_traced
 
 
 class Kernel(eqx.Module):
@@ -38,13 +39,13 @@ class Kernel(eqx.Module):
                 setattr(self, field.name, checked_argument(self, field))
 
     @abc.abstractmethod
-    def pair(self, u: Numeric, v: Numeric) -> Numeric:
+    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
         """The value for two points, each a vector."""
 
-    def matrix(self, X: Numeric, Z: Numeric) -> Numeric:
+    def matrix(self, X: ArrayLike, Z: ArrayLike) -> ArrayLike:
         return jax.vmap(jax.vmap(self.pair, (None, 0)), (0, None))(X, Z)
 
-    def __call__(self, X: Any, Z: Any = None) -> Numeric:
+    def __call__(self, X: Any, Z: Any = None) -> ArrayLike:
         """A vector stands for points with one feature. The result is NumPy, except inside a model."""
         points = [part if is_traced(part) else np.array(part, float) for part in (X, X if Z is None else Z)]
         X, Z = (part.reshape(len(part), -1).astype(float) for part in points)
@@ -98,9 +99,9 @@ def terms_of(kernel: Kernel) -> list[Kernel]:
 class Constant(Kernel):
     """The same value for every pair. A number added to a kernel, or multiplying it, becomes this."""
 
-    variance: Numeric = argument(POSITIVE, default=1.0)
+    variance: ArrayLike = argument(POSITIVE, default=1.0)
 
-    def pair(self, u: Numeric, v: Numeric) -> Numeric:
+    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
         return jnp.asarray(self.variance)
 
 
@@ -109,7 +110,7 @@ class Function(Kernel):
 
     function: Callable[[Any, Any], Any] = eqx.field(static=True)
 
-    def pair(self, u: Numeric, v: Numeric) -> Numeric:
+    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
         with blaming("The kernel"):
             return jnp.asarray(with_fresh_views(self.function)(u, v), float).reshape(())
 
@@ -121,10 +122,10 @@ class Sum(Kernel):
     first: Kernel
     second: Kernel
 
-    def pair(self, u: Numeric, v: Numeric) -> Numeric:
+    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
         return self.first.pair(u, v) + self.second.pair(u, v)
 
-    def matrix(self, X: Numeric, Z: Numeric) -> Numeric:
+    def matrix(self, X: ArrayLike, Z: ArrayLike) -> ArrayLike:
         return self.first.matrix(X, Z) + self.second.matrix(X, Z)
 
     def __repr__(self) -> str:
@@ -135,10 +136,10 @@ class Product(Kernel):
     first: Kernel
     second: Kernel
 
-    def pair(self, u: Numeric, v: Numeric) -> Numeric:
+    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
         return self.first.pair(u, v) * self.second.pair(u, v)
 
-    def matrix(self, X: Numeric, Z: Numeric) -> Numeric:
+    def matrix(self, X: ArrayLike, Z: ArrayLike) -> ArrayLike:
         return self.first.matrix(X, Z) * self.second.matrix(X, Z)
 
     def __repr__(self) -> str:

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.features import Features
-from bayesml.core.loops import aligned, aligned_zeros, padded_size
-from bayesml.core.moments import Matrix
-from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, trace
+from bayesml.data.features import Features
 from bayesml.kernels.base import Function, Kernel, map_terms
 from bayesml.kernels.standard import OfDistance, OfProduct
+from bayesml.numerics.arrays import ArrayLike, Matrix
+from bayesml.numerics.padding import aligned, aligned_zeros, padded_size
+from bayesml.numerics.tracing import Program, trace
 
 TILE = 256
 MAX_SPARSE_FEATURES = 10_000
@@ -24,7 +23,7 @@ MAX_SPARSE_FEATURES = 10_000
 class _Traced(Kernel):
     program: Program
 
-    def pair(self, u: Numeric, v: Numeric) -> Numeric:
+    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
         return self.program(u, v)
 
 
@@ -95,7 +94,7 @@ class Points:
         result.count, result.tiles = self.count + len(points), self.tiles[:full] + moved
         return result
 
-    def weighted_tile(self, kernel: Kernel, tile: jax.Array, weights: np.ndarray) -> Numeric:
+    def weighted_tile(self, kernel: Kernel, tile: jax.Array, weights: np.ndarray) -> ArrayLike:
         padded, total = aligned(weights, len(self.tiles) * TILE), np.zeros((len(tile), weights.shape[1]))
         for span, other in self.tiles:
             total = _add_weighted(total, kernel, tile, other, padded[span.start : span.start + TILE])
@@ -145,25 +144,25 @@ def require_finite_kernel(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _place(values: np.ndarray, rows: slice, columns: slice, tile: Numeric) -> None:
+def _place(values: np.ndarray, rows: slice, columns: slice, tile: ArrayLike) -> None:
     values[rows, columns] = np.asarray(tile)[: rows.stop - rows.start, : columns.stop - columns.start]
 
 
 @jax.jit
-def _tile_values(kernel: Kernel, X: Numeric, Z: Numeric) -> Numeric:
+def _tile_values(kernel: Kernel, X: ArrayLike, Z: ArrayLike) -> ArrayLike:
     return kernel.matrix(X, Z)
 
 
 @jax.jit
-def _add_weighted(total: Numeric, kernel: Kernel, X: Numeric, Z: Numeric, weights: Numeric) -> Numeric:
+def _add_weighted(total: ArrayLike, kernel: Kernel, X: ArrayLike, Z: ArrayLike, weights: ArrayLike) -> ArrayLike:
     return total + kernel.matrix(X, Z) @ weights
 
 
 @jax.jit
-def _tile_diagonal(kernel: Kernel, X: Numeric) -> Numeric:
+def _tile_diagonal(kernel: Kernel, X: ArrayLike) -> ArrayLike:
     return jax.vmap(kernel.pair)(X, X)
 
 
 @jax.jit
-def _tile_gradient(kernel: Kernel, X: Numeric, Z: Numeric, slopes: Numeric) -> Kernel:
+def _tile_gradient(kernel: Kernel, X: ArrayLike, Z: ArrayLike, slopes: ArrayLike) -> Kernel:
     return jax.grad(lambda kernel: jnp.sum(slopes * kernel.matrix(X, Z)), allow_int=True)(kernel)

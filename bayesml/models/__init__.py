@@ -1,11 +1,11 @@
 """Ready-made models: scikit-learn estimators that only declare a prior and a likelihood."""
 
 from bayesml.models.declared import Classifier, Regressor
-from bayesml.models.factorization import MatrixFactorization
-from bayesml.models.linear import LinearRegression, LogisticRegression, PoissonRegression
-from bayesml.models.naive_bayes import NaiveBayes
-from bayesml.models.process import GaussianProcessClassifier, GaussianProcessRegressor
-from bayesml.models.text import BurstyNaiveBayes, MultinomialNaiveBayes
+from bayesml.models.factorization.estimators import MatrixFactorization
+from bayesml.models.gaussian_process.estimators import GaussianProcessClassifier, GaussianProcessRegressor
+from bayesml.models.linear.estimators import LinearRegression, LogisticRegression, PoissonRegression
+from bayesml.models.naive_bayes.table import NaiveBayes
+from bayesml.models.naive_bayes.text import BurstyNaiveBayes, MultinomialNaiveBayes
 
 __all__ = [
     "BurstyNaiveBayes",

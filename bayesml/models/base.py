@@ -2,21 +2,31 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 
-from bayesml.core.dataset import Dataset
-from bayesml.core.estimator import Estimator
-from bayesml.core.precision import float64, read_seed
-from bayesml.core.schema import Schema
-from bayesml.core.shards import gathered, in_step
-from bayesml.inference.fit import ENGINES, solve
+from bayesml.data.dataset import Dataset
+from bayesml.data.schema import Schema
+from bayesml.estimator import Estimator
+from bayesml.inference.fit import solve
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.problem import Problem
 from bayesml.model import Model
+from bayesml.numerics.keys import read_seed
+from bayesml.numerics.precision import float64
+from bayesml.numerics.shards import gathered, in_step
 from bayesml.posterior import Posterior, Predictive
+from bayesml.posterior.posterior import State
+
+
+class Declaration(NamedTuple):
+    """An estimator's model for some data, with any state that learning its prior, or an earlier batch, has left."""
+
+    model: Model
+    data: Dataset
+    state: State | None = None
 
 
 class BayesianEstimator(Estimator):
@@ -26,7 +36,7 @@ class BayesianEstimator(Estimator):
     posterior_: Posterior
 
     @abc.abstractmethod
-    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration | tuple[Model, Dataset]:
         """Read the data, and state the model for it."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -36,17 +46,17 @@ class BayesianEstimator(Estimator):
     @float64
     def _learn(
         self,
-        declare: Callable[..., tuple[Model, Dataset]],
+        declare: Callable[..., Declaration | tuple[Model, Dataset]],
         X: Any,
         y: Any,
         weights: Any,
-        engines: Any = ENGINES,
         **stream: Any,
     ) -> Self:
         self._begin_fit(y)
         with in_step(lambda: repr(clone(self).set_params(random_state=0))):
             method, seed = read_method(self.method), gathered(read_seed(self.random_state))[0]
-            posterior = solve(Problem(*declare(X, y, weights, method, **stream), method, seed), engines)
+            model, data, state = Declaration(*declare(X, y, weights, method, **stream))
+            posterior = solve(Problem(model, data, method, seed, state))
         self.posterior_ = posterior
         return self
 
@@ -61,14 +71,14 @@ class BayesianEstimator(Estimator):
 
     @property
     def _fitted_schema(self) -> Schema:
-        return self._fitted.law.context.schema
+        return self._fitted.representation.context.schema
 
     def predictive(self, X: Any) -> Predictive:
         """Predictions with their error bars."""
         return self._fitted.predictive(X)
 
     def _mean(self, X: Any) -> np.ndarray:
-        return Predictive(self._fitted.law, self._fitted.method, X, borrow=True).mean
+        return Predictive(self._fitted.representation, self._fitted.method, X, borrow=True).mean
 
     def __str__(self) -> str:
         lines = self.posterior_.describe() if self.__sklearn_is_fitted__() else []
@@ -88,7 +98,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
 class BayesianClassifier(ClassifierMixin, BayesianEstimator):
     @property
     def classes_(self) -> np.ndarray:
-        classes = self._fitted.law.context.classes
+        classes = self._fitted.representation.context.classes
         assert classes is not None
         return classes.copy()
 

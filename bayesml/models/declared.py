@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from bayesml.core.dataset import Dataset, require_cells
+from bayesml.data.dataset import Dataset, require_cells
 from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method
 from bayesml.model import Model

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesml.distributions import Distribution
-from bayesml.inference.linear.evidence import weak_noise_prior
+from bayesml.distributions import Distribution, Gamma
 
 
 def is_auto(value: Any, name: str, otherwise: Any = Distribution) -> bool:
@@ -30,3 +29,11 @@ def read_noise(noise: Any, unit: float) -> Distribution | float:
     if not np.all(np.asarray(noise.support.bounds[0]) >= 0):
         raise ValueError(f"The prior for noise must be on positive numbers, such as bm.HalfNormal(1); got {noise!r}.")
     return noise
+
+
+NOISE_SHAPE = 0.5
+
+
+def weak_noise_prior(unit: float) -> Gamma:
+    """Nearly uniform in the logarithm below the spread of `y`, and falling quickly above it."""
+    return Gamma(NOISE_SHAPE, NOISE_SHAPE / unit)

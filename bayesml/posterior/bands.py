@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesml.core.columns import as_numbers, cells_of
+from bayesml.data.columns import as_numbers, cells_of
 
 Band = tuple[np.ndarray, np.ndarray] | None
 

@@ -9,13 +9,17 @@ import numpy as np
 import scipy.fft
 from scipy.special import ndtri
 
-from bayesml.core.loops import in_runs
+from bayesml.numerics.threads import in_runs
 
 
 class Convergence(NamedTuple):
     ess_bulk: np.ndarray
     ess_tail: np.ndarray
     r_hat: np.ndarray
+
+    @property
+    def least_ess(self) -> np.ndarray:
+        return np.minimum(self.ess_bulk, self.ess_tail)
 
 
 def assess(draws: dict[str, np.ndarray]) -> dict[str, Convergence]:
@@ -30,8 +34,7 @@ def assess(draws: dict[str, np.ndarray]) -> dict[str, Convergence]:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def _assess_batch(draws: np.ndarray) -> np.ndarray:
-    half = draws.shape[-1] // 2
-    split = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
+    split = _split(draws)
     scores, ordered = _normal_scores(split)
     size = ordered.shape[1]
     median = (ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2
@@ -41,7 +44,20 @@ def _assess_batch(draws: np.ndarray) -> np.ndarray:
     ]
     found = np.array([_ess(scores), np.minimum(*tails), r_hat])
     is_constant = ordered[:, -1] - ordered[:, 0] <= 1e-14 * np.abs(median)  # such as a correlation matrix's diagonal
-    return np.where(is_constant, np.array([[size], [size], [1]]), found)
+    found = np.where(is_constant, np.array([[size], [size], [1]]), found)
+    return np.where(np.isfinite(draws).all((1, 2)), found, np.nan)  # ranks would hide a NaN
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def monte_carlo_error(draws: np.ndarray) -> np.ndarray:
+    """The standard error of the posterior mean, for each element of draws of (chain, draw, element)."""
+    return draws.std((0, 1), ddof=1) / np.sqrt(_ess(_split(np.moveaxis(draws, -1, 0))))
+
+
+def _split(draws: np.ndarray) -> np.ndarray:
+    """Each chain of (element, chain, draw) as two, so that a drift within a chain shows as a gap between chains."""
+    half = draws.shape[-1] // 2
+    return np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
 
 
 def _normal_scores(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,21 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.loops import padded_blocks
-from bayesml.core.memory import Unsaved
-from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, refuse_index_error, shapes_from, trace
-from bayesml.core.schema import Unseen
-from bayesml.core.table import Rows, take_rows, traceable
+from bayesml.data.schema import Unseen
+from bayesml.data.table import Rows, take_rows, traceable
 from bayesml.distributions import Distribution
 from bayesml.model import require_fitting_shape
-from bayesml.posterior.law import BLOCK, DRAWS, Arrays, Block, Context, Law
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.memory import Unsaved
+from bayesml.numerics.padding import padded_blocks
+from bayesml.numerics.tracing import Program, refuse_index_error, shapes_from, trace
 from bayesml.posterior.mixture import mixture_of
+from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
 from bayesml.posterior.unseen import make_room, no_prior_for, with_unseen_levels
 
 
 @dataclass(frozen=True, eq=False)
-class Draws(Law):
+class Draws(Representation):
     """Each value is (chain, draw, ...). A point estimate is one chain of one draw."""
 
     context: Context
@@ -103,7 +103,7 @@ class Draws(Law):
         signature = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         if signature not in self._cache:
 
-            def likelihood(values: Arrays, number: Numeric, X: Any, level_keys: Any) -> Distribution:
+            def likelihood(values: Arrays, number: ArrayLike, X: Any, level_keys: Any) -> Distribution:
                 distribution = self.context.model.observe(
                     with_unseen_levels(self.context, values, level_keys, number), X
                 )

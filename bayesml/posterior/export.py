@@ -7,18 +7,18 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
-from bayesml.core.dataset import one_column, read_targets
-from bayesml.core.precision import float64
-from bayesml.core.schema import FEATURES, Source, read_source
+from bayesml.data.dataset import one_column, read_targets
+from bayesml.data.schema import FEATURES, Source, read_source
+from bayesml.numerics.precision import float64
 from bayesml.posterior.draws import Draws
-from bayesml.posterior.law import Arrays, Context, Law
 from bayesml.posterior.predictive import collect
+from bayesml.posterior.representation import Arrays, Context, Representation
 
 SAMPLE = ("chain", "draw")
 
 
 @float64
-def to_arviz(law: Law, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any) -> Any:
+def to_arviz(law: Representation, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any) -> Any:
     context, shape = law.context, next(iter(draws.values())).shape[:2]
     sample_coords = {dim: np.arange(size) for dim, size in zip(SAMPLE, shape, strict=True)}
     groups = {"posterior": _posterior(context, draws).assign_coords(sample_coords)}

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from bayesml.core.linalg import balanced_normals
-from bayesml.core.precision import Numeric
 from bayesml.distributions import Distribution, Normal
+from bayesml.distributions.families import Family
 from bayesml.distributions.supports import Shape
-from bayesml.posterior.mixture import Equal, Mixture, compiled
-from bayesml.structures.linear import Family
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.linalg import balanced_normals
+from bayesml.posterior.mixture import EqualMixture, PredictiveMixture, compiled
 
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
 _GAUSSIAN_BREAKS = np.array([-8.5, -5.0, -2.5, 0.0, 2.5, 5.0, 8.5])
@@ -21,38 +21,38 @@ _TRANSITION_BREAKS = np.array([-24.0, -8.0, -2.5, 0.0, 2.5, 8.0, 24.0])
 SOFTMAX_NODES = 1024
 
 
-class Normals(Mixture):
+class NormalMixture(PredictiveMixture):
     """A Gaussian likelihood, with one component for each value of the noise."""
 
-    loc: Numeric  # (components, rows)
-    mean_spread: Numeric  # the variance of the predictor, (components, rows)
-    noise: Numeric
-    log_weights: Numeric
+    loc: ArrayLike  # (components, rows)
+    mean_spread: ArrayLike  # the variance of the predictor, (components, rows)
+    noise: ArrayLike
+    log_weights: ArrayLike
 
     @property
     def shape(self) -> Shape:
         return self.loc.shape[1:]
 
-    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+    def components(self, near: ArrayLike = None) -> tuple[Distribution, ArrayLike]:
         return Normal(self.loc, jnp.sqrt(self.mean_spread + self.noise[:, None] ** 2)), self.log_weights
 
     @property
-    def _noiseless(self) -> "Normals":
-        return Normals(self.loc, self.mean_spread + 1e-300, 0 * self.noise, self.log_weights)
+    def _noiseless(self) -> "NormalMixture":
+        return NormalMixture(self.loc, self.mean_spread + 1e-300, 0 * self.noise, self.log_weights)
 
     @compiled
-    def mean_variance(self) -> Numeric:
+    def mean_variance(self) -> ArrayLike:
         return jnp.exp(self.log_weights) @ (self.mean_spread + (self.loc - self.mean()) ** 2)
 
     @compiled
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         return self.mean_variance() + jnp.exp(self.log_weights) @ self.noise**2
 
-    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+    def mean_quantiles(self, probabilities: np.ndarray) -> ArrayLike:
         return np.stack([self._noiseless.quantile(float(probability)) for probability in probabilities])
 
 
-class Latent(Mixture):
+class LatentGaussian(PredictiveMixture):
     """A Bernoulli or Poisson likelihood, integrated over its predictor by quadrature.
 
     Panels follow both the Gaussian and the stretch over which the likelihood changes, so that the result is accurate
@@ -60,18 +60,18 @@ class Latent(Mixture):
     """
 
     family: Family = eqx.field(static=True)
-    loc: Numeric
-    sd: Numeric
+    loc: ArrayLike
+    sd: ArrayLike
 
     @property
     def shape(self) -> Shape:
         return self.loc.shape
 
-    def _peak(self, y: Numeric) -> tuple[Numeric, Numeric]:
+    def _peak(self, y: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         """The mode and width, in sds, of the Gaussian times the likelihood of `y`, which may lie far in the tail."""
         slope = jax.grad(lambda z: jnp.sum(self.family(self.loc + self.sd * z).log_density(y) - z**2 / 2))
 
-        def halve(_: int, ends: tuple[Numeric, Numeric]) -> tuple[Numeric, Numeric]:
+        def halve(_: int, ends: tuple[ArrayLike, ArrayLike]) -> tuple[ArrayLike, ArrayLike]:
             middle = jnp.sinh((jnp.arcsinh(ends[0]) + jnp.arcsinh(ends[1])) / 2)
             rising = slope(middle) > 0
             return jnp.where(rising, middle, ends[0]), jnp.where(rising, ends[1], middle)
@@ -79,24 +79,24 @@ class Latent(Mixture):
         mode = jax.lax.fori_loop(0, 32, halve, (jnp.full(self.shape, -1e6), jnp.full(self.shape, 1e6)))[0]
         return mode, (-jax.jvp(slope, (mode,), (jnp.ones(self.shape),))[1]) ** -0.5
 
-    def _nodes(self, breaks: Numeric) -> tuple[Distribution, Numeric]:
+    def _nodes(self, breaks: ArrayLike) -> tuple[Distribution, ArrayLike]:
         breaks = jnp.sort(breaks, axis=0)
         middles, halves = (breaks[1:, None] + breaks[:-1, None]) / 2, (breaks[1:, None] - breaks[:-1, None]) / 2
         z = (middles + halves * _NODES[:, None]).reshape(-1, *self.shape)
         log_widths = (jnp.log(halves) + np.log(_NODE_WEIGHTS)[:, None]).reshape(z.shape)
         return self.family(self.loc + self.sd * z), log_widths + Normal().log_density(z)
 
-    def _transition(self, y: Numeric) -> Numeric:
+    def _transition(self, y: ArrayLike) -> ArrayLike:
         centre, width = (jnp.log(y + 1.0), (y + 1.0) ** -0.5) if self.family is Family.POISSON else (0.0, 1.0)
         return (centre + width * _TRANSITION_BREAKS[:, None] - self.loc) / jnp.maximum(self.sd, 1e-100)
 
-    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+    def components(self, near: ArrayLike = None) -> tuple[Distribution, ArrayLike]:
         gaussian = _GAUSSIAN_BREAKS[:, None] + jnp.zeros(self.shape)
         transition = self._transition(0.0 if near is None else jnp.maximum(near, 0))
         return self._nodes(jnp.concatenate([gaussian, jnp.clip(transition, -8.5, 8.5)]))
 
     @compiled
-    def log_density(self, y: Numeric) -> Numeric:
+    def log_density(self, y: ArrayLike) -> ArrayLike:
         mode, width = self._peak(y)
         around = _GAUSSIAN_BREAKS[:, None]
         breaks = jnp.concatenate(
@@ -106,28 +106,28 @@ class Latent(Mixture):
         total = jax.nn.logsumexp(stacked.log_density(y) + log_weights, 0)
         return jnp.where(stacked.support.contains(y), total, -jnp.inf)
 
-    def mean_quantiles(self, probabilities: np.ndarray) -> Numeric:
+    def mean_quantiles(self, probabilities: np.ndarray) -> ArrayLike:
         return _expected_value(self.family(self.loc + self.sd * ndtri(probabilities)[:, None]))
 
 
-class LatentRate(Latent):
+class LogNormalRate(LatentGaussian):
     """A Poisson likelihood. Its rate is log-normal, which gives the moments in closed form."""
 
     @compiled
-    def mean(self) -> Numeric:
+    def mean(self) -> ArrayLike:
         return jnp.exp(self.loc + self.sd**2 / 2)
 
     @compiled
-    def mean_variance(self) -> Numeric:
+    def mean_variance(self) -> ArrayLike:
         return self.mean() ** 2 * jnp.expm1(self.sd**2)
 
     @compiled
-    def variance(self) -> Numeric:
+    def variance(self) -> ArrayLike:
         return self.mean() + self.mean_variance()
 
 
 @jax.jit
-def _expected_value(likelihood: Distribution) -> Numeric:
+def _expected_value(likelihood: Distribution) -> ArrayLike:
     return likelihood.mean
 
 
@@ -136,7 +136,7 @@ def softmax_nodes(classes: int) -> np.ndarray:
     return balanced_normals(SOFTMAX_NODES, classes, np.random.default_rng(0))
 
 
-def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> Mixture:
+def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> PredictiveMixture:
     """Class logits with means (rows, classes) and either variances of that shape or a covariance for each row."""
     nodes = softmax_nodes(loc.shape[1])
     if spread.ndim == 2:
@@ -145,4 +145,4 @@ def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> Mixture:
         values, vectors = np.linalg.eigh(spread)
         root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT  # symmetric, so no sign is arbitrary
         deviations = (nodes @ root.reshape(-1, loc.shape[1]).T).reshape(len(nodes), *loc.shape)
-    return Equal(Family.CATEGORICAL(loc + deviations), loc.shape[:1])
+    return EqualMixture(Family.CATEGORICAL(loc + deviations), loc.shape[:1])

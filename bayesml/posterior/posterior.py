@@ -8,15 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesml.core.memory import Unsaved
-from bayesml.core.precision import float64
 from bayesml.model import Model
+from bayesml.numerics.memory import Unsaved
+from bayesml.numerics.precision import float64
 from bayesml.posterior.convergence import Convergence
-from bayesml.posterior.law import Arrays, Law
 from bayesml.posterior.predictive import Predictive, needs_posterior, tails
+from bayesml.posterior.representation import Arrays, Representation
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Findings = dict[str, Any]  # numbers and short notes, under the names that `diagnostics` shows
+
+
+class State:
+    """What a fit carries forward: from learning the prior to the engine, and from one batch to the next.
+
+    Each family has one subclass. It holds summaries of the rows, and starting points that save time. It never holds
+    the rows themselves, or anything that belongs to the model's declaration.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,19 +44,19 @@ class Posterior:
         Every reason found not to trust the result, each with its remedy.
     """
 
-    law: Law
+    representation: Representation
     method: str
-    findings: dict[str, Any] = field(default_factory=dict)
+    findings: Findings = field(default_factory=dict)
     log_evidence: float | None = None
     doubts: tuple[str, ...] = ()
     sample_stats: Arrays | None = None
     convergence: dict[str, Convergence] | None = None
-    memory: Any = None  # what an engine needs, beyond the law, to go on with a later batch
+    state: State | None = None  # what a later batch goes on from
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @property
     def model(self) -> Model:
-        return self.law.context.model
+        return self.representation.context.model
 
     @property
     def diagnostics(self) -> Mapping[str, Any]:
@@ -56,45 +66,45 @@ class Posterior:
     @property
     def estimate(self) -> Mapping[str, np.ndarray]:
         """The optimum for MLE and MAP, otherwise the posterior mean."""
-        return _read_only(self._from_law("estimate") | self.model.known)
+        return _read_only(self._computed("estimate") | self.model.known)
 
     @property
     def sd(self) -> Mapping[str, np.ndarray]:
         """The posterior standard deviation."""
         return _read_only(
-            self._from_law("sd") | {name: 0 * np.asarray(value) for name, value in self.model.known.items()}
+            self._computed("sd") | {name: 0 * np.asarray(value) for name, value in self.model.known.items()}
         )
 
     @property
     def draws(self) -> Mapping[str, np.ndarray]:
         """Draws from the posterior, as (chain, draw, ...)."""
-        return _read_only(self._from_law("draws"))
+        return _read_only(self._computed("draws"))
 
     @float64
-    def _from_law(self, what: str) -> Arrays:
-        if self.law.is_point and what != "estimate":
+    def _computed(self, what: str) -> Arrays:
+        if self.representation.is_point and what != "estimate":
             raise needs_posterior(what, self.method)
         if what not in self._cache:
-            computed = getattr(self.law, what)()
-            self._cache[what] = {name: computed[name] for name in self.law.context.layout.parameters}
+            computed = getattr(self.representation, what)()
+            self._cache[what] = {name: computed[name] for name in self.representation.context.layout.parameters}
         return self._cache[what]
 
     def predictive(self, X: Any = None) -> Predictive:
         """The predictive distribution of `y` for these rows."""
-        return Predictive(self.law, self.method, X)
+        return Predictive(self.representation, self.method, X)
 
     @float64
     def summary(self, level: float = 0.9) -> "pd.DataFrame":
         """A row for each element of each parameter: its estimate, and what the method gives of its uncertainty."""
         import pandas as pd
 
-        columns = {"estimate" if self.law.is_point else "mean": self._from_law("estimate")}
-        if not self.law.is_point:
-            columns["sd"] = self._from_law("sd")
-            columns |= {f"{100 * tail:g}%": self.law.quantile(tail) for tail in tails(level)}
+        columns = {"estimate" if self.representation.is_point else "mean": self._computed("estimate")}
+        if not self.representation.is_point:
+            columns["sd"] = self._computed("sd")
+            columns |= {f"{100 * tail:g}%": self.representation.quantile(tail) for tail in tails(level)}
         for statistic in Convergence._fields if self.convergence else ():
             columns[statistic] = {name: getattr(found, statistic) for name, found in (self.convergence or {}).items()}
-        layout = self.law.context.layout
+        layout = self.representation.context.layout
         table = {
             title: np.concatenate([np.ravel(part[name]) for name in layout.parameters])
             for title, part in columns.items()
@@ -105,7 +115,7 @@ class Posterior:
         """The draws for ArviZ. Given the data, it adds them and the pointwise log likelihood."""
         from bayesml.posterior.export import to_arviz
 
-        return to_arviz(self.law, self._from_law("draws"), self.sample_stats, X, y)
+        return to_arviz(self.representation, self._computed("draws"), self.sample_stats, X, y)
 
     def describe(self) -> list[str]:
         """The priors in use, the method that ran, and any doubt about it."""
@@ -114,7 +124,7 @@ class Posterior:
             found.append(f"log evidence {self.log_evidence:.2f}")
         unused = " (not used by the MLE, except for its bounds)" * (self.method == "mle")
         lines = [f"method: {self.method}" + f" ({', '.join(found)})" * bool(found), f"prior{unused}:"]
-        lines += [f"  {line}" for line in self.model.describe_prior(self.law.context.layout.axes)]
+        lines += [f"  {line}" for line in self.model.describe_prior(self.representation.context.layout.axes)]
         notes = [f"{name}: {value}" for name, value in self.findings.items() if isinstance(value, str)]
         for note in notes + [f"doubt: {doubt}" for doubt in self.doubts]:
             lines += textwrap.wrap(note, 100, subsequent_indent="  ")

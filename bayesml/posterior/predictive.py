@@ -5,20 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesml.core.dataset import one_column, read_targets
-from bayesml.core.keys import random_key
-from bayesml.core.memory import require_room, require_room_for_classes
-from bayesml.core.precision import Numeric, float64, read_seed
-from bayesml.core.schema import read_source
-from bayesml.core.table import copy_rows
-from bayesml.posterior.law import Block, Predictor
-from bayesml.posterior.mixture import Mixture
+from bayesml.data.dataset import one_column, read_targets
+from bayesml.data.schema import read_source
+from bayesml.data.table import copy_rows
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.keys import random_key, read_seed
+from bayesml.numerics.memory import require_room, require_room_for_classes
+from bayesml.numerics.precision import float64
+from bayesml.posterior.mixture import PredictiveMixture
+from bayesml.posterior.representation import Block, Predictor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def collect(blocks: Iterable[Block], statistic: Callable[..., Numeric], *by_row: np.ndarray) -> np.ndarray:
+def collect(blocks: Iterable[Block], statistic: Callable[..., ArrayLike], *by_row: np.ndarray) -> np.ndarray:
     """A statistic of every row, block by block. Arrays in `by_row` are cut to match."""
     parts = [np.asarray(statistic(b.mixture, *(part[b.rows] for part in by_row)))[: b.count] for b in blocks]
     return parts[0] if len(parts) == 1 and parts[0].flags.writeable else np.concatenate(parts)
@@ -114,7 +115,7 @@ class Predictive:
         if not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"q must lie strictly between 0 and 1; got {q!r}.")
 
-        def quantiles(mixture: Mixture) -> np.ndarray:
+        def quantiles(mixture: PredictiveMixture) -> np.ndarray:
             return np.stack([mixture.quantile(float(level)) for level in levels.flat], -1)
 
         values = np.moveaxis(self._collect(quantiles), -1, 0)

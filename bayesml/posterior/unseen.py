@@ -11,18 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.errors import NoEstimateError, blaming, listing
-from bayesml.core.keys import wrap_key
-from bayesml.core.loops import padded_size
-from bayesml.core.precision import Numeric
-from bayesml.core.schema import FEATURES, Unseen
-from bayesml.core.table import Rows
+from bayesml.data.schema import FEATURES, Unseen
+from bayesml.data.table import Rows
 from bayesml.distributions import Distribution
+from bayesml.errors import NoEstimateError, blaming, listing
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.keys import wrap_key
+from bayesml.numerics.padding import padded_size
 from bayesml.parameters import Values
-from bayesml.posterior.law import Context
+from bayesml.posterior.representation import Context
 
 # For each column of the schema, None or the data of one random key for each spare level.
-LevelKeys = tuple[Numeric, ...]
+LevelKeys = tuple[ArrayLike, ...]
 
 
 def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Rows, LevelKeys]:
@@ -51,7 +51,9 @@ def no_prior_for(column: Hashable, levels: tuple[Hashable, ...]) -> NoEstimateEr
     )
 
 
-def with_unseen_levels(context: Context, values: Mapping[str, Numeric], level_keys: LevelKeys, draw: Numeric) -> Values:
+def with_unseen_levels(
+    context: Context, values: Mapping[str, ArrayLike], level_keys: LevelKeys, draw: ArrayLike
+) -> Values:
     """One draw of the parameters, lengthened along each axis that has spare levels."""
     if not level_keys:
         return Values(values)
@@ -76,13 +78,13 @@ def with_unseen_levels(context: Context, values: Mapping[str, Numeric], level_ke
     return grown
 
 
-def _key_for(level_key: Numeric, parameter: int, draw: Numeric) -> jax.Array:
+def _key_for(level_key: ArrayLike, parameter: int, draw: ArrayLike) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(wrap_key(level_key), parameter), draw)
 
 
 def _lengthened(
-    value: Numeric, axis: int, fitted_shape: tuple[int, ...], prior: Distribution, keys: jax.Array, like: Numeric
-) -> Numeric:
+    value: ArrayLike, axis: int, fitted_shape: tuple[int, ...], prior: Distribution, keys: jax.Array, like: ArrayLike
+) -> ArrayLike:
     """Append one draw for each key. A prior stated feature by feature lends the arguments of the feature `like`."""
     if axis >= value.ndim - prior.support.event_ndim:
         raise ValueError(f"its prior, {type(prior).__name__}, is over all the features together.")
@@ -92,8 +94,8 @@ def _lengthened(
     if length == fitted_shape[axis] and like is None:
         raise ValueError("its prior is stated level by level. Move what differs between levels into the likelihood.")
 
-    def draw(key: jax.Array, place: Numeric) -> Numeric:
-        def pick(leaf: Numeric) -> Numeric:
+    def draw(key: jax.Array, place: ArrayLike) -> ArrayLike:
+        def pick(leaf: ArrayLike) -> ArrayLike:
             if not varies or jnp.ndim(leaf) < from_end or leaf.shape[-from_end] != length:
                 return leaf
             return jax.lax.dynamic_slice_in_dim(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesml.core.memory import require_room
+from bayesml.numerics.memory import require_room
 
 FORMAT, VERSION = "bayesml", 1
 MANIFEST = "manifest.json"

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from bayesml.core.estimator import Estimator
+from bayesml.estimator import Estimator
 from bayesml.model import Model
 from bayesml.posterior import Posterior
 from bayesml.saving.archive import damaged, read_archive, write_archive

@@ -8,14 +8,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.precision import Numeric, float64
-from bayesml.core.program import call_rarely, trace
-from bayesml.core.schema import Schema
-from bayesml.core.table import Rows, table_of
+from bayesml.data.schema import Schema
+from bayesml.data.table import Rows, table_of
 from bayesml.distributions import Distribution
 from bayesml.kernels import Kernel
 from bayesml.learners.boosting.blend import Blend
 from bayesml.learners.boosting.predictor import Boosted
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.precision import float64
+from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import shape_of, walk
 from bayesml.posterior import Posterior
 
@@ -30,7 +31,7 @@ def probe(fitted: Any) -> dict[str, np.ndarray]:
         ours = [(number, part) for number, part in enumerate(result.predictors) if hasattr(part, "_result")]
         return {f"{name} of predictor {number}": found for number, part in ours for name, found in probe(part).items()}
     if isinstance(kernel := getattr(fitted, "kernel_", None), Kernel):
-        points = result.stored if hasattr(result, "stored") else result.law.process.points
+        points = result.stored if hasattr(result, "stored") else result.representation.process.points
         return {"the kernel": kernel(points[:ROWS])}
     if isinstance(result, Boosted) and result.likelihood:
         loss, scores = result.likelihood.loss, _made_up((len(result.forest.start),)) + result.forest.start
@@ -39,17 +40,17 @@ def probe(fitted: Any) -> dict[str, np.ndarray]:
 
 
 def _evaluated(function: Any) -> Any:
-    return call_rarely(trace(function))
+    return call_compiled(trace(function))
 
 
 def _probe_model(posterior: Posterior) -> dict[str, np.ndarray]:
-    model, context, found = posterior.model, posterior.law.context, {}
-    estimate = posterior.law.estimate()
+    model, context, found = posterior.model, posterior.representation.context, {}
+    estimate = posterior.representation.estimate()
 
-    def densities(X: Rows = None, with_likelihood: bool = False) -> dict[str, Numeric]:
-        terms: dict[str, Numeric] = {}
+    def densities(X: Rows = None, with_likelihood: bool = False) -> dict[str, ArrayLike]:
+        terms: dict[str, ArrayLike] = {}
 
-        def choose(name: str, prior: Distribution) -> Numeric:
+        def choose(name: str, prior: Distribution) -> ArrayLike:
             shape = shape_of(prior, context.layout.axes)[0]
             value = jnp.asarray(estimate[name] if name in estimate else np.ones(shape))
             terms[f"the prior of {name!r}"] = jnp.stack([prior.log_density(value * k).sum() for k in (1, 0.9)])
@@ -69,7 +70,7 @@ def _probe_model(posterior: Posterior) -> dict[str, np.ndarray]:
     for n_rows, dtype in itertools.product(lengths, (float, int)):
         with contextlib.suppress(ValueError):
             X = _made_up_rows(context.schema, n_rows, dtype)
-            found = call_rarely(trace(lambda X: densities(X, True), fixed=(X,)))
+            found = call_compiled(trace(lambda X: densities(X, True), fixed=(X,)))
             break
     return {name: np.asarray(value, float) for name, value in (found or _evaluated(densities)).items()}
 

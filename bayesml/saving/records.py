@@ -10,26 +10,31 @@ import equinox as eqx
 import numpy as np
 
 from bayesml import distributions, kernels, learners, models
-from bayesml.core import columns, design, moments, schema
-from bayesml.core.codec import Decoder, Encoder
-from bayesml.core.estimator import Estimator
-from bayesml.core.memory import Unsaved
-from bayesml.inference.linear import memory
+from bayesml.data import columns, moments, schema
+from bayesml.estimator import Estimator
 from bayesml.inference.methods import METHODS
-from bayesml.learners.boosting import blend, likelihood, predictor, spread
+from bayesml.learners.boosting import bins, blend, forest, likelihood, predictor, spread
 from bayesml.learners.perceptron import base as perceptron
 from bayesml.learners.perceptron import rule
-from bayesml.learners.trees import bins, forest
 from bayesml.model import Model
-from bayesml.models import linear_priors
+from bayesml.models.factorization import likelihood as bilinear
+from bayesml.models.factorization.posterior import Factors
+from bayesml.models.factorization.side import Side
+from bayesml.models.gaussian_process import posterior as process
+from bayesml.models.gaussian_process.likelihood import Process, ProcessPrior
+from bayesml.models.linear import declaration as linear_priors
+from bayesml.models.linear import design
+from bayesml.models.linear import posterior as gaussian
+from bayesml.models.linear import priors as linear
+from bayesml.models.linear import state as memory
+from bayesml.models.naive_bayes import likelihood as counts
+from bayesml.models.naive_bayes import numbers, shares, words
+from bayesml.models.naive_bayes.posterior import ConjugatePosterior
+from bayesml.numerics.codec import Decoder, Encoder
+from bayesml.numerics.memory import Unsaved
 from bayesml.parameters import Layout, Parameter
-from bayesml.posterior import Posterior, convergence, draws, gaussian, law, process
-from bayesml.posterior.counts import numbers, shares, words
-from bayesml.posterior.counts.law import CountsLaw
-from bayesml.posterior.factors.law import Factors
-from bayesml.posterior.factors.side import Side
-from bayesml.structures import bilinear, counts, linear
-from bayesml.structures.process import Process, ProcessPrior
+from bayesml.posterior import Posterior, convergence, draws
+from bayesml.posterior import representation as law
 
 
 def _classes_of(*packages: ModuleType) -> list[type]:
@@ -42,7 +47,7 @@ _GROUPS: dict[str, list[type]] = {
     "kernel": _classes_of(kernels),
     "method": list(METHODS.values()),
     "data": [schema.Schema, columns.Column, columns.IdColumn, columns.BinnedColumn, columns.FlagColumn],
-    "fit": [Posterior, Model, Layout, Parameter, law.Setting, law.Context, draws.Draws, convergence.Convergence],
+    "fit": [Posterior, Model, Layout, Parameter, law.DataContext, law.Context, draws.Draws, convergence.Convergence],
     "linear": [
         *(linear.Linear, linear.LinearLikelihood, linear.Family, linear.AnchoredIntercept, linear.Guess),
         *(linear_priors.ScaledToColumns, linear_priors.DependentCoefficients),
@@ -50,11 +55,11 @@ _GROUPS: dict[str, list[type]] = {
         *(memory.Memory, memory.Quadratic, moments.Moments, moments.Extremes),
     ],
     "counts": [
-        *(counts.Counts, counts.MeanGivenVariance, CountsLaw, shares.Shares, numbers.Gaussians, numbers.Rates),
+        *(counts.Counts, counts.MeanGivenVariance, ConjugatePosterior, shares.Shares, numbers.Gaussians, numbers.Rates),
         *(words.Words, words.BurstyWords, words.BurstyTally),
     ],
     "factors": [bilinear.Bilinear, bilinear.Learned, Factors, Side],
-    "process": [Process, ProcessPrior, process.ProcessLaw],
+    "process": [Process, ProcessPrior, process.ProcessPosterior],
     "perceptron": [perceptron.Progress, rule.Log],
     "boosting": [
         *(predictor.Boosted, likelihood.Likelihood, spread.Spread, blend.Blend),

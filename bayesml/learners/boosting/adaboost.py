@@ -5,14 +5,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
-from bayesml.core.errors import require_count
-from bayesml.core.precision import float64
+from bayesml.errors import require_count
 from bayesml.learners.boosting.base import MAX_DEPTH, TreeClassifier, outputs_for, require_share
 from bayesml.learners.boosting.booster import Settings
 from bayesml.learners.boosting.loss import differentiated, exponential
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.training import train
-from bayesml.posterior.law import Setting
+from bayesml.numerics.precision import float64
+from bayesml.posterior.representation import DataContext
 
 
 class AdaBoostClassifier(TreeClassifier):
@@ -57,7 +57,7 @@ class AdaBoostClassifier(TreeClassifier):
                 [max(1 + step.before.slope / step.before.loss, 0) / 2 for step in trained.booster.steps]
             ),
         }
-        self.ensemble_ = Boosted(Setting(data.schema, data.classes, (), 0, True), binning, trained.forest, history)
+        self.ensemble_ = Boosted(DataContext(data.schema, data.classes, (), 0, True), binning, trained.forest, history)
         return self
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:

@@ -8,17 +8,17 @@ import numpy as np
 from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils import Tags
 
-from bayesml.core.dataset import Dataset, read_features
-from bayesml.core.estimator import Estimator
-from bayesml.core.memory import require_room_for_classes
-from bayesml.core.precision import float64
-from bayesml.core.schema import Schema, read_source
-from bayesml.core.table import Rows
+from bayesml.data.dataset import Dataset, read_features
+from bayesml.data.schema import Schema, read_source
+from bayesml.data.table import Rows
+from bayesml.estimator import Estimator
+from bayesml.learners.boosting.bins import Binning, require_room_for_bins, tree_schema
+from bayesml.learners.boosting.forest import Split
 from bayesml.learners.boosting.predictor import Boosted
+from bayesml.learners.boosting.splitting import LEVELS, NUMBERS, UNUSED
 from bayesml.learners.boosting.training import Sample
-from bayesml.learners.trees.bins import Binning, require_room_for_bins, tree_schema
-from bayesml.learners.trees.forest import Split
-from bayesml.learners.trees.splitting import LEVELS, NUMBERS, UNUSED
+from bayesml.numerics.memory import require_room_for_classes
+from bayesml.numerics.precision import float64
 
 MAX_DEPTH = 12
 

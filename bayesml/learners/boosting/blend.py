@@ -9,16 +9,17 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
-from bayesml.core.columns import as_numbers, cells_of, holds_numbers, require_finite
-from bayesml.core.dataset import one_column, read_dataset, read_targets
-from bayesml.core.errors import require_count, warn_at_caller
-from bayesml.core.estimator import Estimator
-from bayesml.core.loops import aligned, progress_bar
-from bayesml.core.precision import float64
-from bayesml.core.schema import Schema
+from bayesml.data.columns import as_numbers, cells_of, holds_numbers, require_finite
+from bayesml.data.dataset import one_column, read_dataset, read_targets
+from bayesml.data.schema import Schema
+from bayesml.errors import require_count, warn_at_caller
+from bayesml.estimator import Estimator
 from bayesml.learners.boosting.constants import padded
 from bayesml.learners.boosting.line_search import best_weight
 from bayesml.learners.boosting.loss import Targets, along, differentiated, exponential, moved, squared
+from bayesml.numerics.padding import aligned
+from bayesml.numerics.precision import float64
+from bayesml.numerics.progress import progress_bar
 
 LOSSES = {"squared": squared, "exponential": exponential}
 MOST_STEPS = 10_000

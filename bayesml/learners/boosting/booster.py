@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.precision import Numeric
-from bayesml.core.program import Program
+from bayesml.learners.boosting.forest import Forest, Tree, leaf_type
+from bayesml.learners.boosting.grower import Derivatives, Shards, grow
 from bayesml.learners.boosting.line_search import Point, best_weight, first_descent
 from bayesml.learners.boosting.loss import Targets, Totals, moved
-from bayesml.learners.trees.forest import Forest, Tree, leaf_type
-from bayesml.learners.trees.grower import Derivatives, Shards, grow
-from bayesml.learners.trees.splitting import FULL_SCALE, UNUSED, Rules
+from bayesml.learners.boosting.splitting import FULL_SCALE, UNUSED, Rules
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.tracing import Program
 
 
 class Settings(NamedTuple):
@@ -77,7 +77,7 @@ class Booster:
         self._settle(0.0)
 
     def _try(self, weight: float) -> Point:
-        def attempt(scores: Numeric, leaves: Numeric, targets: Targets) -> Any:
+        def attempt(scores: ArrayLike, leaves: ArrayLike, targets: Targets) -> Any:
             return _move_by_leaves(self.loss, scores, self._values, leaves, float(weight), targets)
 
         found = self.shards.each(attempt, self._scores, self._leaves, self._targets)
@@ -112,7 +112,7 @@ class Booster:
         is_sampled, gain = settings.row_share * settings.column_share < 1, loss - self._totals.loss[0]
         self.is_stuck = settings.votes and not is_sampled and not 1e-15 * loss < gain < loss * (1 - 1e-9)
 
-    def _grow(self, output: int, weights: Sequence[Numeric], kinds: np.ndarray) -> tuple[Tree, list[jax.Array]]:
+    def _grow(self, output: int, weights: Sequence[ArrayLike], kinds: np.ndarray) -> tuple[Tree, list[jax.Array]]:
         totals, settings = Totals(*(float(part[output]) for part in self._totals)), self.settings
         total, pooling = totals.curvature, settings.pooling
         if not 0 < totals.curvature_size * (1 - 1e-9) < total < np.inf:
@@ -136,14 +136,14 @@ class Booster:
 
 
 @jax.jit
-def _pooled(curvatures: Numeric, share: Numeric, average: Numeric) -> Numeric:
+def _pooled(curvatures: ArrayLike, share: ArrayLike, average: ArrayLike) -> ArrayLike:
     return jnp.where(share < 1, (1 - share) * curvatures, 0) + share * average
 
 
 @jax.jit
 def _move_by_leaves(
-    loss: Program, scores: Numeric, values: Numeric, leaves: Numeric, weight: Numeric, targets: Targets
-) -> Numeric:
+    loss: Program, scores: ArrayLike, values: ArrayLike, leaves: ArrayLike, weight: ArrayLike, targets: Targets
+) -> ArrayLike:
     places = jnp.stack(leaves).astype(np.int32) + np.arange(len(values), dtype=np.int32)[:, None] * values.shape[1]
     direction = values.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
     scores, gradients, curvatures, totals = moved(loss, scores, direction, weight, targets)

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from bayesml.core.dataset import Dataset
-from bayesml.core.loops import aligned, padded_length
-from bayesml.core.program import Program
+from bayesml.data.dataset import Dataset
 from bayesml.learners.boosting.line_search import best_weight
 from bayesml.learners.boosting.loss import Targets, along, row_losses
+from bayesml.numerics.padding import aligned, padded_length
+from bayesml.numerics.tracing import Program
 
 
 def padded(*by_row: np.ndarray) -> list[np.ndarray]:

@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from bayesml.core.errors import require_count
-from bayesml.core.moments import target_unit
-from bayesml.core.precision import float64, read_seed
+from bayesml.data.moments import target_unit
 from bayesml.distributions import Bernoulli, Categorical, Flat, Normal, supports
+from bayesml.errors import require_count
 from bayesml.learners.boosting.base import MAX_DEPTH, TreeClassifier, TreeEnsemble, outputs_for, require_share
 from bayesml.learners.boosting.booster import Settings
 from bayesml.learners.boosting.constants import best_constant, require_possible
@@ -19,8 +18,10 @@ from bayesml.learners.boosting.loss import differentiated
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.spread import learn_spread
 from bayesml.learners.boosting.training import Sample, deal, enough_folds, train
+from bayesml.numerics.keys import read_seed
+from bayesml.numerics.precision import float64
 from bayesml.posterior import Predictive
-from bayesml.posterior.law import Setting
+from bayesml.posterior.representation import DataContext
 
 PRIOR_ROWS = 5.0
 MOST_ROUNDS, USUAL_ROUNDS = 1000, 100  # with early stopping, and without
@@ -144,7 +145,10 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
         if not likelihood.argument and n_outputs == 1:
             start = np.array([best_constant(loss, sample.y, sample.side, sample.weights, [0.0])])
         trained = train(sample, loss, start, settings, **self._plan(sample, seed, by_class=True))
-        context, history = Setting(data.schema, data.classes, (), seed, True), {"validation loss": trained.held_losses}
+        context, history = (
+            DataContext(data.schema, data.classes, (), seed, True),
+            {"validation loss": trained.held_losses},
+        )
         self.ensemble_ = Boosted(context, binning, trained.forest, history, likelihood)
         return self
 
@@ -244,7 +248,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         if len(trained.held_rows) and (learns_scale or (has_scale and self.spread)):
             held = replace(sample.subset(trained.held_rows), side=trained.held_scores[0])
             spread = learn_spread(held, spread_loss, bool(self.spread), seed)
-        context, history = Setting(data.schema, None, (), seed, True), {"validation loss": trained.held_losses}
+        context, history = DataContext(data.schema, None, (), seed, True), {"validation loss": trained.held_losses}
         self.ensemble_ = Boosted(context, binning, trained.forest, history, likelihood, side, spread)
         return self
 

@@ -8,12 +8,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.errors import blaming, listing
-from bayesml.core.precision import Numeric
-from bayesml.core.program import shapes_from
 from bayesml.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson, StudentT
 from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, log_density_of
 from bayesml.distributions.location_scale import LocationScale
+from bayesml.errors import blaming, listing
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.tracing import shapes_from
 
 NAMED = {
     "gaussian": Normal,
@@ -61,7 +61,7 @@ class Likelihood:
             template = dataclasses.replace(given, **{n: None for n in ("probs", "rate") if n in fields} | first)
         return cls(template, name, fields[name].metadata.get("requirement") in (POSITIVE, NOT_NEGATIVE))
 
-    def at(self, scores: Numeric) -> Distribution:
+    def at(self, scores: ArrayLike) -> Distribution:
         score = self.centre + self.unit * (scores[0] if len(scores) == 1 else scores)
         if self.argument:
             return dataclasses.replace(self.source, **{self.argument: jnp.exp(score) if self.is_logarithm else score})
@@ -72,7 +72,7 @@ class Likelihood:
                 )
         return distribution
 
-    def observe(self, scores: Numeric, log_spread: Numeric) -> Distribution:
+    def observe(self, scores: ArrayLike, log_spread: ArrayLike) -> Distribution:
         """For one row. `log_spread` stretches the scale, if there is one."""
         distribution: Any = self.at(scores)
         if self.argument == "scale" or getattr(distribution, "scale", None) is None:
@@ -92,11 +92,11 @@ class Likelihood:
         """Whether the mean may depend on the scale."""
         return has_mean(outline := self.outline()) and not isinstance(outline, LocationScale)
 
-    def loss(self, scores: Numeric, y: Numeric, log_spread: Numeric) -> Numeric:
+    def loss(self, scores: ArrayLike, y: ArrayLike, log_spread: ArrayLike) -> ArrayLike:
         with blaming("The likelihood's log density"):
             return -jnp.reshape(log_density_of(self.observe(scores, log_spread), y), ())
 
-    def spread_loss(self, log_spread: Numeric, y: Numeric, score: Numeric) -> Numeric:
+    def spread_loss(self, log_spread: ArrayLike, y: ArrayLike, score: ArrayLike) -> ArrayLike:
         return self.loss(score[None], y, log_spread[0])
 
 

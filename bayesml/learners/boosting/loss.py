@@ -7,28 +7,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.precision import Numeric
-from bayesml.core.program import Program, trace
 from bayesml.learners.boosting.line_search import Along, Point
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.tracing import Program, trace
 
 # From a row's scores, its target and one more number that the loss may use.
-RowLoss = Callable[[Numeric, Numeric, Numeric], Numeric]
+RowLoss = Callable[[ArrayLike, ArrayLike, ArrayLike], ArrayLike]
 
 
-def exponential(scores: Numeric, y: Numeric, _: Numeric) -> Numeric:
+def exponential(scores: ArrayLike, y: ArrayLike, _: ArrayLike) -> ArrayLike:
     """One score is for the second of two classes. Several set each class against the rest."""
     classes = jnp.arange(len(scores)) + (len(scores) == 1)
     return jnp.sum(jnp.exp(jnp.where(y == classes, -scores, scores)))
 
 
-def squared(scores: Numeric, y: Numeric, _: Numeric) -> Numeric:
+def squared(scores: ArrayLike, y: ArrayLike, _: ArrayLike) -> ArrayLike:
     return (y - scores[0]) ** 2 / 2
 
 
 def differentiated(loss: RowLoss, n_outputs: int) -> Program:
     """The loss with its gradient and the diagonal of its Hessian."""
 
-    def terms(scores: Numeric, *given: Numeric) -> tuple[Numeric, ...]:
+    def terms(scores: ArrayLike, *given: ArrayLike) -> tuple[ArrayLike, ...]:
         (value, gradient), linear = jax.linearize(lambda at: jax.value_and_grad(loss)(at, *given), scores)
         if n_outputs == 1:
             return value, gradient, linear(jnp.ones(1))[1]
@@ -38,32 +38,34 @@ def differentiated(loss: RowLoss, n_outputs: int) -> Program:
 
 
 class Targets(NamedTuple):
-    y: Numeric
-    side: Numeric  # the loss's last argument
-    weights: Numeric
-    held_weights: Numeric  # of rows that are scored and not trained on
+    y: ArrayLike
+    side: ArrayLike  # the loss's last argument
+    weights: ArrayLike
+    held_weights: ArrayLike  # of rows that are scored and not trained on
 
 
 class Totals(NamedTuple):
     """Weighted sums over the rows, for each output."""
 
-    loss: Numeric  # the same for each
-    slope: Numeric  # along the last move
-    curvature_along: Numeric
-    size: Numeric  # of the gradients
-    squares: Numeric
-    curvature: Numeric
-    curvature_size: Numeric
-    held_loss: Numeric
-    held_squares: Numeric
-    held_curvature: Numeric
+    loss: ArrayLike  # the same for each
+    slope: ArrayLike  # along the last move
+    curvature_along: ArrayLike
+    size: ArrayLike  # of the gradients
+    squares: ArrayLike
+    curvature: ArrayLike
+    curvature_size: ArrayLike
+    held_loss: ArrayLike
+    held_squares: ArrayLike
+    held_curvature: ArrayLike
 
     @property
     def point(self) -> Point:
         return Point(float(self.loss[0]), float(sum(self.slope)), float(sum(self.curvature_along)))
 
 
-def moved(loss: Program, scores: Numeric, direction: Numeric, weight: Numeric, targets: Targets) -> tuple[Numeric, ...]:
+def moved(
+    loss: Program, scores: ArrayLike, direction: ArrayLike, weight: ArrayLike, targets: Targets
+) -> tuple[ArrayLike, ...]:
     """The new scores, gradients and curvatures, each (outputs, rows), and the totals as one array."""
     scores = scores + weight * direction
     values, gradients, curvatures = jax.lax.optimization_barrier(
@@ -78,14 +80,14 @@ def moved(loss: Program, scores: Numeric, direction: Numeric, weight: Numeric, t
 
 
 @jax.jit
-def _totals(loss: Program, scores: Numeric, direction: Numeric, weight: Numeric, targets: Targets) -> Numeric:
+def _totals(loss: Program, scores: ArrayLike, direction: ArrayLike, weight: ArrayLike, targets: Targets) -> ArrayLike:
     return moved(loss, scores, direction, weight, targets)[-1]
 
 
-def along(loss: Program, scores: Numeric, direction: Numeric, targets: Targets) -> Along:
+def along(loss: Program, scores: ArrayLike, direction: ArrayLike, targets: Targets) -> Along:
     return lambda weight: Totals(*np.asarray(_totals(loss, scores, direction, float(weight), targets))).point
 
 
 @jax.jit
-def row_losses(loss: Program, scores: Numeric, y: Numeric, side: Numeric) -> Numeric:
+def row_losses(loss: Program, scores: ArrayLike, y: ArrayLike, side: ArrayLike) -> ArrayLike:
     return jax.vmap(loss.prepared(), (1, 0, 0))(scores, y, side)[0]

@@ -7,25 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.loops import padded_blocks
-from bayesml.core.memory import Unsaved
-from bayesml.core.precision import Numeric, float64
-from bayesml.core.program import Program, trace
-from bayesml.core.schema import Unseen
-from bayesml.core.table import Rows
+from bayesml.data.schema import Unseen
+from bayesml.data.table import Rows
 from bayesml.distributions import Distribution
+from bayesml.learners.boosting.bins import Binning
+from bayesml.learners.boosting.forest import Forest
 from bayesml.learners.boosting.likelihood import Likelihood, has_mean
 from bayesml.learners.boosting.spread import OFFSETS, Spread
-from bayesml.learners.trees.bins import Binning
-from bayesml.learners.trees.forest import Forest
-from bayesml.posterior.law import BLOCK, Block, Predictor, Setting
-from bayesml.posterior.mixture import Equal
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.memory import Unsaved
+from bayesml.numerics.padding import padded_blocks
+from bayesml.numerics.precision import float64
+from bayesml.numerics.tracing import Program, trace
+from bayesml.posterior.mixture import EqualMixture
+from bayesml.posterior.representation import BLOCK, Block, DataContext, Predictor
 
 
-class Weighted(Equal):
-    log_weights: Numeric
+class Weighted(EqualMixture):
+    log_weights: ArrayLike
 
-    def components(self, near: Numeric = None) -> tuple[Distribution, Numeric]:
+    def components(self, near: ArrayLike = None) -> tuple[Distribution, ArrayLike]:
         return self.stacked, self.log_weights
 
 
@@ -33,7 +34,7 @@ class Weighted(Equal):
 class Boosted(Predictor):
     """Everything that a boosted learner has learned."""
 
-    context: Setting
+    context: DataContext
     binning: Binning
     forest: Forest
     history: dict[str, np.ndarray]  # by round
@@ -71,7 +72,7 @@ class Boosted(Predictor):
         )
 
     def _scores_and_spread(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
-        def visit(bins: Numeric) -> np.ndarray:
+        def visit(bins: ArrayLike) -> np.ndarray:
             scores = np.asarray(self.forest.scores(bins))[0]
             return np.array([scores, self.spread.log_scales(bins, scores) if self.spread else 0 * scores])
 
@@ -93,18 +94,20 @@ class Boosted(Predictor):
             shape = count, len(rows)
             offsets = rng.choice(OFFSETS, shape, p=np.exp(self.spread.log_weights)) if self.spread else np.zeros(shape)
             yield Block(
-                Equal(_stacked(self._observe, scores[:, rows], offsets + log_scales[rows]), shape[1:]), rows, real
+                EqualMixture(_stacked(self._observe, scores[:, rows], offsets + log_scales[rows]), shape[1:]),
+                rows,
+                real,
             )
 
 
 @jax.jit
-def _stacked(observe: Program, scores: Numeric, log_spreads: Numeric) -> Distribution:
+def _stacked(observe: Program, scores: ArrayLike, log_spreads: ArrayLike) -> Distribution:
     return jax.vmap(jax.vmap(observe.prepared(), (1, 0)), (None, 0))(scores, log_spreads)
 
 
 @jax.jit
-def _mean(observe: Program, scores: Numeric, log_spread: Numeric) -> Numeric:
-    def mean(scores: Numeric) -> Numeric:
+def _mean(observe: Program, scores: ArrayLike, log_spread: ArrayLike) -> ArrayLike:
+    def mean(scores: ArrayLike) -> ArrayLike:
         distribution = observe(scores, log_spread)
         if has_mean(distribution):
             return jnp.asarray(distribution.mean)

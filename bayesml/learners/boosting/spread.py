@@ -10,14 +10,14 @@ import numpy as np
 import scipy.optimize
 from scipy.special import log_softmax
 
-from bayesml.core.program import Program
+from bayesml.learners.boosting.bins import edges_of
 from bayesml.learners.boosting.booster import Settings
 from bayesml.learners.boosting.constants import best_constant, padded
+from bayesml.learners.boosting.forest import Forest
 from bayesml.learners.boosting.loss import row_losses
+from bayesml.learners.boosting.splitting import NUMBERS
 from bayesml.learners.boosting.training import Sample, deal, enough_folds, train
-from bayesml.learners.trees.bins import edges_of
-from bayesml.learners.trees.forest import Forest
-from bayesml.learners.trees.splitting import NUMBERS
+from bayesml.numerics.tracing import Program
 
 OFFSETS = np.arange(-3.0, 3.01, 0.3)  # of the logarithm of the scale
 SETTINGS = Settings(rate=0.15, depth=3, least_rows=20, prior_rows=20, pooling=0.5)

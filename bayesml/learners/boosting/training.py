@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesml.core.loops import CORES, in_parallel, progress_bar
-from bayesml.core.program import Program
 from bayesml.learners.boosting.booster import Booster, Settings
+from bayesml.learners.boosting.forest import Forest
+from bayesml.learners.boosting.grower import Shards
 from bayesml.learners.boosting.loss import Targets, Totals
-from bayesml.learners.trees.forest import Forest
-from bayesml.learners.trees.grower import Shards
+from bayesml.numerics.progress import progress_bar
+from bayesml.numerics.threads import CORES, in_parallel
+from bayesml.numerics.tracing import Program
 
 FOLDS = 5
 CHUNK = 10  # rounds between looks at the held-out loss

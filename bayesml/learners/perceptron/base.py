@@ -8,18 +8,19 @@ from typing import Any, Protocol, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from bayesml.core.dataset import Dataset, read_batch, read_features
-from bayesml.core.errors import require_count, warn_at_caller
-from bayesml.core.estimator import Estimator
-from bayesml.core.loops import progress_bar
-from bayesml.core.memory import Unsaved, require_room_for_classes, require_room_for_weights
-from bayesml.core.moments import Matrix
-from bayesml.core.precision import float64, read_seed
-from bayesml.core.schema import Schema, read_source
-from bayesml.core.sparse import row_run
-from bayesml.core.table import feature_matrix
+from bayesml.data.dataset import Dataset, read_batch, read_features
+from bayesml.data.schema import Schema, read_source
+from bayesml.data.table import feature_matrix
+from bayesml.errors import require_count, warn_at_caller
+from bayesml.estimator import Estimator
 from bayesml.kernels.tiles import Points
 from bayesml.learners.perceptron.rule import Log
+from bayesml.numerics.arrays import Matrix
+from bayesml.numerics.keys import read_seed
+from bayesml.numerics.memory import Unsaved, require_room_for_classes, require_room_for_weights
+from bayesml.numerics.precision import float64
+from bayesml.numerics.progress import progress_bar
+from bayesml.numerics.sparse import row_run
 
 HELD = 2**22  # the most similarities, rows by mistakes, that a vote holds at once
 

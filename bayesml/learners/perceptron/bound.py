@@ -6,9 +6,9 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse as sp
 
-from bayesml.core.errors import NoEstimateError
-from bayesml.core.memory import require_room
-from bayesml.core.moments import Matrix
+from bayesml.errors import NoEstimateError
+from bayesml.numerics.arrays import Matrix
+from bayesml.numerics.memory import require_room
 
 
 class MistakeBound(NamedTuple):

@@ -9,15 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.dataset import Dataset
-from bayesml.core.loops import aligned, padded_size
-from bayesml.core.moments import Matrix
-from bayesml.core.precision import Numeric
+from bayesml.data.dataset import Dataset
 from bayesml.kernels import RBF, Kernel
 from bayesml.kernels.base import as_kernel
 from bayesml.kernels.tiles import TILE, dense_rows, require_finite_kernel, tile_of, traced, typical_lengths
 from bayesml.learners.perceptron.base import OnlineClassifier, Progress
 from bayesml.learners.perceptron.rule import Ledger, combined, walk
+from bayesml.numerics.arrays import ArrayLike, Matrix
+from bayesml.numerics.padding import aligned, padded_size
 
 
 class KernelPerceptron(OnlineClassifier):
@@ -117,10 +116,10 @@ class _Trainer:
 
 
 @jax.jit
-def _walk_block(kernel: Kernel, tile: Numeric, scores: Numeric, place: Numeric) -> Numeric:
+def _walk_block(kernel: Kernel, tile: ArrayLike, scores: ArrayLike, place: ArrayLike) -> ArrayLike:
     gram = kernel.matrix(tile, tile).T
 
-    def add(totals: Numeric, row: Numeric, amounts: Numeric) -> Numeric:
+    def add(totals: ArrayLike, row: ArrayLike, amounts: ArrayLike) -> ArrayLike:
         scores = totals[1] + gram[row][:, None] * amounts[0]
         return jax.lax.dynamic_update_index_in_dim(totals[0], amounts, row, 0), scores
 

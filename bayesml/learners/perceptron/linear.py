@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.core.dataset import Dataset, read_targets
-from bayesml.core.loops import aligned, aligned_zeros, padded_size, prefetched
-from bayesml.core.moments import Matrix
-from bayesml.core.precision import Numeric
-from bayesml.core.scalar import one_kernel
+from bayesml.data.dataset import Dataset, read_targets
 from bayesml.learners.perceptron.base import OnlineClassifier, Progress
 from bayesml.learners.perceptron.bound import MistakeBound, mistake_bound
 from bayesml.learners.perceptron.rule import Ledger, combined, walk
+from bayesml.numerics.arrays import ArrayLike, Matrix
+from bayesml.numerics.padding import aligned, aligned_zeros, padded_size
+from bayesml.numerics.scalar import one_kernel
+from bayesml.numerics.threads import prefetched
 
 BLOCK = 2**20  # the most numbers in a block of dense rows
 SPARSE_ROWS = 4096
@@ -169,16 +169,18 @@ class _Trainer:
 
 
 @functools.partial(one_kernel, donate_argnums=0)
-def _walk_dense(totals: Numeric, constant: Numeric, place: Numeric, flat: Numeric, lead: Numeric) -> Numeric:
+def _walk_dense(
+    totals: ArrayLike, constant: ArrayLike, place: ArrayLike, flat: ArrayLike, lead: ArrayLike
+) -> ArrayLike:
     width = totals[0].shape[-1]
 
-    def features(row: Numeric) -> Numeric:
+    def features(row: ArrayLike) -> ArrayLike:
         return jax.lax.dynamic_slice(flat, [lead + row * width], [width])
 
-    def score(totals: Numeric, row: Numeric) -> Numeric:
+    def score(totals: ArrayLike, row: ArrayLike) -> ArrayLike:
         return jnp.sum(totals[0][0] * features(row), -1) + totals[1][0]
 
-    def add(totals: Numeric, row: Numeric, amounts: Numeric) -> Numeric:
+    def add(totals: ArrayLike, row: ArrayLike, amounts: ArrayLike) -> ArrayLike:
         return totals[0] + amounts[..., None] * features(row), totals[1] + amounts * constant
 
     return walk(place, totals, score, add)
@@ -186,16 +188,16 @@ def _walk_dense(totals: Numeric, constant: Numeric, place: Numeric, flat: Numeri
 
 @functools.partial(one_kernel, donate_argnums=0)
 def _walk_sparse(
-    totals: Numeric, constant: Numeric, place: Numeric, values: Numeric, columns: Numeric, starts: Numeric
-) -> Numeric:
-    def score(totals: Numeric, row: Numeric) -> Numeric:
-        def term(entry: Numeric, total: Numeric) -> Numeric:
+    totals: ArrayLike, constant: ArrayLike, place: ArrayLike, values: ArrayLike, columns: ArrayLike, starts: ArrayLike
+) -> ArrayLike:
+    def score(totals: ArrayLike, row: ArrayLike) -> ArrayLike:
+        def term(entry: ArrayLike, total: ArrayLike) -> ArrayLike:
             return total + values[entry] * totals[0][columns[entry]][:, 0]
 
         return jax.lax.fori_loop(starts[row], starts[row + 1], term, totals[1][0])
 
-    def add(totals: Numeric, row: Numeric, amounts: Numeric) -> Numeric:
-        def term(entry: Numeric, weights: Numeric) -> Numeric:
+    def add(totals: ArrayLike, row: ArrayLike, amounts: ArrayLike) -> ArrayLike:
+        def term(entry: ArrayLike, weights: ArrayLike) -> ArrayLike:
             moved = weights[columns[entry]] + values[entry] * amounts.T
             return jax.lax.dynamic_update_index_in_dim(weights, moved, columns[entry], 0)
 

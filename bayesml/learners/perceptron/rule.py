@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.core.precision import Numeric
+from bayesml.numerics.arrays import ArrayLike
 
 
 def walk(
-    place: tuple[Numeric, Numeric, Numeric],
-    totals: Numeric,
-    score: Callable[[Numeric, Numeric], Numeric],
-    add: Callable[[Numeric, Numeric, Numeric], Numeric],
-) -> tuple[Numeric, Numeric]:
+    place: tuple[ArrayLike, ArrayLike, ArrayLike],
+    totals: ArrayLike,
+    score: Callable[[ArrayLike, ArrayLike], ArrayLike],
+    add: Callable[[ArrayLike, ArrayLike, ArrayLike], ArrayLike],
+) -> tuple[ArrayLike, ArrayLike]:
     """Take `count` rows in order. On a mistake, which a score of 0 is, add the row times its sign.
 
     `totals` are the weights, and the same sum with each term multiplied by its step's number. `signs` are (rows,
@@ -23,11 +23,11 @@ def walk(
     """
     signs, count, first_step = place
 
-    def step(row: Numeric, carry: tuple[Numeric, Numeric]) -> tuple[Numeric, Numeric]:
+    def step(row: ArrayLike, carry: tuple[ArrayLike, ArrayLike]) -> tuple[ArrayLike, ArrayLike]:
         totals, moves = carry
         move = jnp.where(signs[row] * score(totals, row) > 0, 0, signs[row])
 
-        def update() -> tuple[Numeric, Numeric]:
+        def update() -> tuple[ArrayLike, ArrayLike]:
             amounts = jnp.stack([move * 1.0, move * (first_step + row)])
             return add(totals, row, amounts), jax.lax.dynamic_update_index_in_dim(moves, move, row, 0)
 

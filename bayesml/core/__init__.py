@@ -1,1 +1,0 @@
-"""What every model shares: precision, data intake, compilation, linear algebra and the Newton loop."""

@@ -1,0 +1,221 @@
+"""The intake for a fit: `X`, `y` and the weights, checked against each other."""
+
+import functools
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesml.data.columns import BLANK, Column, as_numbers, cells_of, levels_in, require_finite
+from bayesml.data.features import Features
+from bayesml.data.moments import Moments, Profile, target_moments
+from bayesml.data.schema import Schema, Source, read_source
+from bayesml.data.sharding import pooled_schema, pooled_source
+from bayesml.data.table import Rows, Table, feature_matrix, require_matrix, take_rows
+from bayesml.errors import listing
+from bayesml.numerics.arrays import Matrix
+from bayesml.numerics.shards import gathered, has_peers, place_of
+
+CLASSES = "classes"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Encoded training rows. Rows of weight zero are gone; `kept` gives the user's numbers of those that remain."""
+
+    schema: Schema
+    X: Rows
+    y: np.ndarray | None
+    weights: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    kept: np.ndarray | None = None
+    tallies: dict[str, Any] = field(default_factory=dict)  # sufficient statistics, once an engine has counted them
+    earlier: Profile | None = None  # of a stream's earlier batches
+
+    @property
+    def axes(self) -> dict[Hashable, list[Any]]:
+        return self.schema.axes | ({} if self.classes is None else {CLASSES: self.classes.tolist()})
+
+    @property
+    def targets(self) -> np.ndarray:
+        """`y`, for a model that cannot do without it."""
+        assert self.y is not None
+        return self.y
+
+    @property
+    def table(self) -> Table:
+        """`X`, for a model that reads it by column."""
+        assert isinstance(self.X, Table)
+        return self.X
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """`X` as rows by features, in float64."""
+        return feature_matrix(self.X)
+
+    @property
+    def n_rows(self) -> int:
+        return 0 if self.y is None else len(self.y)
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @cached_property
+    def all_rows(self) -> int:
+        """In all shards."""
+        return place_of(self.n_rows)[1]
+
+    def row_number(self, row: int) -> int:
+        return int(row if self.kept is None else self.kept[row])
+
+    @cached_property
+    def features(self) -> Features:
+        """The rows as one matrix, measured once for all the steps of a linear fit."""
+        return Features(self.matrix, self.weights, self.schema, self.earlier)
+
+    def target_moments(self, n_classes: int = 1) -> Moments:
+        """Over all shards and earlier batches: of `y`, or else of a 0/1 column for each class."""
+        assert self.y is not None
+        own = target_moments(self.y, self.weights)
+        if n_classes > 1:
+            shares = np.bincount(self.y.astype(int), self.weights, n_classes) / (own.weight or 1)
+            own = Moments(own.weight, shares, shares * (1 - shares))
+        return own.pooled(self.earlier.target if self.earlier else None)
+
+
+def read_dataset(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    groups: Collection[Hashable] = (),
+    labels: bool = False,
+    ragged: bool = False,
+    learn_schema: Callable[[Source, np.ndarray | None], Schema] | None = None,
+    known_classes: np.ndarray | None = None,
+) -> Dataset:
+    """With `labels`, `y` holds classes of any type. With `ragged`, the columns and `y` may differ in length.
+
+    In a stream, `known_classes` are those met so far, and a batch may hold a single class.
+    """
+    source = pooled_source(read_source(X)) if has_peers() else read_source(X)
+    if y is None:
+        if sample_weight is not None:
+            raise ValueError("sample_weight needs y.")
+        schema = Schema.learn(source, groups)
+        return Dataset(schema, schema.encode(source, ragged)[0], None)
+    targets = np.atleast_1d(cells_of(y))
+    if not ragged:
+        _require_rows(source, len(targets))
+    weights = _read_weights(sample_weight, len(targets))
+    kept = None if weights is None or weights.all() else np.flatnonzero(weights)
+    schema = learn_schema(source, kept) if learn_schema else Schema.learn(source, groups, kept)
+    schema = pooled_schema(schema) if has_peers() else schema
+    if times := [name for name in source.times if name not in schema.times]:
+        schema = replace(schema, times=(*schema.times, *times))
+    rows, _ = schema.encode(source, ragged)
+    classes = _classes_in(targets, kept, known_classes) if labels else None
+    targets = read_targets(targets, classes, kept)
+    if weights is not None and kept is not None:
+        rows, targets, weights = take_rows(rows, kept), targets[kept], weights[kept]
+    return Dataset(schema, rows, targets, weights, classes, kept)
+
+
+def read_features(X: Any, y: Any, sample_weight: Any, labels: bool, **options: Any) -> Dataset:
+    """For a model of one target from a matrix of features."""
+    data = read_dataset(X, y, sample_weight, labels=labels, **options)
+    assert data.y is not None
+    columns = [column for column in data.schema.columns or () if column.row_shape is not None]
+    require_cells((data.all_rows, len(columns) if isinstance(data.X, Table) else require_matrix(data.X).shape[1]))
+    return replace(data, y=one_column(data.y))
+
+
+def require_cells(shape: tuple[int, int]) -> None:
+    if not all(shape):
+        raise ValueError(
+            f"X has {shape[0]} rows and {shape[1]} feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
+
+
+def read_batch(X: Any, y: Any, sample_weight: Any, classes: Any, earlier: np.ndarray | None, **options: Any) -> Dataset:
+    """For a classifier whose first batch fixes its classes. `earlier` are those, and `classes` the user's list."""
+    named = [cells_of(part) for part in (earlier, classes) if part is not None]
+    data = read_features(X, y, sample_weight, True, known_classes=np.concatenate(named or [np.empty(0)]), **options)
+    if earlier is not None and (new := set(data.axes[CLASSES]) - set(earlier.tolist())):
+        raise ValueError(f"y has the new class {listing(new)}. Name all classes in the first call, with classes=.")
+    if data.n_classes < 2:
+        raise ValueError("The first batch has one class. Name all the classes, with partial_fit(X, y, classes=...).")
+    return data if earlier is None else replace(data, classes=earlier)
+
+
+def read_targets(y: Any, classes: np.ndarray | None, kept: np.ndarray | None = None) -> np.ndarray:
+    """`y` as float64: the values themselves, or each label's place among the classes."""
+    cells = np.atleast_1d(cells_of(y))
+    if classes is None:
+        values = as_numbers(cells, "y").astype(np.float64)
+        require_finite(values, "y", "Drop the rows that have no target.")
+        return values
+    codes, _ = Column("y", levels_in(classes)).codes(one_column(cells))
+    unknown = np.flatnonzero(codes >= len(classes))
+    if len(unknown := unknown if kept is None else np.intersect1d(unknown, kept)):
+        label = cells.ravel()[unknown[:1]].tolist()[0]
+        raise ValueError(f"y is {label!r} in row {unknown[0]}, but the classes are {listing(classes.tolist())}.")
+    return codes.astype(np.float64)
+
+
+def one_column(y: np.ndarray) -> np.ndarray:
+    if y.ndim > 1 and y.shape[1:] != (1,):
+        raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
+    return y.ravel()
+
+
+def _classes_in(cells: np.ndarray, kept: np.ndarray | None, known: np.ndarray | None) -> np.ndarray:
+    cells = one_column(cells)
+    levels = levels_in(cells if kept is None else cells[kept])
+    if BLANK in levels:
+        row = np.argmax(Column("y", (BLANK,)).codes(cells)[0] == 0)
+        raise ValueError(f"y is blank in row {row}. Drop the rows that have no label.")
+    if has_peers():
+        levels = functools.reduce(Column.joined, gathered(levels), Column("y", ())).levels or ()
+        cells = np.array(levels, object)
+    if known is not None and len(known):
+        Column("y", levels_in(known)).codes(cells)  # refuses "1" after 1
+        cells = np.concatenate([known, cells], dtype=None if known.dtype.kind == cells.dtype.kind else object)
+        levels = levels_in(np.array([*levels, *known], object))
+    if not levels:
+        raise ValueError("X has no rows.")
+    if len(levels) < 2 and known is None:
+        raise ValueError(f"A classifier needs two classes or more, but y has {len(levels)} class: {listing(levels)}.")
+    if len(levels) > 20 and any(isinstance(level, float) for level in levels):
+        raise ValueError(f"y is continuous ({listing(levels, 3)}): a classifier needs labels. Use a regression model.")
+    if cells.dtype != object:
+        return np.array(levels, cells.dtype)
+    return np.array(levels, None if len(set(map(type, levels))) == 1 and not isinstance(levels[0], str) else object)
+
+
+def _require_rows(source: Source, n_rows: int) -> None:
+    parts = {"X": source.matrix} if source.cells is None else {f"Column {k!r}": v for k, v in source.cells.items()}
+    for what, part in parts.items():
+        if part is not None and part.ndim and part.shape[0] != n_rows:
+            raise ValueError(f"{what} has {part.shape[0]} rows but y has {n_rows}.")
+
+
+def _read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = as_numbers(cells_of(sample_weight), "sample_weight").astype(np.float64)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), one for each row; got {weights.shape}.")
+    require_finite(weights, "sample_weight", "Weights are counts of rows.")
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}. Weights are counts of rows.")
+    if n_rows and not weights.any():
+        raise ValueError("Every sample_weight is zero, which leaves no rows to fit.")
+    return weights

@@ -1,0 +1,196 @@
+"""Encoded rows: what a likelihood sees as `X`."""
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.data.columns import Column
+from bayesml.errors import listing
+from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.sparse import canonical
+
+
+class Levels:
+    """A text or categorical column in a likelihood. It can be compared with a level, and its codes stay hidden."""
+
+    def __init__(self, column: Column, codes: ArrayLike) -> None:
+        self._column, self._codes = column, codes
+
+    def __eq__(self, level: object) -> ArrayLike:
+        (code,), unseen = self._column.codes(np.array([level], object))
+        if unseen:
+            raise ValueError(
+                f"column {self._column.name!r} has no level {level!r}, only {listing(self._column.level_names)}."
+            )
+        return self._codes == code
+
+    def __ne__(self, level: object) -> ArrayLike:
+        return ~(self == level)
+
+
+@dataclass(frozen=True)
+class _Described:
+    """Rides along with a pytree without keying its compilations."""
+
+    columns: tuple[Column, ...] = field(compare=False)
+
+
+class Table(eqx.Module):
+    """Named columns. `X[name]` gives numbers, a group's integer codes, or `Levels`. `X @ w` uses the features.
+
+    A column of levels is one 0/1 feature for each level. In prediction it may have `spare` more features for
+    unseen levels; they follow all the others, so that the known features keep their places.
+    """
+
+    arrays: tuple[ArrayLike, ...]
+    names: tuple[Hashable, ...] = eqx.field(static=True)
+    widths: tuple[int, ...] = eqx.field(static=True)  # the number of features that each column makes
+    spare: tuple[int | None, ...] = eqx.field(static=True)  # None for a column of numbers
+    described: _Described = eqx.field(static=True)
+
+    def __getitem__(self, name: Hashable) -> ArrayLike:
+        values, column = self.encoded(name), self.described.columns[self.names.index(name)]
+        return values if column.levels is None or column.is_group else Levels(column, values)
+
+    def encoded(self, name: Hashable) -> ArrayLike:
+        """A column's numbers or codes."""
+        if name not in self.names:
+            raise ValueError(f"X has no column {name!r}; its columns are {listing(self.names, 20)}.")
+        return self.arrays[self.names.index(name)]
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self.names
+
+    def __len__(self) -> int:
+        return next((len(array) for array in self.arrays if array.ndim), 1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), sum(self.widths)
+
+    def features(self) -> Iterator[tuple[ArrayLike, int, int, int | None]]:
+        """For each feature column: its values, where its features start, how many there are, and its spare levels."""
+        start = 0
+        for values, width, spare in zip(self.arrays, self.widths, self.spare, strict=True):
+            if width:
+                yield values, start, width, spare
+            start += width
+
+    def __matmul__(self, weights: ArrayLike) -> jax.Array:
+        weights = jnp.asarray(weights)
+        n_rows, next_spare = self.shape
+        total = jnp.zeros((n_rows, *weights.shape[1:]))
+        numbers = []
+        places: list[int] = []
+        for values, start, width, spare in self.features():
+            if spare is not None:
+                total += weights[jnp.where(values < width, start, next_spare - width) + values]
+                next_spare += spare
+            else:
+                numbers.append(values.reshape(n_rows, width).astype(float))
+                places.extend(range(start, start + width))
+        if weights.shape[:1] != (next_spare,):
+            raise ValueError(
+                f"X @ w needs one weight for each of X's {self.shape[1]} features (and for each unseen level), but w "
+                f'has shape {weights.shape}. Declare w with shape="features".'
+            )
+        if len(places) < len(weights):
+            weights = weights[np.array(places, int)]
+        return total + jnp.hstack(numbers) @ weights if numbers else total
+
+    def to_matrix(self) -> np.ndarray | sp.csr_array:
+        """The features on the host, with zeros for an unseen level. Many levels make it sparse."""
+        n_rows, n_features = self.shape
+        parts = list(self.features())
+        filled = sum(width if spare is None else 1 for _, _, width, spare in parts)
+        values, places, end = np.empty((filled, n_rows)), np.empty((filled, n_rows), np.int32), 0
+        for cells, start, width, spare in parts:
+            if spare is not None:
+                values[end], places[end] = cells < width, start + np.minimum(cells, width - 1)
+            else:
+                values[end : end + width] = cells.reshape(n_rows, width).T
+                places[end : end + width] = np.arange(start, start + width)[:, None]
+            end += width if spare is None else 1
+        if filled == n_features:
+            return values.T
+        if n_features > 4 * filled and n_rows * n_features > 2**18:
+            row_starts = np.arange(n_rows + 1) * filled
+            return sp.csr_array((values.T.ravel(), places.T.ravel(), row_starts), shape=self.shape)
+        dense = np.zeros(self.shape)
+        dense[np.arange(n_rows), places] = values
+        return dense
+
+
+Rows: TypeAlias = np.ndarray | sp.csr_array | Table | None  # the encoded `X` of a fit or a prediction
+
+
+def table_of(columns: tuple[Column, ...], arrays: list[np.ndarray]) -> Table:
+    def width(column: Column) -> int:
+        if column.is_group or column.row_shape is None:
+            return 0
+        return (
+            int(np.prod(column.row_shape)) if column.row_shape else 1 if column.levels is None else len(column.levels)
+        )
+
+    spare = tuple(None if column.levels is None else 0 for column in columns)
+    return Table(
+        tuple(arrays), tuple(column.name for column in columns), tuple(map(width, columns)), spare, _Described(columns)
+    )
+
+
+class SparseMatrix(eqx.Module):
+    """A sparse `X` inside a likelihood, where it supports `X @ w`."""
+
+    values: ArrayLike
+    rows: ArrayLike
+    columns: ArrayLike
+    shape: tuple[int, int] = eqx.field(static=True)
+
+    def __matmul__(self, weights: ArrayLike) -> jax.Array:
+        weights = jnp.asarray(weights)
+        if weights.shape[:1] != self.shape[1:]:
+            raise ValueError(f"X @ w needs {self.shape[1]} weights, but w has shape {weights.shape}.")
+        if math.prod(self.shape) <= min(32 * len(self.values), 2**20):  # a small block, met by many draws
+            return jnp.zeros(self.shape).at[self.rows, self.columns].add(self.values) @ weights
+        products = (weights[self.columns].T * self.values).T
+        return jax.ops.segment_sum(products, self.rows, self.shape[0])
+
+
+def traceable(X: Rows) -> Any:
+    """`X` as a pytree. Arrays are fresh views: JAX remembers the precision in which it first met an array object."""
+    if not sp.issparse(X):
+        return jax.tree.map(lambda array: array.view(), X)
+    entries = canonical(X).tocoo()
+    padding = (0, 2 ** int(entries.nnz).bit_length() - entries.nnz)
+    values, rows, columns = (np.pad(part, padding) for part in (entries.data, entries.row, entries.col))
+    return SparseMatrix(values, rows, columns, X.shape)
+
+
+def require_matrix(X: Rows) -> Rows:
+    if X is None or X.ndim != 2:
+        found = (
+            "None" if X is None else f"shape {X.shape}. Reshape your data with X.reshape(-1, 1) for a single feature"
+        )
+        raise ValueError(f"X must have two dimensions, rows by features; got {found}.")
+    return X
+
+
+def feature_matrix(X: Rows) -> np.ndarray | sp.csr_array:
+    if isinstance(X, Table):
+        return X.to_matrix()
+    return canonical(X) if sp.issparse(require_matrix(X)) else X.astype(np.float64, copy=False)
+
+
+def take_rows(X: Rows, rows: np.ndarray) -> Rows:
+    return jax.tree.map(lambda array: array[rows] if array.ndim else array, X)
+
+
+def copy_rows(X: Rows) -> Rows:
+    return jax.tree.map(lambda array: array.copy(), X)

@@ -1,0 +1,58 @@
+"""The families of a generalised linear model: how `y` depends on a linear predictor."""
+
+import enum
+
+import numpy as np
+
+from bayesml.data.dataset import Dataset
+from bayesml.data.moments import Moments
+from bayesml.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson
+from bayesml.numerics.arrays import ArrayLike
+
+
+class Family(enum.Enum):
+    """How `y` depends on the linear predictor."""
+
+    BERNOULLI = "Bernoulli(logits={})"
+    CATEGORICAL = "Categorical(logits={})"
+    POISSON = "Poisson(log_rate={})"
+    GAUSSIAN = "Normal({}, noise)"
+
+    def __call__(self, predictor: ArrayLike, noise: ArrayLike = None) -> Distribution:
+        match self:
+            case Family.BERNOULLI:
+                return Bernoulli(logits=predictor)
+            case Family.CATEGORICAL:
+                return Categorical(logits=predictor)
+            case Family.POISSON:
+                return Poisson(log_rate=predictor)
+            case Family.GAUSSIAN:
+                return Normal(predictor, noise)
+
+    @property
+    def has_labels(self) -> bool:
+        return self in (Family.BERNOULLI, Family.CATEGORICAL)
+
+    def typical_predictor(self, target: Moments) -> ArrayLike:
+        """The best predictor that ignores the features. A count of zero is taken as a half, which keeps it finite."""
+        if self is Family.GAUSSIAN:
+            return target.mean.item()
+        means = np.append(1 - target.mean, target.mean) if self is Family.BERNOULLI else target.mean
+        logs = np.log(np.where(means > 0, means, 0.5 / target.weight))
+        if self is Family.POISSON:
+            return logs[0]
+        return logs - logs.mean() if self is Family.CATEGORICAL else logs[1] - logs[0]
+
+    def require_valid(self, data: Dataset, n_classes: int) -> np.ndarray:
+        """`y`, if it is within the support."""
+        y = data.y
+        assert y is not None
+        if y.ndim != 1:
+            raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
+        if self is not Family.GAUSSIAN:
+            top = np.inf if self is Family.POISSON else max(n_classes - 1, 1)
+            if (outside := (y < 0) | (y > top) | (y != np.floor(y))).any():
+                row = int(np.argmax(outside))
+                allowed = "counts: 0, 1, 2 and so on" if self is Family.POISSON else f"whole numbers from 0 to {top}"
+                raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, but the likelihood takes {allowed}.")
+        return y

@@ -1,0 +1,59 @@
+"""What models and learners share as scikit-learn estimators."""
+
+import abc
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.utils import Tags
+
+from bayesml.data.schema import Schema
+from bayesml.errors import warn_at_caller
+from bayesml.numerics.shards import refuse_if_sharded
+
+
+class Estimator(BaseEstimator, abc.ABC):
+    """Everything learned is in the attribute `_RESULT`, which a fit sets last, so a failed fit changes nothing."""
+
+    _RESULT: ClassVar[str]
+    _MAY_SHARD: ClassVar[bool] = False
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._RESULT in vars(self)
+
+    @property
+    def _result(self) -> Any:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return getattr(self, self._RESULT)
+
+    @property
+    @abc.abstractmethod
+    def _fitted_schema(self) -> Schema: ...
+
+    def _begin_fit(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if not self._MAY_SHARD:
+            refuse_if_sharded(type(self).__name__)
+        if getattr(y, "shape", ())[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output:
+            message = "A column-vector y was passed when a 1d array was expected. It is read as y.ravel()."
+            warn_at_caller(message, DataConversionWarning)
+
+    @property
+    def n_features_in_(self) -> int:
+        schema = self._fitted_schema
+        return len(schema.feature_names if schema.columns is None else schema.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        schema = self._fitted_schema
+        if schema.columns is None or schema.is_positional:
+            raise AttributeError("feature_names_in_ exists only after a fit to named columns.")
+        return np.array([column.name for column in schema.columns], object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags

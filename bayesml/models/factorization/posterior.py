@@ -1,0 +1,152 @@
+"""A factorization's draws, or its one point."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.data.schema import Unseen
+from bayesml.data.table import Rows
+from bayesml.distributions import Normal
+from bayesml.errors import listing, warn_at_caller
+from bayesml.models.factorization.likelihood import Bilinear
+from bayesml.models.factorization.side import Side
+from bayesml.numerics.padding import padded_blocks
+from bayesml.numerics.quantiles import quantiles_of
+from bayesml.numerics.threads import in_runs
+from bayesml.posterior.draws import Draws
+from bayesml.posterior.latent import NormalMixture
+from bayesml.posterior.mixture import EqualMixture
+from bayesml.posterior.representation import BLOCK, Arrays, Block, Context, Representation
+
+WATCHED = "watched pairs"  # the axis of the predictions by which the chains are judged
+CACHED = 2**17  # numbers that stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Factors(Representation):
+    """A rating is `centre + unit * (user's vector · item's vector)`."""
+
+    context: Context
+    sides: tuple[Side, Side]
+    noise: np.ndarray  # (chains, draws)
+    centre: float
+    unit: float
+    rating_range: tuple[float, float]
+    seen: sp.csr_array  # the weight of each user's ratings of each item, and not their values
+    watched: np.ndarray  # codes, (2, pairs)
+    is_point: bool
+    predicts_by_draw = True
+
+    @property
+    def structure(self) -> Bilinear:
+        assert isinstance(self.context.model.structure, Bilinear)
+        return self.context.model.structure
+
+    def _at_point(self) -> Arrays:
+        values = {"noise": self.noise[0]}
+        for number, side in enumerate(self.sides):
+            vectors = side.vectors(np.arange(side.count), 0).astype(float)
+            for name, place in self.structure.places(number).items():
+                values[name] = vectors[:, place] * self.unit ** (0.5 if name.endswith("factors") else 1)
+        return values
+
+    def _identified(self) -> Arrays:
+        """What no rotation or shift of the factors changes. A bias is measured against the average id of each side."""
+        values = {"noise": self.noise, "prediction": self.expected(*self.watched).T}
+        if self.structure.has_biases:
+            for name, own, other in zip(("user_bias", "item_bias"), self.sides, self.sides[::-1], strict=True):
+                average = (np.sum([run.sum(0, float) for run in other.runs()], 0) / other.count).astype("f4")
+                ratings = np.concatenate([np.vecdot(run, average) for run in own.runs()], dtype=np.float64).T
+                values[name] = self.unit * (ratings - ratings.mean(1, keepdims=True))
+        return values
+
+    @cached_property
+    def _reported(self) -> Draws:
+        values = self._at_point() if self.is_point else self._identified()
+        parameters = self.context.layout.parameters.items()
+        shaped = {name: values[name].reshape(self.noise.shape + parameter.shape) for name, parameter in parameters}
+        return Draws(self.context, shaped)
+
+    def estimate(self) -> Arrays:
+        return self._reported.estimate()
+
+    def sd(self) -> Arrays:
+        return self._reported.sd()
+
+    def quantile(self, probability: float) -> Arrays:
+        return self._reported.quantile(probability)
+
+    def draws(self) -> Arrays:
+        return self._reported.draws()
+
+    def expected(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The expected rating of each pair of codes in each draw."""
+
+        def products(rows: slice) -> np.ndarray:
+            return np.einsum("ndk,ndk->nd", self.sides[0].vectors(users[rows]), self.sides[1].vectors(items[rows]))
+
+        found = np.concatenate(in_runs(products, len(users), 2 * CACHED // self.sides[0].prior_mean.size), dtype=float)
+        return self.centre + self.unit * found
+
+    def _variance_of_unknowns(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        is_unknown = [codes >= side.count for codes, side in zip((users, items), self.sides, strict=True)]
+        variance = np.zeros((len(users), self.noise.size))
+        for own, other, codes, unknown in zip(self.sides, self.sides[::-1], (items, users), is_unknown, strict=True):
+            rows = np.flatnonzero(unknown)
+            for run in np.array_split(rows, 1 + len(rows) * own.prior_mean.size // CACHED):
+                variance[run] += np.vecdot(other.vectors(codes[run]) ** 2, own.unknown_variance)
+        variance[is_unknown[0] & is_unknown[1]] += np.vecdot(*(side.unknown_variance for side in self.sides))
+        return self.unit**2 * variance
+
+    def _codes(self, X: Rows, unseen: Unseen) -> tuple[np.ndarray, np.ndarray]:
+        for name, codes, side in zip(X.names, X.arrays, self.sides, strict=True):
+            if name in unseen:
+                self.warn_if_mostly_unknown(name, codes >= side.count, unseen[name])
+        return X.arrays
+
+    def warn_if_mostly_unknown(self, name: object, is_unknown: np.ndarray, ids: tuple[object, ...]) -> None:
+        if is_unknown.mean() > 0.5:
+            known = next(column.levels or () for column in self.context.schema.columns or () if column.name == name)
+            warn_at_caller(
+                f"Most ids in column {name!r} are unknown ({listing(ids, 3)}), so they are predicted from the prior. "
+                f"If that is a surprise, check their type: the known ones look like {listing(known[:2])}.",
+                UserWarning,
+            )
+
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        users, items = self._codes(X, unseen)
+        noise = self.noise.ravel()
+        for count, rows in padded_blocks(len(users), BLOCK // len(noise)):
+            pairs, padding = (users[rows[:count]], items[rows[:count]]), np.minimum(np.arange(len(rows)), count - 1)
+            loc, spread = self.expected(*pairs)[padding].T, self._variance_of_unknowns(*pairs)[padding].T
+            yield Block(DrawnNormals(loc, spread, noise, np.full(len(noise), -np.log(len(noise)))), rows, count)
+
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
+        codes, chosen = self._codes(X, unseen), np.resize(rng.permutation(self.noise.size), count)
+        newcomers = []
+        for side, name in zip(self.sides, X.names, strict=True):
+            mean, sd = side.prior_mean[chosen], np.sqrt(side.unknown_variance[chosen])
+            newcomers.append(mean + sd * rng.standard_normal((len(unseen.get(name, ())), *mean.shape)))
+        for real, rows in padded_blocks(len(X), BLOCK // (max(count, self.noise.size) * self.structure.width)):
+            vectors = [side.vectors(own[rows])[:, chosen] for side, own in zip(self.sides, codes, strict=True)]
+            for found, side, own, drawn in zip(vectors, self.sides, codes, newcomers, strict=True):
+                is_new = own[rows] >= side.count
+                found[is_new] = drawn[own[rows][is_new] - side.count]
+            loc = self.centre + self.unit * np.vecdot(*vectors).T.astype(float)
+            yield Block(EqualMixture(Normal(loc, self.noise.ravel()[chosen]), (len(rows),)), rows, real)
+
+
+class DrawnNormals(NormalMixture):
+    """One component for each draw. Only a row with an unknown id has any spread within a draw."""
+
+    def mean_quantiles(self, probabilities: np.ndarray) -> np.ndarray:
+        of_draws, has_spread = quantiles_of(self.loc.T, probabilities), self.mean_spread.any(0)
+        if not has_spread.any():
+            return of_draws
+        smooth = NormalMixture(self.loc, np.where(has_spread, self.mean_spread, 1), self.noise, self.log_weights)
+        return np.where(has_spread, smooth.mean_quantiles(probabilities), of_draws)

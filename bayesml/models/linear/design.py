@@ -1,0 +1,172 @@
+"""The design matrix of a linear model, standardised without being copied."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.data.features import Features
+from bayesml.data.moments import shifted
+from bayesml.numerics.arrays import Matrix
+from bayesml.numerics.shards import local_devices, total
+from bayesml.numerics.sparse import row_run
+from bayesml.numerics.threads import CORES, in_parallel
+
+BLOCK = 2**18  # numbers in one block of intermediate results, which then stays in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Working coordinates: a coefficient for each `(x - centre) / scale`, then the intercept if there is one."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    shift: np.ndarray  # the part of `centre` that is subtracted from the data itself
+    has_intercept: bool
+
+    @classmethod
+    def of(cls, features: Features, has_intercept: bool) -> "Basis":
+        magnitude = features.magnitude(has_intercept)
+        scale = np.where(features.is_level | (magnitude == 0), 1.0, magnitude)
+        return cls(features.mean * has_intercept, scale, features.shift * has_intercept, has_intercept)
+
+    @property
+    def size(self) -> int:
+        return len(self.scale) + self.has_intercept
+
+    def split(self, working: np.ndarray, origin: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients in the data's units, and the linear predictor at `origin`. Further axes are kept."""
+        coef = working[: len(self.scale)] / self.scale.reshape(-1, *[1] * (working.ndim - 1))
+        if not self.has_intercept:
+            return coef, np.zeros(working.shape[1:], working.dtype)
+        return coef, working[-1] + np.einsum("j,j...->...", origin - self.centre, coef)
+
+
+class Design:
+    """Products with the standardised features of some rows. Coefficients are (basis.size, columns).
+
+    In a sharded fit, each sum over rows is over those of all processes.
+    """
+
+    def __init__(self, matrix: Matrix, basis: Basis, already_shifted: bool = False) -> None:
+        self.matrix = matrix if already_shifted else shifted(matrix, basis.shift)
+        self.basis = basis
+        self.n_rows = matrix.shape[0]
+        self._is_sparse = sp.issparse(matrix)
+        self._offset = basis.centre - basis.shift
+        self._blocks: dict[int, list[tuple[slice, Matrix]]] = {}
+        self._devices = [] if self._is_sparse else local_devices()
+
+    def subset(self, rows: slice | np.ndarray) -> "Design":
+        matrix = self.matrix[rows]
+        return Design(matrix if self._is_sparse else np.ascontiguousarray(matrix), self.basis, already_shifted=True)
+
+    @cached_property
+    def single_precision(self) -> "Design":
+        """A float32 copy, for Hessians that only steer a search. Extreme units stay in float64."""
+        basis = self.basis
+        if not 1e-12 < basis.scale.min() <= basis.scale.max() < 1e12:
+            return self
+        rounded = Basis(
+            self._offset.astype("f4"), basis.scale.astype("f4"), np.zeros(len(basis.scale), "f4"), basis.has_intercept
+        )
+        return Design(self.matrix.astype(np.float32), rounded)
+
+    def apply(self, working: np.ndarray) -> np.ndarray:
+        coef, constant = self.basis.split(working, self.basis.shift)
+        return self.matrix @ coef + constant
+
+    def _is_threaded(self, columns: int) -> bool:
+        """SciPy's products use one core, and BLAS takes twice as long as `einsum` over a large matrix and a vector."""
+        if self._is_sparse:
+            return self.matrix.nnz * columns > BLOCK
+        return columns == 1 and self.matrix.size > 8 * BLOCK and not self._devices
+
+    def blocks(self, columns: int) -> list[tuple[slice, Matrix]]:
+        """Runs of rows, for `columns` results a row."""
+        if (columns := 0 if self._devices else columns) not in self._blocks:
+            count = len(self._devices) or -(-self.n_rows * columns // BLOCK)
+            if self._is_threaded(columns):
+                count = CORES
+            elif self._is_sparse:
+                count = 1
+            size = max(-(-self.n_rows // max(count, 1)), 1)
+            spans = [slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows or 1, size)]
+            runs = [row_run(self.matrix, rows) for rows in spans]
+            runs = jax.device_put(runs, self._devices[: len(runs)]) if self._devices else runs
+            self._blocks[columns] = list(zip(spans, runs, strict=True))
+        return self._blocks[columns]
+
+    def sweep(
+        self, working: np.ndarray, respond: Callable[[slice, np.ndarray], tuple[np.ndarray | None, Any]]
+    ) -> tuple[np.ndarray, list[Any]]:
+        """One pass over the rows. `respond(rows, predictors)` gives residuals, or None, and any other result.
+
+        Returns the transposed design times the residuals, and the other results, block by block.
+        """
+        coef, constant = self.basis.split(working, self.basis.shift)
+
+        is_threaded = self._is_threaded(working.shape[1])
+        times = partial(np.einsum, "ij,jk->ik") if is_threaded and not self._is_sparse else operator.matmul
+
+        def visit(block: tuple[slice, Matrix]) -> tuple[Any, Any, Any]:
+            rows, matrix = block
+            predictors = np.require(times(matrix, coef), requirements="W")
+            predictors += constant
+            residuals, other = respond(rows, predictors)
+            if residuals is None:
+                return 0.0, 0.0, other
+
+            product = np.asarray(residuals.T @ matrix).T if self._devices else times(matrix.T, residuals)
+            return product, np.einsum("ik->k", residuals), other
+
+        blocks = self.blocks(working.shape[1])
+        visited = list((in_parallel if is_threaded or self._devices else map)(visit, blocks))
+        result, totals = np.empty_like(working), np.zeros_like(working[0]) + sum(part for _, part, _ in visited)
+        products = np.einsum("j,k->jk", -self._offset, totals, out=result[: len(coef)])
+        for product, _, _ in visited:
+            products += product
+        products /= self.basis.scale[:, None]
+        result[len(coef) :] = totals
+        return total(result), [other for _, _, other in visited]
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """Zᵀ diag(weights) Z, for weights that are not negative."""
+        size, roots = self.matrix.shape[1], np.sqrt(weights, dtype=self.matrix.dtype)
+        gram = np.zeros((self.basis.size, self.basis.size))
+        inner, sums = gram[:size, :size], np.zeros(size)
+        for rows, matrix in self.blocks(1 if self._is_sparse else min(size, 256)):
+            scaled = sp.diags_array(roots[rows]) @ matrix if self._is_sparse else matrix * roots[rows, None]
+            inner += (scaled.T @ scaled).toarray() if self._is_sparse else np.asarray(scaled.T @ scaled)
+            sums += np.asarray(roots[rows] @ scaled)
+        if self.basis.has_intercept:
+            centred_sums = sums - weights.sum() * self._offset
+            inner -= np.outer(self._offset, sums) + np.outer(centred_sums, self._offset)
+            gram[-1, :size] = gram[:size, -1] = centred_sums / self.basis.scale
+            gram[-1, -1] = weights.sum()
+        inner /= self.basis.scale * self.basis.scale[:, None]
+        return total(gram)
+
+    @cached_property
+    def _squares(self) -> Matrix:
+        return self.matrix.power(2) if self._is_sparse else self.matrix**2
+
+    def gram_diagonal(self, weights: np.ndarray) -> np.ndarray:
+        """The diagonal of `gram` for each column of weights."""
+        offset, totals = self._offset[:, None], weights.sum(0)
+        squares = self._squares.T @ weights - 2 * offset * (self.matrix.T @ weights) + offset**2 * totals
+        squares = np.maximum(squares, 0) / self.basis.scale[:, None] ** 2
+        return total(np.vstack([squares, totals]) if self.basis.has_intercept else squares)
+
+    def apply_squared(self, variances: np.ndarray) -> np.ndarray:
+        """The variance of each row's predictor, for independent coefficients with these variances."""
+        scaled = variances[: len(self._offset)] / self.basis.scale[:, None] ** 2
+        spread = (
+            self._squares @ scaled - 2 * (self.matrix @ (self._offset[:, None] * scaled)) + self._offset**2 @ scaled
+        )
+        return np.maximum(spread, 0) + (variances[-1] if self.basis.has_intercept else 0)

@@ -1,0 +1,185 @@
+"""Linear, logistic and Poisson regression."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from bayesml.data.dataset import Dataset, read_batch, read_features
+from bayesml.distributions.families import Family
+from bayesml.inference.methods import Method
+from bayesml.model import Model
+from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
+from bayesml.models.linear.declaration import declare_linear
+from bayesml.models.linear.likelihood import Batch
+
+
+class LinearEstimator(BayesianEstimator):
+    _MAY_SHARD = True
+
+    def __init__(
+        self,
+        prior: Any = "auto",
+        *,
+        intercept_prior: Any = "auto",
+        fit_intercept: bool = True,
+        method: str | Method = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.prior = prior
+        self.intercept_prior = intercept_prior
+        self.fit_intercept = fit_intercept
+        self.method = method
+        self.random_state = random_state
+
+    def _family(self, data: Dataset) -> Family:
+        raise NotImplementedError
+
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
+        return self._model_for(read_features(X, y, sample_weight, self._has_labels), method)
+
+    def _model_for(self, data: Dataset, method: Method) -> tuple[Model, Dataset]:
+        priors = self.prior, bool(self.fit_intercept), self.intercept_prior, getattr(self, "noise", None)
+        return declare_linear(self._family(data), data, *priors, method), data
+
+    def _declare_batch(
+        self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None
+    ) -> tuple[Model, Dataset]:
+        fitted = self._fitted if self.__sklearn_is_fitted__() else None
+        if fitted and fitted.state is None:
+            raise ValueError(
+                f"partial_fit goes on from a Gaussian posterior, and this fit by {fitted.method!r} kept none. Start "
+                'the stream with partial_fit, or fit with method="auto" under a Normal prior.'
+            )
+        before = fitted.representation.context if fitted else None
+        grow = before.schema.grown if before else None
+        if self._has_labels:
+            data = read_batch(X, y, sample_weight, classes, before.classes if before else None, learn_schema=grow)
+        else:
+            data = read_features(X, y, sample_weight, False, learn_schema=grow)
+        memory = fitted.state if fitted else None
+        if memory and before and data.X.shape[1] > len(before.schema.feature_names):
+            memory = memory.widened(data.schema.places_of(before.schema), data.X.shape[1])
+        return Declaration(*self._model_for(dataclasses.replace(data, earlier=memory), method), Batch())
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch, with the posterior so far as its prior. New levels may appear.
+
+        It is exact for linear regression, and otherwise a Laplace update. Past 3,000 coefficients it keeps a diagonal.
+        """
+        return self._learn(self._declare_batch, X, y, sample_weight)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The estimated coefficients, one for each feature or level, in the order of `posterior_.summary()`."""
+        return np.array(self._fitted.estimate["coef"])
+
+    @property
+    def intercept_(self) -> Any:
+        return float(self._fitted.estimate.get("intercept", 0.0))
+
+
+class LogisticRegression(BayesianClassifier, LinearEstimator):
+    """coef ~ prior, and y ~ Bernoulli(logits=X @ coef + intercept), or Categorical for more than two classes.
+
+    Parameters
+    ----------
+    prior : "auto", distribution or dict
+        "auto" is a Normal whose scale follows each column's spread and is chosen by the evidence. A distribution
+        applies to the coefficients as they are, in the data's units. For a hierarchical scale, give a prior in its
+        place, as in `Normal(0, HalfNormal(1))`, or a dict of entries, as for `Model`, that defines "coef".
+    intercept_prior : "auto" or distribution
+        "auto" is a wide Normal on the linear predictor at the centre of the data. `Flat()` with a Normal prior gives
+        scikit-learn's objective.
+    fit_intercept : bool
+    method : str or settings from `bm.inference`
+        "auto" is Laplace, or MCMC where Laplace fails its check and sampling takes only seconds.
+    random_state : int, generator or None
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> clf = bm.LogisticRegression(bm.Normal(0, 1), fit_intercept=False, method="map")
+    >>> clf.fit([[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"]).predict_proba([[3]]).round(3)
+    array([[0.047, 0.953]])
+    """
+
+    def _family(self, data: Dataset) -> Family:
+        return Family.BERNOULLI if data.n_classes == 2 else Family.CATEGORICAL
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+        """Add a batch by a Laplace update. `classes` names those that the first batch may lack. New levels may appear.
+
+        Past 3,000 coefficients it keeps a diagonal.
+        """
+        return self._learn(self._declare_batch, X, y, sample_weight, classes=classes)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """As (1, features) for two classes, and (classes, features) for more."""
+        return np.atleast_2d(super().coef_.T)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted.estimate.get("intercept", 0.0) + np.zeros(len(self.coef_))
+
+
+class PoissonRegression(BayesianRegressor, LinearEstimator):
+    """coef ~ prior, and y ~ Poisson(log_rate=X @ coef + intercept). The parameters are those of `LogisticRegression`.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> bm.PoissonRegression(method="mle").fit([[0], [0], [1], [1]], [1, 3, 5, 7]).predict([[0], [1]]).round(3)
+    array([2., 6.])
+    """
+
+    def _family(self, data: Dataset) -> Family:
+        return Family.POISSON
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+class LinearRegression(BayesianRegressor, LinearEstimator):
+    """coef ~ prior, and y ~ Normal(X @ coef + intercept, noise). Under Normal or flat priors the posterior is exact.
+
+    The other parameters are those of `LogisticRegression`.
+
+    Parameters
+    ----------
+    noise : "auto", float or distribution
+        The known standard deviation of the noise, or a prior for it. "auto" is a weak prior; for "map" and "laplace"
+        it is the value of greatest evidence.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> model = bm.LinearRegression(bm.Normal(0, 1), noise=1.0, fit_intercept=False).fit([[1, 1]], [2])
+    >>> model.coef_.round(3), model.predictive([[1, 1]]).sd.round(3)
+    (array([0.667, 0.667]), array([1.291]))
+    """
+
+    def __init__(
+        self,
+        prior: Any = "auto",
+        *,
+        noise: Any = "auto",
+        intercept_prior: Any = "auto",
+        fit_intercept: bool = True,
+        method: str | Method = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            prior,
+            intercept_prior=intercept_prior,
+            fit_intercept=fit_intercept,
+            method=method,
+            random_state=random_state,
+        )
+        self.noise = noise
+
+    def _family(self, data: Dataset) -> Family:
+        return Family.GAUSSIAN

@@ -1,0 +1,110 @@
+"""A linear model's Normal or flat prior, as a quadratic form in the working coordinates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesml.distributions import Distribution, Normal
+from bayesml.models.linear.design import Basis
+from bayesml.models.linear.priors import AnchoredIntercept
+from bayesml.parameters import broadcasts_to
+
+
+def mean_and_sd(prior: Distribution | None, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """With the classes on a last axis, of length one unless there are more than two. Only a Normal has a finite sd."""
+    loc, scale = (prior.loc, prior.scale) if isinstance(prior, Normal) else (0.0, np.inf)
+    declared = shape if shape[-1] > 1 else shape[:-1]
+    if not broadcasts_to(np.broadcast(loc, scale).shape, declared):
+        raise ValueError(
+            f"The prior has shape {np.broadcast(loc, scale).shape}, but the parameter has shape {declared}."
+        )
+    return np.broadcast_to(loc, declared).reshape(shape), np.broadcast_to(scale, declared).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """Arrays are (basis size, classes), and operands have one more axis, over several points.
+
+    The likelihood cannot see a constant added to all the levels of a column, or to all the classes. Where the prior is
+    flat too, those directions are held at zero, which identifies the fit and treats every level and class alike.
+    """
+
+    mean: np.ndarray
+    precision: np.ndarray  # for the intercept, that of the predictor at the anchor
+    anchor: np.ndarray | None  # that point's standardised features, unless it is the centre of the data
+    free_levels: Sequence[slice]
+    has_intercept: bool
+
+    @classmethod
+    def of(
+        cls,
+        coef: Distribution | None,
+        intercept: Distribution | AnchoredIntercept | None,
+        basis: Basis,
+        n_classes: int,
+        levels: Sequence[slice],
+    ) -> "Penalty":
+        """A prior that is None, or is not Normal, counts as flat."""
+        mean, sd = (part * basis.scale[:, None] for part in mean_and_sd(coef, (len(basis.scale), n_classes)))
+        anchor = None
+        if basis.has_intercept:
+            point, prior = (
+                (intercept.anchor, intercept.at_anchor) if isinstance(intercept, AnchoredIntercept) else (0, intercept)
+            )
+            own_mean, own_sd = mean_and_sd(prior, (n_classes,))
+            features = (point - basis.centre) / basis.scale
+            anchor = features if isinstance(prior, Normal) and features.any() else None
+            mean, sd = np.vstack([mean, own_mean - (0 if anchor is None else anchor @ mean)]), np.vstack([sd, own_sd])
+        return cls(mean, sd**-2.0, anchor, () if isinstance(coef, Normal) else levels, basis.has_intercept)
+
+    @cached_property
+    def is_flat(self) -> np.ndarray:
+        return self.precision[:, 0] == 0
+
+    @cached_property
+    def has_gauge(self) -> bool:
+        return bool(self.free_levels) or (self.mean.shape[1] > 1 and bool(self.is_flat.any()))
+
+    def identified(self, working: np.ndarray) -> np.ndarray:
+        """Without the directions that nothing determines."""
+        if not self.has_gauge:
+            return working
+        working = working.copy()
+        if working.shape[1] > 1:
+            working[self.is_flat] -= working[self.is_flat].mean(1, keepdims=True)
+        if self.free_levels:
+            # With no intercept, the columns of levels share its job equally.
+            common = 0 if self.has_intercept else np.concatenate([working[span] for span in self.free_levels]).mean(0)
+            for span in self.free_levels:
+                working[span] -= working[span].mean(0) - common
+        return working
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        if self.has_gauge and not self.is_flat[0]:  # the same as below, when only the intercepts are flat
+            product = self.precision[..., None] * vectors
+            product[-1] = vectors[-1].mean(0)
+            return product
+        identified = self.identified(vectors)
+        product = self.precision[..., None] * identified
+        if self.anchor is not None:
+            product[-1] += self.precision[-1, :, None] * np.tensordot(self.anchor, identified[:-1], 1)
+            product[:-1] += self.anchor[:, None, None] * product[-1]
+        return self.identified(product) + vectors - identified if self.has_gauge else product
+
+    def add_to(self, hessian: np.ndarray) -> np.ndarray:
+        if self.anchor is None and not self.has_gauge:
+            hessian.flat[:: len(hessian) + 1] += self.precision.ravel()
+            return hessian
+        return hessian + self.multiply(np.eye(len(hessian)).reshape(*self.mean.shape, -1)).reshape(hessian.shape)
+
+    def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        offsets = points - self.identified(self.mean[..., None])
+        gradients = self.multiply(offsets)
+        return np.einsum("dkb,dkb->b", offsets, gradients) / 2, gradients
+
+    @property
+    def log_normaliser(self) -> float | None:
+        """Half the log determinant of the precision, or None for an improper prior."""
+        return None if self.is_flat.any() else float(np.log(self.precision).sum() / 2)

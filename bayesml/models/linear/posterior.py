@@ -1,0 +1,197 @@
+"""Coefficients of a linear model in closed form: a point, a Gaussian, or a mixture of Gaussians over the noise."""
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesml.data.schema import Unseen
+from bayesml.data.table import Rows, feature_matrix, take_rows
+from bayesml.distributions.families import Family
+from bayesml.models.linear.design import Basis, Design
+from bayesml.numerics.padding import padded_blocks
+from bayesml.parameters import Layout
+from bayesml.posterior.latent import SOFTMAX_NODES, LatentGaussian, LogNormalRate, NormalMixture, latent_softmax
+from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
+from bayesml.posterior.representation import (
+    BLOCK,
+    DRAWS,
+    Arrays,
+    Block,
+    Context,
+    Representation,
+    require_room_for_draws,
+)
+from bayesml.posterior.unseen import no_prior_for
+
+
+class Components(NamedTuple):
+    """Gaussians over the working coefficients that share their axes. Only an unknown noise makes more than one."""
+
+    means: np.ndarray  # (basis size, classes, components)
+    variances: np.ndarray | None  # (axes, components), or None for a point
+    axes: np.ndarray | None  # (basis size, classes, axes), or None where they are the coefficients themselves
+    noise: np.ndarray  # (components,), rising
+    weights: np.ndarray
+
+
+def named(layout: Layout, coef: np.ndarray, intercept: np.ndarray, noise: Any = None) -> Arrays:
+    """From (features, classes, ...) and (classes, ...) to the model's own shapes, with the further axes first."""
+    parts = {"coef": np.moveaxis(coef, (0, 1), (-2, -1)), "intercept": np.moveaxis(intercept, 0, -1), "noise": noise}
+    return {name: np.reshape(parts[name], coef.shape[2:] + part.shape) for name, part in layout.parameters.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianCoefficients(Representation):
+    context: Context
+    family: Family
+    basis: Basis
+    components: Components
+    level_priors: dict[Hashable, tuple[np.ndarray, np.ndarray]]  # mean and sd of an unseen level, by column and class
+
+    @property
+    def is_point(self) -> bool:  # type: ignore[override]
+        return self.components.variances is None
+
+    def for_mean(self) -> "GaussianCoefficients":
+        if self.family is not Family.GAUSSIAN:
+            return self
+        means, _, _, noise, weights = self.components
+        return replace(self, components=Components(means @ weights[:, None], None, None, noise[:1], np.ones(1)))
+
+    def estimate(self) -> Arrays:
+        means, _, _, noise, weights = self.components
+        return named(self.context.layout, *self.basis.split(means @ weights), noise @ weights)
+
+    def _marginals(self) -> tuple[NormalMixture, NormalMixture]:
+        """The distributions of the coefficients and of the intercepts, each flattened."""
+        means, variances, axes, noise, weights = self.components
+        assert variances is not None
+        if axes is None:
+            spread = variances.reshape(self.basis.size, -1)
+            origin = Design(np.zeros((1, len(self.basis.scale))), self.basis)
+            spreads = [spread[: len(self.basis.scale)] / self.basis.scale[:, None] ** 2, origin.apply_squared(spread)]
+        else:
+            spreads = [part**2 @ variances for part in self.basis.split(axes)]
+        coef, intercept = (
+            NormalMixture(mean.reshape(-1, len(noise)).T, spread.reshape(-1, len(noise)).T, 0 * noise, np.log(weights))
+            for mean, spread in zip(self.basis.split(means), spreads, strict=True)
+        )
+        return coef, intercept
+
+    def _named_flat(self, coef: np.ndarray, intercept: np.ndarray, noise: np.ndarray) -> Arrays:
+        return named(
+            self.context.layout, np.reshape(coef, (-1, len(intercept))), np.asarray(intercept), np.asarray(noise)
+        )
+
+    def sd(self) -> Arrays:
+        _, _, _, noise, weights = self.components
+        coef, intercept = (
+            np.sqrt(weights @ (m.mean_spread + (m.loc - weights @ m.loc) ** 2)) for m in self._marginals()
+        )
+        return self._named_flat(coef, intercept, np.sqrt(weights @ (noise - weights @ noise) ** 2))
+
+    def quantile(self, probability: float) -> Arrays:
+        coef, intercept = (marginal.mean_quantiles(np.array([probability]))[0] for marginal in self._marginals())
+        return self._named_flat(coef, intercept, self._noise_at(np.interp(probability, *self._noise_cdf)))
+
+    @cached_property
+    def _noise_cdf(self) -> tuple[np.ndarray, np.ndarray]:
+        """Cumulative probabilities, and the fractional component at which each is reached."""
+        from scipy.interpolate import PchipInterpolator
+
+        cumulative = np.append(0, np.cumsum(self.components.weights))
+        places = np.linspace(-0.5, len(cumulative) - 1.5, 2000)
+        return PchipInterpolator(np.arange(len(cumulative)) - 0.5, cumulative)(places), places
+
+    def _noise_at(self, place: np.ndarray) -> np.ndarray:
+        noise = self.components.noise
+        return np.exp(np.interp(place, np.arange(len(noise)), np.log(noise)))
+
+    def sample_working(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Independent draws: coefficients (basis size, classes, count) and noise."""
+        means, variances, axes, _, weights = self.components
+        place = np.interp(rng.random(count), *self._noise_cdf) if len(weights) > 1 else np.zeros(count)
+        blend = np.maximum(1 - np.abs(np.arange(len(weights))[:, None] - np.clip(place, 0, len(weights) - 1)), 0)
+        drawn = means @ blend
+        if variances is not None:
+            deviations = np.sqrt(variances @ blend) * rng.standard_normal((len(variances), count))
+            drawn += (deviations if axes is None else axes.reshape(-1, axes.shape[-1]) @ deviations).reshape(
+                drawn.shape
+            )
+        return drawn, self._noise_at(place)
+
+    def independent_draws(self, shape: tuple[int, int]) -> Arrays:
+        require_room_for_draws(math.prod(shape) * self.components.means[..., 0].size)
+        working, noise = self.sample_working(math.prod(shape), np.random.default_rng(self.context.seed))
+        values = named(self.context.layout, *self.basis.split(working), noise)
+        return {name: value.reshape(shape + value.shape[1:]) for name, value in values.items()}
+
+    def draws(self) -> Arrays:
+        return self.independent_draws(DRAWS)
+
+    def _unseen_rows(self, X: Rows, unseen: Unseen) -> Iterator[tuple[Hashable, np.ndarray, np.ndarray, np.ndarray]]:
+        """For each column with unseen levels: which of them each row has (-1 for none), and their prior."""
+        for name, levels in unseen.items():
+            mean, sd = self.level_priors[name]
+            if not (self.is_point or np.isfinite(sd).all()):
+                raise no_prior_for(name, levels)
+            span = self.context.schema.level_features[name]
+            yield name, np.maximum(X.encoded(name) - (span.stop - span.start), -1), mean, np.where(self.is_point, 0, sd)
+
+    def _designs(self, X: Rows, numbers_per_row: int) -> Iterator[tuple[int, np.ndarray, Design]]:
+        matrix = feature_matrix(X)
+        stored_per_row = matrix.size // matrix.shape[0]
+        for count, rows in padded_blocks(matrix.shape[0], BLOCK // max(numbers_per_row, stored_per_row, 32)):
+            whole = not isinstance(matrix, np.ndarray) or count < len(rows)
+            yield count, rows, Design(matrix[rows] if whole else matrix[rows[0] : rows[-1] + 1], self.basis)
+
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        means, _, axes, noise, _ = self.components
+        nodes = 1 if self.is_point else SOFTMAX_NODES if self.family is Family.CATEGORICAL else 128
+        for count, rows, design in self._designs(X, means.shape[1] * max(nodes, 0 if axes is None else axes.shape[-1])):
+            loc = design.apply(means.reshape(len(means), -1)).reshape(len(rows), -1, len(noise))
+            added_variance = np.zeros(loc.shape[:2])
+            for _, which, mean, sd in self._unseen_rows(take_rows(X, rows) if unseen else None, unseen):
+                loc[which >= 0] += mean[:, None]
+                added_variance[which >= 0] += sd**2
+            yield Block(self._mixture(design, loc, added_variance), rows, count)
+
+    def _mixture(self, design: Design, loc: np.ndarray, added_variance: np.ndarray) -> PredictiveMixture:
+        _, variances, axes, noise, weights = self.components
+        if variances is None:
+            return self._at_points(loc, noise)
+        if axes is None:
+            spread = design.apply_squared(variances.reshape(self.basis.size, -1)) + added_variance
+        else:
+            along_axes = design.apply(axes.reshape(len(axes), -1)).reshape(*loc.shape[:2], -1)
+            if self.family is Family.CATEGORICAL:
+                spread = along_axes * variances[:, 0] @ along_axes.mT + added_variance[..., None] * np.eye(loc.shape[1])
+            else:
+                spread = along_axes[:, 0] ** 2 @ variances + added_variance
+        if self.family is Family.CATEGORICAL:
+            return latent_softmax(loc[..., 0], spread)
+        if self.family is Family.GAUSSIAN:
+            return NormalMixture(loc[:, 0].T, spread.T, noise, np.log(weights))
+        return (LogNormalRate if self.family is Family.POISSON else LatentGaussian)(
+            self.family, loc[:, 0, 0], np.sqrt(spread[:, 0])
+        )
+
+    def _at_points(self, predictors: np.ndarray, noise: np.ndarray) -> EqualMixture:
+        stacked = np.moveaxis(predictors, -1, 0) if self.family is Family.CATEGORICAL else predictors[:, 0].T
+        return EqualMixture(self.family(stacked, noise), predictors.shape[:1])
+
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
+        working, noise = self.sample_working(count, rng)
+        n_classes = working.shape[1]
+        level_noise = {name: rng.standard_normal((len(levels), n_classes, count)) for name, levels in unseen.items()}
+        for real, rows, design in self._designs(X, n_classes * count):
+            predictors = design.apply(working.reshape(len(working), -1)).reshape(len(rows), n_classes, count)
+            for name, which, mean, sd in self._unseen_rows(take_rows(X, rows) if unseen else None, unseen):
+                predictors[which >= 0] += mean[:, None] + sd[:, None] * level_noise[name][which[which >= 0]]
+            yield Block(self._at_points(predictors, noise), rows, real)

@@ -1,0 +1,1 @@
+"""Numerical tools that know nothing of models: precision, tracing, optimisers, linear algebra, threads and shards."""

@@ -1,0 +1,30 @@
+"""The boundary between users' NumPy and the library's float64 JAX."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def float64(function: Callable[P, T]) -> Callable[P, T]:
+    """Run `function` with 64-bit JAX, whatever the caller's setting. The scope covers this thread only."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return scoped
+
+
+def to_numpy(tree: Any) -> Any:
+    return jax.tree.map(np.asarray, tree)
+
+
+def is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)

@@ -1,0 +1,11 @@
+"""The progress bar of a long fit."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(label: str, total: int | None = None) -> tqdm:
+    """A bar that appears after a second in a terminal or notebook, and never in a pipe."""
+    silent = False if "ipykernel" in sys.modules else None
+    return tqdm(desc=label, total=total, delay=1.0, leave=False, disable=silent)

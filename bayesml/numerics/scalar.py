@@ -1,0 +1,56 @@
+"""Sequential loops over single numbers and short vectors, compiled as tight CPU kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from bayesml.numerics.arrays import ArrayLike
+
+T = TypeVar("T")
+
+
+def one_kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+    """`jax.jit`, with a hint to emit the whole function as one kernel. XLA would dispatch each step of its loops."""
+
+    @functools.wraps(function)
+    def hinted(*arguments: Any) -> T:
+        static = np.atleast_1d(options.get("static_argnums", ())).astype(int).tolist()
+        called = jax.jit(function, static_argnums=static)(*arguments)
+        return set_xla_metadata(called, xla_cpu_small_call="true", inlineable="false")
+
+    return jax.jit(hinted, **options)
+
+
+def _unsigned(places: tuple[ArrayLike, ...]) -> list[ArrayLike]:
+    """JAX adds no test for negative indices to these."""
+    return [jnp.asarray(place).astype(np.uint32) for place in places]
+
+
+def at(array: ArrayLike, *places: ArrayLike) -> ArrayLike:
+    rest = array.shape[len(places) :]
+    starts = _unsigned((*places, *[0] * len(rest)))
+    return jax.lax.dynamic_slice(array, starts, (*[1] * len(places), *rest)).reshape(rest)
+
+
+def put(array: ArrayLike, value: ArrayLike, *places: ArrayLike) -> ArrayLike:
+    rest = array.shape[len(places) :]
+    update = jnp.asarray(value).astype(array.dtype).reshape(*[1] * len(places), *rest)
+    return jax.lax.dynamic_update_slice(array, update, _unsigned((*places, *[0] * len(rest))))
+
+
+def add(array: ArrayLike, value: ArrayLike, *places: ArrayLike) -> ArrayLike:
+    return put(array, at(array, *places) + value, *places)
+
+
+def loop(start: ArrayLike, stop: ArrayLike, step: Callable[[ArrayLike, T], T], carry: T) -> T:
+    first, last = _unsigned((start, stop))
+    return jax.lax.fori_loop(first, last, step, carry)
+
+
+def when(condition: ArrayLike, change: Callable[[T], T], carry: T) -> T:
+    return jax.lax.cond(condition, change, lambda same: same, carry)

@@ -1,0 +1,57 @@
+"""Long loops run in pieces from Python, which gives a progress bar, Ctrl-C, and the use of every core."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from bayesml.numerics.precision import float64
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+T = TypeVar("T")
+R = TypeVar("R")
+_thread = threading.local()
+
+
+@functools.cache
+def workers() -> ThreadPoolExecutor:
+    """Threads for compiled or SciPy calls, which release the GIL."""
+    return ThreadPoolExecutor(CORES, "bayesml", lambda: setattr(_thread, "is_worker", True))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=workers.cache_clear)
+
+
+def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) == 1 or hasattr(_thread, "is_worker"):  # if every worker waited for another, none would ever finish
+        return list(map(float64(function), items))
+    if len(items) > CORES:
+        return list(workers().map(float64(function), items))
+    others = workers().map(float64(function), items[1:])  # the caller takes one, which spares two wake-ups
+    return [*map(float64(function), items[:1]), *others]
+
+
+def in_runs(function: Callable[[slice], R], count: int, size: int) -> list[R]:
+    """The results for runs of up to `size` items, in order. Each core takes one stretch of the runs."""
+    if count <= (size := max(size, 1)):
+        return [function(slice(0, size))]
+    stretches = np.array_split(range(0, count, size), CORES if count > 2 * size else 1)
+    found = in_parallel(lambda starts: [function(slice(start, start + size)) for start in starts.tolist()], stretches)
+    return [result for stretch in found for result in stretch]
+
+
+def prefetched(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, with two results in the making while the caller uses one."""
+    if len(items) == 1:
+        yield function(items[0])
+        return
+    pending = [workers().submit(function, item) for item in items[:2]]
+    for number in range(len(items)):
+        pending += [workers().submit(function, item) for item in items[number + 2 : number + 3]]
+        yield pending.pop(0).result()

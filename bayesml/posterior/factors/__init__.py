@@ -1,1 +1,0 @@
-"""What a factorization learned, and its recommendations."""

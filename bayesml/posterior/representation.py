@@ -1,0 +1,95 @@
+"""The forms that a fit's knowledge of the parameters can take."""
+
+import abc
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesml.data.schema import Schema, Unseen
+from bayesml.data.table import Rows
+from bayesml.distributions.supports import Shape
+from bayesml.model import Model
+from bayesml.numerics.memory import require_room
+from bayesml.parameters import Layout
+from bayesml.posterior.mixture import PredictiveMixture
+
+Arrays = dict[str, np.ndarray]
+DRAWS = (4, 1024)  # chains and draws, where draws stand for a closed form
+BLOCK = 2**20  # the most numbers, rows by components, that a prediction holds at once
+
+
+@dataclass(frozen=True, eq=False)
+class DataContext:
+    """What prediction needs to know about the data of a fit. It holds no training rows."""
+
+    schema: Schema
+    classes: np.ndarray | None
+    y_row_shape: Shape
+    seed: int
+    by_row: bool  # whether any rows may be predicted in any order; false where their positions matter
+
+    @property
+    def is_ragged(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Context(DataContext):
+    model: Model
+    layout: Layout
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.model.rows == "joint"
+
+
+@dataclass(frozen=True)
+class Block:
+    """The prediction for some rows. Only the first `count` are real; the others pad it to a size already compiled."""
+
+    mixture: PredictiveMixture
+    rows: np.ndarray | slice
+    count: int | None
+
+
+class Predictor(abc.ABC):
+    """What a `Predictive` asks for its blocks."""
+
+    context: DataContext
+    is_point: bool
+
+    def for_mean(self) -> "Predictor":
+        """One with the same mean, that may spare the work of the error bars."""
+        return self
+
+    @abc.abstractmethod
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        """`n_rows` sizes the result for a model that has no `X`."""
+
+    @abc.abstractmethod
+    def simulate(
+        self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
+    ) -> Iterator[Block]:
+        """Blocks with one component for each of `count` random parameter values, the same ones in every block."""
+
+
+class Representation(Predictor):
+    context: Context
+    predicts_by_draw = False  # whether the components of `predict` are the `draws`, in their order
+
+    @abc.abstractmethod
+    def estimate(self) -> Arrays: ...
+
+    @abc.abstractmethod
+    def sd(self) -> Arrays: ...
+
+    @abc.abstractmethod
+    def quantile(self, probability: float) -> Arrays: ...
+
+    @abc.abstractmethod
+    def draws(self) -> Arrays: ...
+
+
+def require_room_for_draws(count: int, remedy: str = "Use estimate, sd or summary.") -> None:
+    require_room(24 * count, "Draws of so many parameters", remedy)

@@ -1,1 +1,0 @@
-"""Records of a model's structure. They hold what a fast engine needs beyond the prior and the likelihood."""
