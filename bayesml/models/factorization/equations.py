@@ -1,24 +1,41 @@
-"""Each user's normal equations given the items' vectors, or each item's given the users'."""
+"""Each user's normal equations given the items' vectors, or each item's given the users'.
 
+A user with the vector u, who gave ratings r with weights W to items whose vectors are the rows of V, has the Gram
+matrix G = V'WV and the gradient g = V'W(r - Vu). A change d in u changes the sum of squared residuals by d'Gd - 2d'g.
+"""
+
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from bayesml.data.dataset import Dataset
 from bayesml.numerics.padding import aligned_zeros
 from bayesml.numerics.threads import CORES, in_parallel
 
 GATHERED = 6000  # vectors in a block, which then stays in the cache
 PIECE = 512  # the most vectors in one product: BLAS would start threads of its own for a longer one
 CHUNK = 512  # systems that are solved together
+PADDED_CHUNKS = (32, 128, CHUNK)  # few sizes, since each is compiled
+ID_COST = 32  # an id's system costs about as much as so many ratings
+LEAST_SHARE = 50_000  # ratings; less work than this is not worth handing to a thread
 
 
 class Ratings(NamedTuple):
+    """Ratings in standard units, with the codes of their users and their items."""
+
     codes: tuple[np.ndarray, np.ndarray]
     counts: tuple[int, int]  # of users and of items
     values: np.ndarray
     weights: np.ndarray | None
+
+    @classmethod
+    def of(cls, data: Dataset, values: np.ndarray) -> "Ratings":
+        users, items = map(np.asarray, data.table.arrays)
+        n_users, n_items = (len(column.levels or ()) for column in data.schema.columns or ())
+        return cls((users, items), (n_users, n_items), values, data.weights)
 
     def subset(self, rows: np.ndarray) -> "Ratings":
         codes = self.codes[0][rows], self.codes[1][rows]
@@ -33,11 +50,12 @@ class Ratings(NamedTuple):
         return float(len(self.values) if self.weights is None else self.weights.sum())
 
     def seen(self) -> sp.csr_array:
+        """The total weight of each user's ratings of each item."""
         weights = np.ones(len(self.values), "f4") if self.weights is None else self.weights.astype("f4")
         return sp.csr_array((weights, tuple(codes.astype(np.int32) for codes in self.codes)), self.counts)
 
 
-class _Block(NamedTuple):
+class _RatingBlock(NamedTuple):
     """Ids with about as many ratings each, as (ids, pieces, ratings). Padding points to a vector of zeros."""
 
     others: np.ndarray
@@ -45,11 +63,17 @@ class _Block(NamedTuple):
     weights: np.ndarray | None
 
 
-# From Gram matrices, gradients, the current vectors and the number of a chunk, to the change in the vectors.
-Solver = Callable[[np.ndarray, np.ndarray, np.ndarray, int], np.ndarray]
+class Systems(NamedTuple):
+    """The normal equations of one chunk of a side's ids, at their current vectors."""
+
+    gram: np.ndarray
+    gradient: np.ndarray
+    vectors: np.ndarray
+    side: int
+    chunk: int = 0
 
 
-class Equations:
+class NormalEquations:
     """The ratings grouped by the ids of one side."""
 
     def __init__(self, ratings: Ratings, side: int, dtype: type) -> None:
@@ -59,43 +83,43 @@ class Equations:
             (n_ids, n_ratings),
         ).tocsr()
         others = np.append(by_id.data, np.int32(ratings.counts[1 - side]))
-        values, weights = (
-            None if part is None else np.append(part.astype(dtype)[by_id.indices], dtype(0))
-            for part in (ratings.values, ratings.weights)
-        )
-        assert values is not None
+        values = np.append(ratings.values.astype(dtype)[by_id.indices], dtype(0))
+        weights = None if ratings.weights is None else np.append(ratings.weights.astype(dtype)[by_id.indices], dtype(0))
         lengths = np.diff(by_id.indptr)
 
-        def block(ids: np.ndarray) -> _Block:
+        def block(ids: np.ndarray) -> _RatingBlock:
             longest = max(lengths[ids[0]], 1)
-            pieces = -(-longest // PIECE)
-            steps = np.arange(pieces * -(-longest // pieces)).reshape(pieces, -1)
+            pieces = math.ceil(longest / PIECE)
+            steps = np.arange(pieces * math.ceil(longest / pieces)).reshape(pieces, -1)
             places = np.where(steps < lengths[ids, None, None], by_id.indptr[ids, None, None] + steps, n_ratings)
-            return _Block(others[places], values[places], None if weights is None else weights[places])
+            return _RatingBlock(others[places], values[places], None if weights is None else weights[places])
 
-        def blocks(ids: np.ndarray) -> list[_Block]:
-            size = max(GATHERED // (lengths[ids[0]] + 32), 1) if len(ids) else 0
+        def blocks(ids: np.ndarray) -> list[_RatingBlock]:
+            size = max(GATHERED // (lengths[ids[0]] + ID_COST), 1) if len(ids) else 0
             return [block(ids[:size]), *blocks(ids[size:])] if size else []
 
         order = np.argsort(-lengths, kind="stable")
-        share = max((n_ratings + 32 * n_ids) // (2 * CORES), 50_000)
-        cuts = np.flatnonzero(np.diff(np.cumsum(lengths[order] + 32) // share)) + 1
+        share = max((n_ratings + ID_COST * n_ids) // (2 * CORES), LEAST_SHARE)
+        cuts = np.flatnonzero(np.diff(np.cumsum(lengths[order] + ID_COST) // share)) + 1
         self._ids = [ids[start : start + CHUNK] for ids in np.split(order, cuts) for start in range(0, len(ids), CHUNK)]
-        self._blocks = in_parallel(blocks, self._ids)
+        self._side, self._blocks = side, in_parallel(blocks, self._ids)
 
-    def __len__(self) -> int:
-        return len(self._ids)
+    @classmethod
+    def of_both_sides(cls, ratings: Ratings, dtype: type) -> list["NormalEquations"]:
+        return [cls(ratings, side, dtype) for side in (0, 1)]
 
-    def update(self, own: np.ndarray, other: np.ndarray, solve: Solver) -> float:
-        """Move each of `own` as `solve` says, and return the sum of squared residuals after that."""
+    def update(self, tables: list[np.ndarray], solve: Callable[[Systems], np.ndarray]) -> float:
+        """Add the changes that `solve` gives to this side's vectors. Returns the sum of squared residuals after it."""
+        own, other = tables[self._side], tables[1 - self._side]
 
         def visit(chunk: int) -> float:
             ids, width = self._ids[chunk], own.shape[1]
-            size = 32 if len(ids) <= 32 else 128 if len(ids) <= 128 else CHUNK
-            gram, gradient, vectors = (aligned_zeros((size, *[width] * n), own.dtype) for n in (2, 1, 1))
-            vectors[: len(ids)], squares, start = own[ids], 0.0, 0
+            size = next(size for size in PADDED_CHUNKS if size >= len(ids))
+            gram = aligned_zeros((size, width, width), own.dtype)
+            gradient, vectors = aligned_zeros((size, width), own.dtype), aligned_zeros((size, width), own.dtype)
+            vectors[: len(ids)], squares, rows = own[ids], 0.0, slice(0, 0)
             for block in self._blocks[chunk]:
-                rows = slice(start, start := start + len(block.others))
+                rows = slice(rows.stop, rows.stop + len(block.others))
                 gathered = other.take(block.others, 0, mode="clip")
                 residuals = block.values - np.matvec(gathered, vectors[rows, None])
                 # Even without weights it is a copy: NumPy's route for a matrix times itself is the slower one here.
@@ -106,8 +130,8 @@ class Equations:
                     np.sum(weighted.mT @ gathered, 1, out=gram[rows])
                 gradient[rows] = np.vecmat(residuals, weighted).sum(1)
                 squares += float(np.sum(residuals**2 if block.weights is None else block.weights * residuals**2))
-            change = solve(gram, gradient, vectors, chunk)
+            change = solve(Systems(gram, gradient, vectors, self._side, chunk))
             own[ids] += change[: len(ids)]
             return squares + float(np.sum(change * (np.matvec(gram, change) - 2 * gradient)))
 
-        return max(sum(in_parallel(visit, range(len(self)))), 0.0)
+        return max(sum(in_parallel(visit, range(len(self._ids)))), 0.0)

@@ -1,41 +1,37 @@
-"""Probabilistic matrix factorization."""
+"""The estimator for probabilistic matrix factorization."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
 from bayesml.data.columns import cells_of
-from bayesml.data.dataset import Dataset, read_features
-from bayesml.data.moments import target_unit
+from bayesml.data.dataset import read_features
 from bayesml.data.schema import Schema, Source
-from bayesml.distributions import InverseGamma, Normal
-from bayesml.errors import listing, require_count
+from bayesml.errors import require_count
 from bayesml.inference.methods import Method
-from bayesml.model import Model
-from bayesml.models.base import BayesianRegressor
+from bayesml.models.base import BayesianRegressor, Declaration
+from bayesml.models.factorization.declaration import declare
 from bayesml.models.factorization.fold_in import fold_in
 from bayesml.models.factorization.ids import id_schema
-from bayesml.models.factorization.likelihood import Bilinear, Learned
 from bayesml.models.factorization.posterior import Factors
 from bayesml.models.factorization.recommend import best_items
-from bayesml.models.factorization.state import Scaled
-from bayesml.models.factorization.validation import learn_entries
-from bayesml.models.settings import is_auto, read_noise
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.memory import require_room
 from bayesml.numerics.precision import float64
-from bayesml.parameters import broadcasts_to
-from bayesml.posterior import Posterior
 from bayesml.posterior.predictive import needs_posterior
 
+MAX_RANK = 1000  # a sweep grows with its square, so a larger one is surely a mistake
+MAX_PADDED_K = 1000  # `k` may exceed the number of items up to here, for callers who ask for a fixed page
+BYTES_PER_RECOMMENDATION = 80  # its score, code and id, with the copies made in ranking
 FOLDED = "ratings from partial_fit each moved one user or new item, with everything else held fixed"
 
 
 class MatrixFactorization(BayesianRegressor):
-    """factors, biases ~ Normal, and rating ~ Normal(mean + user_bias + item_bias + user_factors · item_factors, noise).
+    """Probabilistic matrix factorization, which predicts ratings with error bars and recommends items.
+
+    factors, biases ~ Normal, and rating ~ Normal(mean + user_bias + item_bias + user_factors · item_factors, noise).
 
     `X` has two columns of ids of any type, the user and then the item. `y` is the rating.
 
@@ -49,11 +45,23 @@ class MatrixFactorization(BayesianRegressor):
     noise : "auto", float or distribution
         The known standard deviation of a rating, or a prior for it.
     biases : bool
-        Without them there is no global mean either.
+        Whether each user and item has a bias. Without them there is no global mean either.
     method : "auto", "mcmc", "map", "mle", or settings from `bm.inference`
         "auto" is Gibbs sampling. The point estimates use alternating least squares, or `MAP(solver="sgd")`. The MLE of
         a user with fewer ratings than unknowns is the least-norm one, which fits them exactly and predicts badly.
     random_state : int, generator or None
+        Seeds the starting factors and the sampler.
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        The noise and the biases, with the monitored predictions of a sampler or the factors of a point estimate.
+    model_ : Model
+        The declared model, with any learned prior in place.
+    n_features_in_ : int
+        Always 2.
+    feature_names_in_ : array of str
+        The names of the two columns, if `X` had names.
 
     Examples
     --------
@@ -80,59 +88,21 @@ class MatrixFactorization(BayesianRegressor):
         self.method = method
         self.random_state = random_state
 
-    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         if method.name not in ("auto", "mcmc", "map", "mle"):
             raise ValueError(f'A factorization is fitted by "mcmc", "map" or "mle", not by {method.name!r}.')
-        rank = require_count("rank", self.rank, most=1000)
+        rank = require_count("rank", self.rank, most=MAX_RANK)
         data = read_features(X, y, sample_weight, False, learn_schema=id_schema)
-        assert data.y is not None
-        structure, ratings = Bilinear(data.X.names, rank, bool(self.biases)), data.y
-        n_ids, copies = sum(len(data.axes[name]) for name in data.X.names), 4 if method.name in ("map", "mle") else 14
-        n_bytes = 4 * (rank + 2) * (copies * n_ids + 4096 * rank)
-        require_room(n_bytes, f"{n_ids:,} users and items at rank {rank}", 'Lower the rank, or use method="map".')
-        entries: dict[str, Any] = {"mean": float(np.average(ratings, weights=data.weights))} if self.biases else {}
-        unit = target_unit(ratings - entries.get("mean", 0.0), data.weights, centred=False)
-        shapes = {
-            name: (column, (rank,) if "factors" in name else ())
-            for side, column in enumerate(structure.columns)
-            for name in structure.places(side)
-        }
-        given, noise = self._given_priors(shapes), read_noise(self.noise, unit)
-        if method.name == "map" and (len(given) < len(shapes) or isinstance(self.noise, str)):
-            scaled = Scaled(structure, entries | given | {"noise": noise}, data)
-            learned = learn_entries(scaled, data, np.random.default_rng(read_seed(self.random_state)))
-            noise = learned.pop("noise") if isinstance(self.noise, str) else noise
-            given |= {
-                name: Normal(0.0, learned[name], per=per, shape=shape)
-                for name, (per, shape) in shapes.items()
-                if name not in given
-            }
-        for name, (per, shape) in shapes.items():
-            entries |= {name: given[name]} if name in given else _hierarchy(name, per, shape, unit)
-        structure = dataclasses.replace(structure, has_learned_priors=len(given) < len(shapes))
-        return Model(entries | {"noise": noise}, structure, structure=structure), data
-
-    def _given_priors(self, shapes: Mapping[str, tuple[Hashable, tuple[int, ...]]]) -> dict[str, Normal]:
-        priors = self.prior if isinstance(self.prior, Mapping) else dict.fromkeys(shapes, self.prior)
-        if unknown := set(priors) - set(shapes):
-            raise ValueError(f"prior names {listing(unknown)}, but the parameters are {listing(shapes)}.")
-        given = {name: prior for name, prior in priors.items() if not is_auto(prior, "prior")}
-        for name, prior in given.items():
-            is_plain = type(prior) is Normal and all(
-                isinstance(a, float | np.ndarray) for a in prior.arguments.values()
-            )
-            if not (is_plain and broadcasts_to(prior.value_shape, shapes[name][1])):
-                raise ValueError(f'The prior of {name} must be "auto" or a Normal that all ids share; got {prior!r}.')
-        return {name: dataclasses.replace(p, per=shapes[name][0], shape=shapes[name][1]) for name, p in given.items()}
+        return declare(data, rank, bool(self.biases), self.prior, self.noise, method, self.random_state)
 
     @property
-    def _law(self) -> Factors:
+    def _factors(self) -> Factors:
         assert isinstance(self._fitted.representation, Factors)
         return self._fitted.representation
 
     def predict(self, X: Any) -> np.ndarray:
         """The expected rating, kept within the range of those seen."""
-        return np.clip(self._mean(X), *self._law.rating_range)
+        return np.clip(self._mean(X), *self._factors.rating_range)
 
     @float64
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -144,18 +114,17 @@ class MatrixFactorization(BayesianRegressor):
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         self._begin_fit(y)
-        law, posterior = self._law, self._fitted
+        factors, posterior = self._factors, self._fitted
 
         def extended(source: Source, rows: np.ndarray | None) -> Schema:
-            schema = law.context.schema
+            schema = factors.context.schema
             batch = id_schema(Source(schema.named_cells(source)), rows)
             pairs = zip(schema.columns or (), batch.columns or (), strict=True)
             return dataclasses.replace(schema, columns=tuple(old.extended(new.levels or ()) for old, new in pairs))
 
-        law = fold_in(law, read_features(X, y, sample_weight, False, learn_schema=extended))
-        self.posterior_ = Posterior(
-            law, posterior.method, posterior.findings | {"approximation": FOLDED}, None, posterior.doubts
-        )
+        factors = fold_in(factors, read_features(X, y, sample_weight, False, learn_schema=extended))
+        findings = posterior.findings | {"approximation": FOLDED}
+        self.posterior_ = dataclasses.replace(posterior, representation=factors, findings=findings, convergence=None)
         return self
 
     def recommend(self, users: Any, k: int = 10, by: str | float = "mean", random_state: Any = None) -> np.ndarray:
@@ -165,18 +134,19 @@ class MatrixFactorization(BayesianRegressor):
         explores), or by a posterior "draw" (Thompson sampling), which differs on each call unless `random_state` is
         given. Where fewer than `k` items are left, the row ends in None.
         """
-        law, ids = self._law, cells_of(users)
-        if by != "mean" and law.is_point:
+        factors, ids = self._factors, cells_of(users)
+        if by != "mean" and factors.is_point:
             raise needs_posterior(f"by={by!r}", self._fitted.method)
         if ids.ndim > 1 or not ids.size:
             raise ValueError(f"users must be an id or a list of ids; got shape {ids.shape}.")
-        user_column, item_column = law.context.schema.columns or ()
+        user_column, item_column = factors.context.schema.columns or ()
         codes, unknown = user_column.codes(ids.ravel())
-        law.warn_if_mostly_unknown(user_column.name, codes >= law.sides[0].count, unknown)
-        k = require_count("k", k, most=max(law.sides[1].count, 1000))
-        require_room(80 * len(codes) * k, f"{k:,} items for each of {len(codes):,} users", "Ask in batches.")
-        rng = np.random.default_rng(law.context.seed if by != "draw" else read_seed(random_state))
-        best = best_items(law, codes, k, by, rng).reshape(*ids.shape, k)
+        factors.warn_if_mostly_unknown(0, codes, unknown)
+        k = require_count("k", k, most=max(factors.sides[1].count, MAX_PADDED_K))
+        n_bytes = BYTES_PER_RECOMMENDATION * len(codes) * k
+        require_room(n_bytes, f"{k:,} items for each of {len(codes):,} users", "Ask in batches.")
+        rng = np.random.default_rng(factors.context.seed if by != "draw" else read_seed(random_state))
+        best = best_items(factors, codes, k, by, rng).reshape(*ids.shape, k)
         found = np.fromiter([*(item_column.levels or ()), None], object)[best]
         return np.array(found.tolist()) if set(map(type, found.flat)) == {int} else found
 
@@ -184,13 +154,3 @@ class MatrixFactorization(BayesianRegressor):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
         return tags
-
-
-def _hierarchy(name: str, per: Hashable, shape: tuple[int, ...], unit: float) -> dict[str, Any]:
-    """Weak priors on the mean and the variance. At a variance of `typical`, a term is as large as a rating's spread."""
-    typical = unit / shape[0] ** 0.5 if shape else unit**2
-    return {
-        f"{name}_mean": Normal(0.0, typical**0.5, shape=shape),
-        f"{name}_variance": InverseGamma(1.0, 0.2 * typical, shape=shape),
-        name: Learned(name, per, shape),
-    }

@@ -1,27 +1,29 @@
 """New ratings without a refit: each moves one vector, given the draws of everything else."""
 
 import dataclasses
-from collections.abc import Hashable
 
 import numpy as np
 
-from bayesml.data.dataset import Dataset, one_column
-from bayesml.models.factorization.equations import Ratings
+from bayesml.data.dataset import Dataset
+from bayesml.models.factorization.equations import Ratings, Systems
 from bayesml.models.factorization.posterior import Factors
 from bayesml.models.factorization.side import Side
-from bayesml.models.factorization.solvers import Prior, exact_step
-from bayesml.parameters import Layout
+from bayesml.models.factorization.solvers import VectorPrior, exact_step
+from bayesml.parameters import Axes, Layout
+
+RUN = 256  # ratings whose vectors, in every draw, are held at once
 
 
-def fold_in(law: Factors, data: Dataset) -> Factors:
-    """The schema of `data` is the law's, with any new ids after the known ones."""
-    assert data.y is not None
-    y, (users, items) = one_column(data.y), data.X.arrays
-    counts = len(data.axes[law.structure.columns[0]]), len(data.axes[law.structure.columns[1]])
-    ratings = Ratings((users, items), counts, (y - law.centre) / law.unit, data.weights)
-    rng = np.random.default_rng([law.context.seed, law.seen.nnz, len(y)])
-    sides = [_with_newcomers(side, count, law.is_point, rng) for side, count in zip(law.sides, counts, strict=True)]
-    seen = law.seen.copy()
+def fold_in(factors: Factors, data: Dataset) -> Factors:
+    """The factors after these ratings. The schema of `data` is that of the fit, with new ids after the known ones."""
+    y = data.targets
+    ratings = Ratings.of(data, (y - factors.centre) / factors.unit)
+    (users, items), counts = ratings.codes, ratings.counts
+    rng = np.random.default_rng([factors.context.seed, factors.seen.nnz, len(y)])
+    sides = [
+        _with_newcomers(side, count, factors.is_point, rng) for side, count in zip(factors.sides, counts, strict=True)
+    ]
+    seen = factors.seen.copy()
     seen.resize(counts)
     to_item = items >= len(sides[1].fitted)
     if to_item.any():
@@ -33,22 +35,25 @@ def fold_in(law: Factors, data: Dataset) -> Factors:
         for place, (code, rows) in enumerate(zip(codes.tolist(), np.split(order, starts[1:]), strict=False)):
             old = slice(*before.indptr[place : place + 2])
             earlier = before.indices[old], before.data[old]
-            sides[number].folded[code] = _moved(law, sides, number, code, earlier, part.subset(rows), rng)
-    context = dataclasses.replace(law.context, schema=data.schema, layout=_lengthened(law.context.layout, data.axes))
-    rating_range = float(min(law.rating_range[0], y.min())), float(max(law.rating_range[1], y.max()))
+            sides[number].folded[code] = _moved(factors, sides, number, code, earlier, part.subset(rows), rng)
+    context = dataclasses.replace(
+        factors.context, schema=data.schema, layout=_lengthened(factors.context.layout, data.axes)
+    )
+    rating_range = float(min(factors.rating_range[0], y.min())), float(max(factors.rating_range[1], y.max()))
     return dataclasses.replace(
-        law, context=context, sides=(sides[0], sides[1]), seen=seen + ratings.seen(), rating_range=rating_range
+        factors, context=context, sides=(sides[0], sides[1]), seen=seen + ratings.seen(), rating_range=rating_range
     )
 
 
 def _with_newcomers(side: Side, count: int, is_point: bool, rng: np.random.Generator) -> Side:
+    """The side lengthened to `count` ids. The new ones start from the prior."""
     new = range(side.count, count)
     vectors = [side.prior_mean] * len(new) if is_point else side.from_prior(len(new), rng).astype(side.fitted.dtype)
     return dataclasses.replace(side, count=count, folded=side.folded | dict(zip(new, vectors, strict=True)))
 
 
 def _moved(
-    law: Factors,
+    factors: Factors,
     sides: list[Side],
     number: int,
     code: int,
@@ -56,27 +61,32 @@ def _moved(
     new: Ratings,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Matheron's rule: a draw given the earlier ratings, regressed on noisy new ones, is a draw given them all.
+    """One id's vector in each draw, after its `new` ratings r of the vectors V.
 
-    It needs to know which ratings came earlier, and not their values.
+    By Matheron's rule, if u is a draw given the earlier ratings and e is simulated noise, then a draw given them all is
+    u + (G + noise² · prior precision)⁻¹ V'(r + e - Vu). The Gram matrix G is over the old ratings and the new, so it
+    needs the codes and the weights of the `earlier` ones, and not their values.
     """
-    own, noise = sides[number], law.noise.reshape(-1, 1) / law.unit
+    own, noise = sides[number], factors.noise.reshape(-1, 1) / factors.unit
     vector = own.vectors(np.array([code]))[0].astype(float)
     weights = new.row_weights
     codes, roots = np.append(new.codes[1 - number], earlier[0]), np.sqrt(np.append(weights, earlier[1]))
     gram, gradient = np.zeros((*vector.shape, vector.shape[1])), np.zeros(vector.shape)
-    for start in range(0, len(codes), 256):
-        run = slice(start, start + 256)
+    for start in range(0, len(codes), RUN):
+        run = slice(start, start + RUN)
         others = sides[1 - number].vectors(codes[run]).swapaxes(0, 1) * roots[run, None]
         gram += others.mT @ others
         fresh = others[:, : len(new.values[run])]
         residuals = new.values[run] * np.sqrt(weights[run]) - np.matvec(fresh, vector)
-        gradient += np.vecmat(residuals + (0 if law.is_point else noise * rng.standard_normal(residuals.shape)), fresh)
-    change = exact_step(gram, gradient, vector, Prior(vector, own.prior_variance), noise)
+        gradient += np.vecmat(
+            residuals + (0 if factors.is_point else noise * rng.standard_normal(residuals.shape)), fresh
+        )
+    change = exact_step(Systems(gram, gradient, vector, number), VectorPrior(vector, own.prior_variance), noise)
     return (vector + change).astype(own.fitted.dtype)
 
 
-def _lengthened(layout: Layout, axes: dict[Hashable, list[object]]) -> Layout:
+def _lengthened(layout: Layout, axes: Axes) -> Layout:
+    """The layout with a row for each new id."""
     axes = {**layout.axes, **axes}
     parameters = {
         name: dataclasses.replace(part, shape=(len(axes[part.axes[0]]), *part.shape[1:])) if part.shape else part

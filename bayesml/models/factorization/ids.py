@@ -12,13 +12,14 @@ from bayesml.errors import listing
 
 @dataclass(frozen=True)
 class IdColumn(Column):
-    """Users or items. To meet new ones is normal, so in prediction "7" is merely not 7."""
+    """A column of users or of items. To meet new ones is normal, so in prediction "7" is merely not 7."""
 
     def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
         pass
 
 
 def id_schema(source: Source, rows: np.ndarray | None) -> Schema:
+    """The schema of two columns of ids, with the levels that occur in `rows`."""
     source = source.by_column()
     cells = source.cells or {}
     if len(cells) != 2 or any(column.ndim != 1 for column in cells.values()):

@@ -1,72 +1,32 @@
-"""The structure of matrix factorization: a rating is the product of a user's vector and an item's."""
+"""The likelihood of matrix factorization, and the engines that it offers."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import jax
 import numpy as np
 
 from bayesml.data.schema import Schema, Source
+from bayesml.data.table import Table
 from bayesml.distributions import Normal
 from bayesml.inference.problem import Engine, Problem
+from bayesml.models.factorization.engines import fit_point, fit_posterior
 from bayesml.models.factorization.ids import id_schema
-
-SIDES = ("user", "item")
-
-
-@dataclass(frozen=True)
-class Learned:
-    """A Normal prior whose mean and variance are the entries `{name}_mean` and `{name}_variance`."""
-
-    name: str
-    per: Hashable
-    shape: tuple[int, ...]
-
-    def __call__(self, p: Any) -> Normal:
-        return Normal(p[f"{self.name}_mean"], p[f"{self.name}_variance"] ** 0.5, per=self.per, shape=self.shape)
-
-    def describe(self) -> str:
-        return f"Normal({self.name}_mean, sqrt({self.name}_variance), per={self.per!r})"
+from bayesml.models.factorization.priors import read_priors
 
 
 @dataclass(frozen=True)
 class Bilinear:
-    """Both the likelihood and the structure."""
+    """rating ~ Normal(mean + user_bias + item_bias + user_factors · item_factors, noise), or the product alone."""
 
     solvers: ClassVar = ("als", "sgd")
 
-    columns: tuple[Hashable, Hashable]
-    rank: int
+    columns: tuple[Hashable, Hashable]  # of the user's id and of the item's
     has_biases: bool
-    has_learned_priors: bool = False
 
-    @property
-    def kind(self) -> str:
-        return "hierarchical bilinear" if self.has_learned_priors else "bilinear"
-
-    @property
-    def width(self) -> int:
-        """A user's vector is (factors, bias, 1) and an item's (factors, 1, bias), so one product adds both biases."""
-        return self.rank + 2 * self.has_biases
-
-    def places(self, side: int) -> dict[str, slice]:
-        """Where each of a side's parameters lies in its vectors."""
-        bias = {f"{SIDES[side]}_bias": slice(self.rank + side, self.rank + side + 1)} if self.has_biases else {}
-        return {f"{SIDES[side]}_factors": slice(0, self.rank), **bias}
-
-    def engine_for(self, problem: Problem) -> Engine | None:
-        from bayesml.models.factorization import point, sampler
-
-        engines = {"mle": point.fit, "mcmc": sampler.fit, "auto": sampler.fit}
-        engines |= {} if self.has_learned_priors else {"map": point.fit}
-        return engines.get(problem.method.name) if problem.model.structure else None
-
-    def learn_schema(self, source: Source, rows: np.ndarray | None) -> Schema:
-        if source.cells is not None and set(self.columns) <= set(source.cells):
-            source = source._replace(cells={name: source.cells[name] for name in self.columns})
-        return id_schema(source, rows)
-
-    def __call__(self, p: Any, X: Any) -> Normal:
+    def __call__(self, p: Mapping[str, jax.Array], X: Table) -> Normal:
         user, item = (X[name] for name in self.columns)
         rating = (p["user_factors"][user] * p["item_factors"][item]).sum(-1)
         if self.has_biases:
@@ -74,4 +34,25 @@ class Bilinear:
         return Normal(rating, p["noise"])
 
     def describe(self) -> str:
-        return f"Normal({'mean + user_bias + item_bias + ' * self.has_biases}user_factors · item_factors, noise)"
+        biases = "mean + user_bias + item_bias + " if self.has_biases else ""
+        return f"Normal({biases}user_factors · item_factors, noise)"
+
+    def learn_schema(self, source: Source, rows: np.ndarray | None) -> Schema:
+        """How `bm.fit` reads `X`: the two columns of ids, in their declared order, and no others."""
+        if source.cells is not None and set(self.columns) <= set(source.cells):
+            source = source._replace(cells={name: source.cells[name] for name in self.columns})
+        return id_schema(source, rows)
+
+    def engine_for(self, problem: Problem) -> Engine | None:
+        """Gibbs sampling or least squares. The joint mode of a hierarchical prior is left to the generic optimiser."""
+        model, data, method = problem.model, problem.data, problem.method.name
+        has_ids = isinstance(data.X, Table) and data.X.names == self.columns
+        has_ratings = data.y is not None and data.y.ndim == 1 and data.classes is None
+        priors = read_priors(model.prior, self.columns, self.has_biases)
+        if priors is None or not (has_ids and has_ratings and model.rows == "independent" and type(self) is Bilinear):
+            return None
+        if method in ("auto", "mcmc"):
+            return functools.partial(fit_posterior, priors)
+        if method == "mle" or (method == "map" and not priors.learned):
+            return functools.partial(fit_point, priors)
+        return None

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.data.schema import Unseen
-from bayesml.data.table import Rows
+from bayesml.data.table import Rows, Table
 from bayesml.distributions import Normal
 from bayesml.errors import listing, warn_at_caller
-from bayesml.models.factorization.likelihood import Bilinear
+from bayesml.models.factorization.priors import VectorPart, vector_parts
 from bayesml.models.factorization.side import Side
 from bayesml.numerics.padding import padded_blocks
 from bayesml.numerics.quantiles import quantiles_of
@@ -21,13 +21,13 @@ from bayesml.posterior.latent import NormalMixture
 from bayesml.posterior.mixture import EqualMixture
 from bayesml.posterior.representation import BLOCK, Arrays, Block, Context, Representation
 
-WATCHED = "watched pairs"  # the axis of the predictions by which the chains are judged
 CACHED = 2**17  # numbers that stay in the cache
+MOSTLY = 0.5  # past this share of unknown ids, a wrong type is likelier than so many newcomers
 
 
 @dataclass(frozen=True, eq=False)
 class Factors(Representation):
-    """A rating is `centre + unit * (user's vector · item's vector)`."""
+    """The vectors of the users and the items in each draw. A rating is `centre + unit * (user's · item's)`."""
 
     context: Context
     sides: tuple[Side, Side]
@@ -36,31 +36,28 @@ class Factors(Representation):
     unit: float
     rating_range: tuple[float, float]
     seen: sp.csr_array  # the weight of each user's ratings of each item, and not their values
-    watched: np.ndarray  # codes, (2, pairs)
+    monitored: np.ndarray  # the codes of the pairs by whose predictions the chains are judged, (2, pairs)
     is_point: bool
     predicts_by_draw = True
 
     @property
-    def structure(self) -> Bilinear:
-        assert isinstance(self.context.model.structure, Bilinear)
-        return self.context.model.structure
+    def parts(self) -> list[VectorPart]:
+        has_biases = "user_bias" in self.context.model.prior
+        return vector_parts(self.sides[0].fitted.shape[-1] - 2 * has_biases, has_biases)
 
     def _at_point(self) -> Arrays:
-        values = {"noise": self.noise[0]}
-        for number, side in enumerate(self.sides):
-            vectors = side.vectors(np.arange(side.count), 0).astype(float)
-            for name, place in self.structure.places(number).items():
-                values[name] = vectors[:, place] * self.unit ** (0.5 if name.endswith("factors") else 1)
-        return values
+        vectors = [side.vectors(np.arange(side.count), 0).astype(float) for side in self.sides]
+        values = {part.name: vectors[part.side][:, part.place] * part.unit(self.unit) for part in self.parts}
+        return values | {"noise": self.noise[0]}
 
     def _identified(self) -> Arrays:
         """What no rotation or shift of the factors changes. A bias is measured against the average id of each side."""
-        values = {"noise": self.noise, "prediction": self.expected(*self.watched).T}
-        if self.structure.has_biases:
-            for name, own, other in zip(("user_bias", "item_bias"), self.sides, self.sides[::-1], strict=True):
-                average = (np.sum([run.sum(0, float) for run in other.runs()], 0) / other.count).astype("f4")
-                ratings = np.concatenate([np.vecdot(run, average) for run in own.runs()], dtype=np.float64).T
-                values[name] = self.unit * (ratings - ratings.mean(1, keepdims=True))
+        values = {"noise": self.noise, "prediction": self.expected(*self.monitored).T}
+        for bias in (part for part in self.parts if not part.shape):
+            own, other = self.sides[bias.side], self.sides[1 - bias.side]
+            average = (np.sum([run.sum(0, float) for run in other.runs()], 0) / other.count).astype("f4")
+            ratings = np.concatenate([np.vecdot(run, average) for run in own.runs()], dtype=np.float64).T
+            values[bias.name] = self.unit * (ratings - ratings.mean(1, keepdims=True))
         return values
 
     @cached_property
@@ -92,6 +89,7 @@ class Factors(Representation):
         return self.centre + self.unit * found
 
     def _variance_of_unknowns(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The variance, within each draw, that unknown ids add to the expected rating of each pair."""
         is_unknown = [codes >= side.count for codes, side in zip((users, items), self.sides, strict=True)]
         variance = np.zeros((len(users), self.noise.size))
         for own, other, codes, unknown in zip(self.sides, self.sides[::-1], (items, users), is_unknown, strict=True):
@@ -102,14 +100,17 @@ class Factors(Representation):
         return self.unit**2 * variance
 
     def _codes(self, X: Rows, unseen: Unseen) -> tuple[np.ndarray, np.ndarray]:
-        for name, codes, side in zip(X.names, X.arrays, self.sides, strict=True):
+        assert isinstance(X, Table)
+        users, items = map(np.asarray, X.arrays)
+        for side, (name, codes) in enumerate(zip(X.names, (users, items), strict=True)):
             if name in unseen:
-                self.warn_if_mostly_unknown(name, codes >= side.count, unseen[name])
-        return X.arrays
+                self.warn_if_mostly_unknown(side, codes, unseen[name])
+        return users, items
 
-    def warn_if_mostly_unknown(self, name: object, is_unknown: np.ndarray, ids: tuple[object, ...]) -> None:
-        if is_unknown.mean() > 0.5:
-            known = next(column.levels or () for column in self.context.schema.columns or () if column.name == name)
+    def warn_if_mostly_unknown(self, side: int, codes: np.ndarray, ids: tuple[object, ...]) -> None:
+        if np.mean(codes >= self.sides[side].count) > MOSTLY:
+            column = (self.context.schema.columns or ())[side]
+            name, known = column.name, column.levels or ()
             warn_at_caller(
                 f"Most ids in column {name!r} are unknown ({listing(ids, 3)}), so they are predicted from the prior. "
                 f"If that is a surprise, check their type: the known ones look like {listing(known[:2])}.",
@@ -128,11 +129,11 @@ class Factors(Representation):
         self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
     ) -> Iterator[Block]:
         codes, chosen = self._codes(X, unseen), np.resize(rng.permutation(self.noise.size), count)
-        newcomers = []
-        for side, name in zip(self.sides, X.names, strict=True):
+        newcomers, width = [], self.sides[0].fitted.shape[-1]
+        for side, column in zip(self.sides, self.context.schema.columns or (), strict=True):
             mean, sd = side.prior_mean[chosen], np.sqrt(side.unknown_variance[chosen])
-            newcomers.append(mean + sd * rng.standard_normal((len(unseen.get(name, ())), *mean.shape)))
-        for real, rows in padded_blocks(len(X), BLOCK // (max(count, self.noise.size) * self.structure.width)):
+            newcomers.append(mean + sd * rng.standard_normal((len(unseen.get(column.name, ())), *mean.shape)))
+        for real, rows in padded_blocks(len(codes[0]), BLOCK // (max(count, self.noise.size) * width)):
             vectors = [side.vectors(own[rows])[:, chosen] for side, own in zip(self.sides, codes, strict=True)]
             for found, side, own, drawn in zip(vectors, self.sides, codes, newcomers, strict=True):
                 is_new = own[rows] >= side.count
@@ -142,10 +143,10 @@ class Factors(Representation):
 
 
 class DrawnNormals(NormalMixture):
-    """One component for each draw. Only a row with an unknown id has any spread within a draw."""
+    """A mixture with one Normal for each draw. Only a row with an unknown id has any spread within a draw."""
 
     def mean_quantiles(self, probabilities: np.ndarray) -> np.ndarray:
-        of_draws, has_spread = quantiles_of(self.loc.T, probabilities), self.mean_spread.any(0)
+        of_draws, has_spread = quantiles_of(np.asarray(self.loc).T, probabilities), np.any(self.mean_spread, 0)
         if not has_spread.any():
             return of_draws
         smooth = NormalMixture(self.loc, np.where(has_spread, self.mean_spread, 1), self.noise, self.log_weights)

@@ -1,126 +1,82 @@
-"""The posterior of a factorization, by Gibbs sampling (after Salakhutdinov and Mnih 2008)."""
+"""A Gibbs sampler for a factorization, after Salakhutdinov and Mnih (2008), with a diagonal prior on the vectors.
 
-from typing import Any
+A sweep draws the users' vectors, the items', and the noise. Then, for each entry x of the vectors of n ids that has a
+learned prior, with mean ~ Normal(m, s²) and variance ~ InverseGamma(a, b), it draws
+
+    variance | x ~ InverseGamma(a + n / 2, b + Σ(x - mean)² / 2),
+    mean | x ~ Normal((Σx / variance + m / s²) / p, 1 / p), where p = n / variance + 1 / s².
+"""
 
 import numpy as np
 
-from bayesml.inference.methods import MCMC
-from bayesml.inference.problem import Problem
-from bayesml.models.factorization.likelihood import Bilinear, Learned
-from bayesml.models.factorization.side import Side
-from bayesml.models.factorization.state import LEAST_NOISE, Factorization, Scaled
-from bayesml.numerics.progress import progress_bar
-from bayesml.posterior import Posterior
-from bayesml.posterior.convergence import Convergence, assess
+from bayesml.models.factorization.equations import NormalEquations, Systems
+from bayesml.models.factorization.priors import Hyperprior, VectorPart
+from bayesml.models.factorization.solvers import coordinate_step
+from bayesml.models.factorization.standardized import LEAST_NOISE, StandardizedRatings
+from bayesml.models.factorization.sweeps import Factorization
 
-KEPT_BYTES, LEAST_KEPT = 2**30, 10
-OVERSHOOT = 0.85
-WATCHED_PAIRS = 100
-MAX_R_HAT = 1.1
+OVERSHOOT = 0.85  # empirical: nearer to 1 the means mix faster, and the spreads more slowly
+MODE_SWEEPS = 3  # of least squares, which find the strong factors sooner than draws do
+SLICE_WIDTH, LEAST_SLICE = 30, 1e-12  # in the logarithm of the noise: all of its range, and rounding error
 
 
-class Chain:
-    def __init__(self, scaled: Scaled, rng: np.random.Generator) -> None:
-        self.scaled, self.rng, self.state = scaled, rng, Factorization(scaled, scaled.ratings, np.float32, rng)
-        self.learned = [
-            (side, name, place)
-            for side in (0, 1)
-            for name, place in scaled.structure.places(side).items()
-            if isinstance(scaled.entries[name], Learned)
-        ]
+class GibbsChain:
+    """One chain, which starts from random factors."""
+
+    def __init__(self, data: StandardizedRatings, equations: list[NormalEquations], rng: np.random.Generator) -> None:
+        self.data, self.equations, self.rng = data, equations, rng
+        self.current = Factorization(data, np.float32, rng)
 
     def warm_up(self, sweeps: int) -> None:
-        """A few steps of least squares find the mode's neighbourhood, where the factors are set to be uncorrelated."""
-        state, may_turn = self.state, sum("factors" in name for _, name, _ in self.learned) == 2
-        state.priors, state.noise = [self.scaled.prior(side, state.rank**-0.5 / 3) for side in (0, 1)], 1.0
-        state.restart()
+        """Find the mode's neighbourhood, and turn to uncorrelated factors, which a diagonal prior suits best."""
+        may_turn = sum(bool(part.shape) for part, _ in self.data.priors.learned) == 2
         for sweep in range(sweeps):
-            if sweep < min(3, sweeps // 2):
-                state.sweep()
+            if sweep < min(MODE_SWEEPS, sweeps // 2):
+                self.current.noise = 1.0
+                self.current.sweep(self.equations)
+                self.current.noise = self.data.allowed_noise(1.0)
             else:
                 self.advance()
             if may_turn:
-                state.balance(centred=True)
+                self.current.decorrelate(centred=True)
 
     def advance(self) -> None:
-        state = self.state
-        state.noise = self.scaled.known_noise or state.noise
-        squares = state.sweep(passes=1, draw=True, overshoot=OVERSHOOT)
-        if not self.scaled.known_noise:
-            state.noise = self._draw_noise(squares)
-        for side, name, place in self.learned:
-            self._draw_prior(side, name, place)
+        """Make one sweep."""
+        current, seed = self.current, int(self.rng.integers(np.iinfo(np.int64).max))
+
+        def draw(systems: Systems) -> np.ndarray:
+            rng = np.random.default_rng([seed, systems.side, systems.chunk])  # the same whichever thread asks first
+            normals = rng.standard_normal((1, *systems.vectors.T.shape), np.float32)
+            return coordinate_step(systems, current.priors[systems.side], current.noise, normals, OVERSHOOT)
+
+        self.equations[0].update(current.tables, draw)
+        squares = self.equations[1].update(current.tables, draw)
+        current.noise = self.data.known_noise or self._draw_noise(squares)
+        for part, hyperprior in self.data.priors.learned:
+            self._draw_prior(part, hyperprior)
 
     def _draw_noise(self, squares: float) -> float:
-        """By slice sampling its logarithm, which suits any prior."""
+        """A draw of the noise, by slice sampling its logarithm (Neal 2003), which suits any prior."""
 
         def log_density(point: float) -> float:
-            return self.scaled.log_noise_density(point, squares) + point if point > np.log(LEAST_NOISE) else -np.inf
+            return self.data.log_noise_density(point, squares) + point if point > np.log(LEAST_NOISE) else -np.inf
 
-        start = float(np.log(self.state.noise))
-        level, low = log_density(start) - self.rng.exponential(), start - 30 * self.rng.random()
-        high = low + 30
-        while not log_density(point := self.rng.uniform(low, high)) > level and high - low > 1e-12:
+        start = float(np.log(self.current.noise))
+        level, low = log_density(start) - self.rng.exponential(), start - SLICE_WIDTH * self.rng.random()
+        high = low + SLICE_WIDTH
+        while True:
+            point = self.rng.uniform(low, high)
+            if log_density(point) > level or high - low < LEAST_SLICE:
+                return float(np.exp(point))
             low, high = (point, high) if point < start else (low, point)
-        return float(np.exp(point))
 
-    def _draw_prior(self, side: int, name: str, place: slice) -> None:
-        prior, values = self.state.priors[side], self.state.tables[side][:-1, place].astype(float)
-        on_mean, on_variance = self.scaled.entries[f"{name}_mean"], self.scaled.entries[f"{name}_variance"]
-        unit = self.scaled.unit_of(name)
-        squares = np.sum((values - prior.mean[place]) ** 2, 0)
-        gammas = self.rng.gamma(on_variance.concentration + len(values) / 2, size=len(squares))
-        variance = prior.variance[place] = (on_variance.rate / unit**2 + squares / 2) / gammas
-        precision = len(values) / variance + (unit / on_mean.scale) ** 2
-        prior.mean[place] = self.rng.normal(values.sum(0) / variance / precision, precision**-0.5)
-
-
-def _plan(scaled: Scaled, settings: MCMC) -> tuple[int, int, int, int]:
-    """Chains, and for each its sweeps of warm-up, its draws, and the sweeps from one draw to the next."""
-    ratings, width = scaled.ratings, scaled.structure.width
-    affordable = int(np.clip(3.5e7 / (ratings.total_weight + 3e4), 120, 1200))
-    chains = settings.chains or (4 if affordable >= 1000 else 2 if affordable >= 400 else 1)
-    warmup = max(affordable // chains // 8, 20) if settings.warmup is None else settings.warmup
-    sweeps = settings.draws or max(affordable // chains - warmup, 50)
-    room = max(KEPT_BYTES // (4 * width * sum(ratings.counts) * chains), LEAST_KEPT)
-    stride = -(-sweeps // room) | 1  # successive sweeps err in opposite directions, which an even stride would waste
-    return chains, warmup, max(sweeps // stride, LEAST_KEPT), stride
-
-
-def fit(problem: Problem) -> Posterior:
-    assert isinstance(problem.model.structure, Bilinear)
-    scaled = Scaled(problem.model.structure, problem.model.prior, problem.data)
-    chains, warmup, draws, stride = _plan(scaled, problem.method if isinstance(problem.method, MCMC) else MCMC())
-    shape, counts = (chains * draws, scaled.structure.width), scaled.ratings.counts
-    users, items = (Side(np.empty((count, *shape), "f4"), np.empty(shape), np.empty(shape), count) for count in counts)
-    chain, noise = Chain(scaled, problem.rng), np.empty(chains * draws)
-    with progress_bar("sampling", chains * draws) as bar:
-        for draw in range(chains * draws):
-            if not draw % draws:
-                chain.warm_up(warmup)
-            for _ in range(stride):
-                chain.advance()
-            for side, table, prior in zip((users, items), chain.state.tables, chain.state.priors, strict=True):
-                side.fitted[:, draw], side.prior_mean[draw], side.prior_variance[draw] = table[:-1], *prior
-            noise[draw] = chain.state.noise
-            bar.update()
-    rows = problem.rng.integers(problem.data.n_rows, size=WATCHED_PAIRS)
-    watched = np.unique([codes[rows] for codes in scaled.ratings.codes], axis=1)
-    law = scaled.law(problem, (users, items), noise.reshape(chains, draws), watched)
-    convergence = assess(law.draws())
-    findings, doubts = _judge(convergence)
-    findings = {"sampler": "Gibbs", "converged": not doubts, "chains": chains, "draws": draws, **findings}
-    return Posterior(
-        law, "mcmc", findings | {"sweeps": chains * (warmup + draws * stride)}, None, doubts, None, convergence
-    )
-
-
-def _judge(convergence: dict[str, Convergence]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """By the typical prediction. Among thousands of quantities, the worst would look bad by chance."""
-    typical = {name: float(np.median(values)) for name, values in convergence["prediction"]._asdict().items()}
-    if typical["r_hat"] < MAX_R_HAT:
-        return typical, ()
-    return typical, (
-        f"The chains have not mixed (the median R-hat of the predictions is {typical['r_hat']:.2f}). Ask for more "
-        "sweeps with bm.inference.MCMC(draws=..., warmup=...), or use a lower rank.",
-    )
+    def _draw_prior(self, part: VectorPart, hyperprior: Hyperprior) -> None:
+        prior, unit = self.current.priors[part.side], part.unit(self.data.unit)
+        values = self.current.tables[part.side][:-1, part.place].astype(float)
+        squares = np.sum((values - prior.mean[part.place]) ** 2, 0)
+        gammas = self.rng.gamma(hyperprior.variance.concentration + len(values) / 2, size=len(squares))
+        variance = prior.variance[part.place] = (hyperprior.variance.rate / unit**2 + squares / 2) / gammas
+        prior_precision = (unit / hyperprior.mean.scale) ** 2
+        precision = len(values) / variance + prior_precision
+        total = values.sum(0) / variance + prior_precision * hyperprior.mean.loc / unit
+        prior.mean[part.place] = self.rng.normal(total / precision, precision**-0.5)

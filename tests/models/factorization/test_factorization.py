@@ -11,7 +11,6 @@ import bayesml as bm
 from bayesml.inference import MAP, MCMC, MLE, nuts
 from bayesml.inference.fit import read_for
 from bayesml.inference.problem import Problem
-from bayesml.models.factorization import sampler as gibbs
 from bayesml.models.factorization.side import Side
 
 pytestmark = pytest.mark.filterwarnings("ignore:Most ids")
@@ -86,8 +85,8 @@ def test_fold_in_is_the_exact_conditional(batches):
         )
         for values in ([0], [1, 2])
     )
-    law = dataclasses.replace(posterior.representation, sides=(users, items), noise=np.ones((1, draws)))
-    model.posterior_ = dataclasses.replace(posterior, law=law)
+    factors = dataclasses.replace(posterior.representation, sides=(users, items), noise=np.ones((1, draws)))
+    model.posterior_ = dataclasses.replace(posterior, representation=factors)
     for batch in batches:
         model.partial_fit([["new", item] for item in batch], np.array([1, 3])[batch])
     predictive = model.predictive([["new", 0]])
@@ -128,7 +127,7 @@ def test_both_solvers_reach_the_generic_mode():
         bm.MatrixFactorization(2, prior=bm.Normal(0, 0.5), noise=0.7, method=MAP(solver)).fit(X, y, weights)
         for solver in ("als", "sgd")
     )
-    declared = dataclasses.replace(als.model_, structure=None)
+    declared = als.model_
     with jax.enable_x64(True):
         rows = read_for(declared, X, y, None).X
 
@@ -224,12 +223,6 @@ def test_newcomers_are_learned_and_nothing_else_moves(split, column, method):
     assert untouched.sum() > 50
     assert len(model.posterior_.summary()) > len(earlier.summary())
     assert not set(model.recommend(0, 10)) & set(X.query("user == 0")["item"])
-
-
-def test_kept_draws_respect_their_bound(split, monkeypatch):
-    monkeypatch.setattr(gibbs, "KEPT_BYTES", 200_000)
-    law = bm.MatrixFactorization(5, method=BRIEF).fit(*split[:2]).posterior_.representation
-    assert 100_000 < sum(side.fitted.nbytes for side in law.sides) <= 200_000
 
 
 def test_arviz_gets_biases_and_pointwise_likelihoods(split, fitted):

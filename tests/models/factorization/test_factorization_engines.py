@@ -1,0 +1,183 @@
+"""The engines answer for the model as declared, obey the sampler's settings, and know a bad run from a good one."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesml as bm
+from bayesml.inference import MAP, MCMC
+from bayesml.inference.fit import read_for, solve
+from bayesml.inference.problem import Problem
+from bayesml.models.factorization import engines, sampler
+from bayesml.models.factorization.priors import LearnedNormal
+
+quietly = pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
+
+
+def simulate(n_ratings, n_users, n_items, factor_sd=0.7, noise=0.5):
+    """Pairs, their ratings, and their expected ratings."""
+    rng = np.random.default_rng(0)
+    users, items = rng.integers(n_users, size=n_ratings), rng.integers(n_items, size=n_ratings)
+    tastes, traits = rng.normal(0, factor_sd, (n_users, 2)), rng.normal(0, factor_sd, (n_items, 2))
+    expected = 3 + np.sum(tastes[users] * traits[items], 1) + rng.normal(0, 0.5, n_items)[items]
+    return pd.DataFrame({"user": users, "item": items}), expected + rng.normal(0, noise, n_ratings), expected
+
+
+X, y, _ = simulate(120, 8, 6)
+
+
+def declared(method="mcmc", **settings):
+    return bm.MatrixFactorization(**{"rank": 2} | settings)._declare(
+        X, y, None, bm.inference.methods.read_method(method)
+    )
+
+
+def replaced(model, **entries):
+    prior = {name: entry for name, entry in (model.prior | entries).items() if entry is not None}
+    return dataclasses.replace(model, prior=prior)
+
+
+def is_offered(model, method=MCMC()):  # noqa: B008
+    return model.likelihood.engine_for(Problem(model, read_for(model, X, y, None), method, 0)) is not None
+
+
+class OwnNormal(bm.Normal):
+    pass
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"extra": bm.Normal(0, 1)},
+        {"mean": bm.Normal(3, 1)},
+        {"mean": None},
+        {"noise": lambda p: bm.HalfNormal(1)},
+        {"noise": bm.HalfNormal(1, per="user")},
+        {"noise": bm.Normal(1, 1)},
+        {"noise": bm.Poisson(1)},
+        {"user_bias": 0.0},
+        {"user_bias": bm.Laplace(0, 1, per="user")},
+        {"user_bias": OwnNormal(0, 1, per="user")},
+        {"user_bias": bm.Normal(0, 1, per="item")},
+        {"user_bias": bm.Normal(np.arange(8), 1, per="user")},
+        {"item_factors": bm.Normal(0, 1, per="item", shape=1)},
+        {"item_bias": LearnedNormal("user_bias", "item", ())},
+        {"item_bias": bm.Normal(0, 1, per="item")},  # which leaves its hyperpriors unused
+        {"item_bias_mean": 0.0},
+        {"item_bias_mean": OwnNormal(0, 1)},
+        {"item_bias_mean": bm.Normal(0, 1, per="item")},
+        {"item_bias_variance": bm.Gamma(1, 1)},
+        {"item_factors_variance": bm.InverseGamma(1, 1)},  # one for all the factors
+    ],
+    ids=str,
+)
+def test_an_entry_of_another_form_is_declined(entries):
+    model = declared(prior={"user_bias": bm.Normal(0, 1)}).model
+    assert is_offered(model)
+    assert not is_offered(replaced(model, **entries))
+
+
+def test_joint_rows_and_the_mode_of_a_hierarchy_are_declined():
+    model = declared().model
+    assert not is_offered(dataclasses.replace(model, rows="joint"))
+    assert not is_offered(model, MAP())
+
+
+def test_replaced_priors_and_rank_give_the_generic_mode_in_any_row_order():
+    model = replaced(
+        declared("map", rank=3).model,
+        user_factors=bm.Normal(0.3, 0.5, per="user", shape=1),
+        item_factors=bm.Normal(0, 1, per="item", shape=1),
+        item_bias=bm.Normal(1, 0.1, per="item"),
+        mean=2.0,
+        noise=bm.Gamma(20, 10),
+    )
+    fast = bm.fit(model, X[::-1][["item", "user"]], y[::-1], "map")
+    generic = bm.fit(dataclasses.replace(model, likelihood=lambda p, X: model.likelihood(p, X)), X, y, "map")
+    assert fast.diagnostics["solver"] == "als"
+    np.testing.assert_allclose(fast.predictive(X).mean, generic.predictive(X).mean, atol=1e-4)
+    assert fast.estimate["noise"] == pytest.approx(generic.estimate["noise"], rel=1e-4)
+
+
+def test_a_declined_model_is_fitted_and_predicts():
+    model = replaced(declared("map").model, mean=bm.Normal(0, 10))
+    posterior = bm.fit(model, X, y + 5, "map")
+    assert posterior.predictive(X).mean.mean() == pytest.approx(y.mean() + 5, abs=0.01)
+    assert posterior.estimate["mean"] > 7
+
+
+@quietly
+def test_the_location_of_a_hyperprior_is_used():
+    model = replaced(declared().model, user_bias_mean=bm.Normal(2, 0.01))
+    users = bm.fit(model, X, y, MCMC(20, 20, 1)).representation
+    np.testing.assert_allclose(users.sides[0].prior_mean[:, 2] * users.unit, 2, atol=0.05)
+
+
+@quietly
+@pytest.mark.parametrize("method", ["mle", MCMC(20, 0, 1)])
+def test_the_noise_stays_within_the_support_of_its_prior(method):
+    posterior = bm.MatrixFactorization(1, noise=bm.Uniform(20, 21), method=method).fit(X, y).posterior_
+    assert 20 - 1e-9 <= posterior.estimate["noise"] <= 21
+
+
+def test_a_state_is_only_a_starting_point():
+    model, data, state = declared("map")
+    before = [table.copy() for table in state.tables]
+    warm, cold = (solve(Problem(model, data, MAP(), 0, start)) for start in (state, None))
+    np.testing.assert_equal(state.tables, before)
+    assert warm.state is None
+    np.testing.assert_allclose(warm.predictive(X).mean, cold.predictive(X).mean, atol=1e-3)
+
+
+@quietly
+def test_explicit_draws_are_all_kept_and_default_ones_are_thinned(monkeypatch):
+    monkeypatch.setattr(engines, "KEPT_BYTES", 20_000)
+    posterior = bm.MatrixFactorization(2, method=MCMC(draws=70, warmup=7, chains=3)).fit(X, y).posterior_
+    assert {draws.shape[:2] for draws in posterior.draws.values()} == {(3, 70)}
+    assert (posterior.method, posterior.diagnostics["sweeps"]) == ("mcmc", 3 * 77)
+    factors = bm.MatrixFactorization(2).fit(X, y).posterior_.representation
+    assert 10_000 < sum(side.fitted.nbytes for side in factors.sides) <= 20_000
+
+
+def test_draws_that_cannot_fit_are_refused():
+    with pytest.raises(ValueError, match="draws of 14 users and items at rank 2 would take"):
+        bm.MatrixFactorization(2, method=MCMC(draws=10**10)).fit(X, y)
+
+
+def test_a_sound_run_converges_and_one_that_barely_moves_does_not(monkeypatch):
+    X, y, _ = simulate(1000, 60, 40)
+    model = bm.MatrixFactorization(2, method=MCMC(200, 30, 2))
+    posterior = model.fit(X, y).posterior_
+    assert posterior.diagnostics["converged"]
+    assert posterior.diagnostics["r_hat"] == posterior.summary()["r_hat"].max()
+    rated = {f"prediction[{user}, {item}]" for user, item in X.to_numpy()}
+    assert len(set(posterior.summary().filter(like="prediction", axis=0).index) - rated) > 100
+    monkeypatch.setattr(sampler, "OVERSHOOT", -0.99)
+    with pytest.warns(bm.ConvergenceWarning, match="have not mixed"):
+        assert not model.fit(X, y).posterior_.diagnostics["converged"]
+
+
+def test_a_run_that_is_wild_only_on_unrated_pairs_is_flagged(monkeypatch):
+    draw = engines._draw
+
+    def with_wild_factors(*arguments):
+        """The users and the items fall into two groups, with no rating across them, where these factors cancel."""
+        (users, items), noise = draw(*arguments)
+        swing = 30 * np.random.default_rng(0).standard_normal((2, noise.size))
+        users.fitted[:8, :, 0], users.fitted[8:, :, 0] = swing[0], 0
+        items.fitted[:6, :, 0], items.fitted[6:, :, 0] = 0, swing[1]
+        return [users, items], noise
+
+    monkeypatch.setattr(engines, "_draw", with_wild_factors)
+    with pytest.warns(bm.ConvergenceWarning, match="have not mixed"):
+        bm.MatrixFactorization(3, method=MCMC(300, 30, 2)).fit(pd.concat([X, X + 100]), np.tile(y, 2))
+
+
+def test_a_short_default_run_is_extended(monkeypatch):
+    monkeypatch.setattr(engines, "_plan", lambda *_: engines.Plan(1, 30, 15))
+    monkeypatch.setattr(engines, "MAX_GROWTH", 64)
+    diagnostics = bm.MatrixFactorization(2).fit(X, y).posterior_.diagnostics
+    assert diagnostics["converged"]
+    assert diagnostics["draws"] > 15
