@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,17 +13,23 @@ import scipy.sparse as sp
 
 from bayesml.data.columns import Column
 from bayesml.errors import listing
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, Matrix
 from bayesml.numerics.sparse import canonical
+
+SPARSE_BELOW = 1 / 4  # the share of filled cells under which a sparse matrix is the quicker to multiply
+SMALL_MATRIX = 2**18  # cells. Up to here SciPy's overhead on each call outweighs what sparsity saves.
+DENSE_BLOCK = 2**20  # cells of a sparse block that may be made dense inside a likelihood: 8 MiB
+DENSE_SPEEDUP = 32  # roughly how many cells a dense product covers in the time of one scattered entry
 
 
 class Levels:
     """A text or categorical column in a likelihood. It can be compared with a level, and its codes stay hidden."""
 
-    def __init__(self, column: Column, codes: ArrayLike) -> None:
+    def __init__(self, column: Column, codes: Array) -> None:
         self._column, self._codes = column, codes
 
-    def __eq__(self, level: object) -> ArrayLike:
+    def __eq__(self, level: object) -> Any:
+        """An array of flags, one for each row, as from NumPy's `==`."""
         (code,), unseen = self._column.codes(np.array([level], object))
         if unseen:
             raise ValueError(
@@ -31,15 +37,24 @@ class Levels:
             )
         return self._codes == code
 
-    def __ne__(self, level: object) -> ArrayLike:
+    def __ne__(self, level: object) -> Any:
         return ~(self == level)
 
 
 @dataclass(frozen=True)
 class _Described:
-    """Rides along with a pytree without keying its compilations."""
+    """A table's columns, which ride along in its pytree but compare equal, so that new levels compile nothing."""
 
     columns: tuple[Column, ...] = field(compare=False)
+
+
+class FeatureBlock(NamedTuple):
+    """The consecutive features that one column of a table makes."""
+
+    values: Array  # numbers, or the codes of levels
+    start: int
+    width: int
+    spare: int | None  # the room for unseen levels, or None for a column of numbers
 
 
 class Table(eqx.Module):
@@ -49,17 +64,18 @@ class Table(eqx.Module):
     unseen levels; they follow all the others, so that the known features keep their places.
     """
 
-    arrays: tuple[ArrayLike, ...]
+    arrays: tuple[Array, ...]
     names: tuple[Hashable, ...] = eqx.field(static=True)
     widths: tuple[int, ...] = eqx.field(static=True)  # the number of features that each column makes
     spare: tuple[int | None, ...] = eqx.field(static=True)  # None for a column of numbers
     described: _Described = eqx.field(static=True)
 
-    def __getitem__(self, name: Hashable) -> ArrayLike:
+    def __getitem__(self, name: Hashable) -> Any:
+        """An array or `Levels`, as the user's column has it. The library itself reads `encoded`."""
         values, column = self.encoded(name), self.described.columns[self.names.index(name)]
         return values if column.levels is None or column.is_group else Levels(column, values)
 
-    def encoded(self, name: Hashable) -> ArrayLike:
+    def encoded(self, name: Hashable) -> Array:
         """A column's numbers or codes."""
         if name not in self.names:
             raise ValueError(f"X has no column {name!r}; its columns are {listing(self.names, 20)}.")
@@ -75,15 +91,15 @@ class Table(eqx.Module):
     def shape(self) -> tuple[int, int]:
         return len(self), sum(self.widths)
 
-    def features(self) -> Iterator[tuple[ArrayLike, int, int, int | None]]:
-        """For each feature column: its values, where its features start, how many there are, and its spare levels."""
+    def features(self) -> Iterator[FeatureBlock]:
+        """A block for each column that makes any features."""
         start = 0
         for values, width, spare in zip(self.arrays, self.widths, self.spare, strict=True):
             if width:
-                yield values, start, width, spare
+                yield FeatureBlock(values, start, width, spare)
             start += width
 
-    def __matmul__(self, weights: ArrayLike) -> jax.Array:
+    def __matmul__(self, weights: Array) -> jax.Array:
         weights = jnp.asarray(weights)
         n_rows, next_spare = self.shape
         total = jnp.zeros((n_rows, *weights.shape[1:]))
@@ -105,11 +121,11 @@ class Table(eqx.Module):
             weights = weights[np.array(places, int)]
         return total + jnp.hstack(numbers) @ weights if numbers else total
 
-    def to_matrix(self) -> np.ndarray | sp.csr_array:
+    def to_matrix(self) -> Matrix:
         """The features on the host, with zeros for an unseen level. Many levels make it sparse."""
         n_rows, n_features = self.shape
         parts = list(self.features())
-        filled = sum(width if spare is None else 1 for _, _, width, spare in parts)
+        filled = sum(part.width if part.spare is None else 1 for part in parts)
         values, places, end = np.empty((filled, n_rows)), np.empty((filled, n_rows), np.int32), 0
         for cells, start, width, spare in parts:
             if spare is not None:
@@ -120,7 +136,7 @@ class Table(eqx.Module):
             end += width if spare is None else 1
         if filled == n_features:
             return values.T
-        if n_features > 4 * filled and n_rows * n_features > 2**18:
+        if filled < SPARSE_BELOW * n_features and n_rows * n_features > SMALL_MATRIX:
             row_starts = np.arange(n_rows + 1) * filled
             return sp.csr_array((values.T.ravel(), places.T.ravel(), row_starts), shape=self.shape)
         dense = np.zeros(self.shape)
@@ -128,69 +144,75 @@ class Table(eqx.Module):
         return dense
 
 
-Rows: TypeAlias = np.ndarray | sp.csr_array | Table | None  # the encoded `X` of a fit or a prediction
+Rows: TypeAlias = Matrix | Table | None  # the encoded `X` of a fit or a prediction
+SomeRows = TypeVar("SomeRows", bound=Rows)
 
 
 def table_of(columns: tuple[Column, ...], arrays: list[np.ndarray]) -> Table:
+    """The table of these encoded arrays, one for each column."""
+
     def width(column: Column) -> int:
         if column.is_group or column.row_shape is None:
             return 0
-        return (
-            int(np.prod(column.row_shape)) if column.row_shape else 1 if column.levels is None else len(column.levels)
-        )
+        return math.prod(column.row_shape) if column.levels is None else len(column.levels)
 
+    names = tuple(column.name for column in columns)
     spare = tuple(None if column.levels is None else 0 for column in columns)
-    return Table(
-        tuple(arrays), tuple(column.name for column in columns), tuple(map(width, columns)), spare, _Described(columns)
-    )
+    return Table(tuple(arrays), names, tuple(map(width, columns)), spare, _Described(columns))
 
 
 class SparseMatrix(eqx.Module):
     """A sparse `X` inside a likelihood, where it supports `X @ w`."""
 
-    values: ArrayLike
-    rows: ArrayLike
-    columns: ArrayLike
+    values: Array
+    rows: Array
+    columns: Array
     shape: tuple[int, int] = eqx.field(static=True)
 
-    def __matmul__(self, weights: ArrayLike) -> jax.Array:
+    def __matmul__(self, weights: Array) -> jax.Array:
         weights = jnp.asarray(weights)
         if weights.shape[:1] != self.shape[1:]:
             raise ValueError(f"X @ w needs {self.shape[1]} weights, but w has shape {weights.shape}.")
-        if math.prod(self.shape) <= min(32 * len(self.values), 2**20):  # a small block, met by many draws
+        if math.prod(self.shape) <= min(
+            DENSE_SPEEDUP * len(self.values), DENSE_BLOCK
+        ):
             return jnp.zeros(self.shape).at[self.rows, self.columns].add(self.values) @ weights
         products = (weights[self.columns].T * self.values).T
         return jax.ops.segment_sum(products, self.rows, self.shape[0])
 
 
-def traceable(X: Rows) -> Any:
+def traceable(X: Rows) -> np.ndarray | Table | SparseMatrix | None:
     """`X` as a pytree. Arrays are fresh views: JAX remembers the precision in which it first met an array object."""
     if not sp.issparse(X):
         return jax.tree.map(lambda array: array.view(), X)
     entries = canonical(X).tocoo()
-    padding = (0, 2 ** int(entries.nnz).bit_length() - entries.nnz)
+    padding = (0, 2 ** int(entries.nnz).bit_length() - entries.nnz)  # to a power of two, to share compilations
     values, rows, columns = (np.pad(part, padding) for part in (entries.data, entries.row, entries.col))
-    return SparseMatrix(values, rows, columns, X.shape)
+    return SparseMatrix(values, rows, columns, entries.shape)
 
 
-def require_matrix(X: Rows) -> Rows:
+def require_matrix(X: Rows) -> Matrix:
+    """`X`, if it is an array of rows by features."""
+    assert not isinstance(X, Table)
     if X is None or X.ndim != 2:
-        found = (
-            "None" if X is None else f"shape {X.shape}. Reshape your data with X.reshape(-1, 1) for a single feature"
-        )
+        remedy = "Reshape your data with X.reshape(-1, 1) for a single feature"
+        found = "None" if X is None else f"shape {X.shape}. {remedy}"
         raise ValueError(f"X must have two dimensions, rows by features; got {found}.")
     return X
 
 
-def feature_matrix(X: Rows) -> np.ndarray | sp.csr_array:
+def feature_matrix(X: Rows) -> Matrix:
+    """`X` as rows by features, in float64."""
     if isinstance(X, Table):
         return X.to_matrix()
-    return canonical(X) if sp.issparse(require_matrix(X)) else X.astype(np.float64, copy=False)
+    matrix = require_matrix(X)
+    return canonical(matrix) if sp.issparse(matrix) else matrix.astype(np.float64, copy=False)
 
 
-def take_rows(X: Rows, rows: np.ndarray) -> Rows:
+def take_rows(X: SomeRows, rows: np.ndarray | slice) -> SomeRows:
+    """These rows of `X`. A lone number, which all rows share, stays as it is."""
     return jax.tree.map(lambda array: array[rows] if array.ndim else array, X)
 
 
-def copy_rows(X: Rows) -> Rows:
+def copy_rows(X: SomeRows) -> SomeRows:
     return jax.tree.map(lambda array: array.copy(), X)

@@ -15,28 +15,36 @@ import numpy as np
 from bayesml.distributions import supports
 from bayesml.distributions.inversion import invert_cdf, is_discrete
 from bayesml.distributions.supports import Shape, Support
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
 
 class Placed(NamedTuple):
-    """A parameter's value at some unconstrained numbers."""
+    """A parameter's value at a point of the unconstrained space in which the engines work."""
 
-    value: ArrayLike
-    log_density: ArrayLike  # of the unconstrained numbers: one total, with the Jacobian
+    value: Array
+    log_density: jax.Array  # of the unconstrained numbers: one total, with the Jacobian
     log_scale: ArrayLike = 0.0  # of the scale that `centring` moves between the value and the unconstrained numbers
-    recentred: Callable[[ArrayLike], ArrayLike] | None = None  # the numbers that give this value under another centring
+    recentred: Callable[[ArrayLike], jax.Array] | None = None  # the numbers that give this value under another centring
 
 
 class Requirement(NamedTuple):
-    wording: str
-    holds: Callable[[np.ndarray], Any]
+    """A condition on an argument: how a message words it, and its test, entry by entry."""
 
+    wording: str
+    holds: Callable[[Array], Array]
+
+
+ROUNDING = 1e-12  # by which a computed probability may stray outside [0, 1]
+NEGLIGIBLE_TAIL = 1e-12  # the mass left out at each end of a sum over whole numbers
+LEAST_UNIFORM = 1e-16  # a uniform draw of exactly zero would have an infinite quantile
+NORMAL_SCORES = np.linspace(-6.0, 6.0, 25)  # the trapezoid rule converges fast on these, and omits a mass of 2e-9
+LISTED_VALUES = 4  # a longer array is printed as its range
 
 FINITE = Requirement("finite", lambda value: abs(value) < np.inf)
 POSITIVE = Requirement("positive", lambda value: (value > 0) & (value < np.inf))
 NOT_NEGATIVE = Requirement("zero or more", lambda value: (value >= 0) & (value < np.inf))
-PROBABILITY = Requirement("between 0 and 1", lambda value: (value >= -1e-12) & (value <= 1 + 1e-12))
+PROBABILITY = Requirement("between 0 and 1", lambda value: (value >= -ROUNDING) & (value <= 1 + ROUNDING))
 
 
 def argument(requirement: Requirement, **options: Any) -> Any:
@@ -78,10 +86,11 @@ class Distribution(eqx.Module):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        given = {field.name: getattr(self, field.name) for field in self._argument_fields()}
-        return {name: value for name, value in given.items() if value is not None}
+        """The arguments that were given, by name: numbers, arrays or other distributions."""
+        values = {field.name: getattr(self, field.name) for field in self._argument_fields()}
+        return {name: value for name, value in values.items() if value is not None}
 
-    def faults(self) -> dict[str, ArrayLike]:
+    def faults(self) -> dict[str, Array]:
         """For each requirement on an argument, where it is broken."""
         checked = [(f.name, f.metadata["requirement"]) for f in self._argument_fields() if "requirement" in f.metadata]
         return {
@@ -92,6 +101,7 @@ class Distribution(eqx.Module):
 
     @property
     def support(self) -> Support:
+        """The set of possible values."""
         return supports.real
 
     @property
@@ -100,24 +110,25 @@ class Distribution(eqx.Module):
         return jnp.broadcast_shapes(*map(jnp.shape, self.arguments.values()))
 
     @abc.abstractmethod
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         """The log density, or log probability, of each value."""
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         """The probability of a value no greater than this one. For a vector, that of each entry alone."""
         raise ValueError(f"{type(self).__name__} defines no cdf, which this prediction or simulation needs.")
 
-    def survival(self, value: ArrayLike) -> ArrayLike:
+    def survival(self, value: ArrayLike) -> jax.Array:
         """One minus the cdf. Define it for accuracy far in the upper tail."""
         return 1 - self.cdf(value)
 
-    def quantile(self, probability: ArrayLike) -> ArrayLike:
+    def quantile(self, probability: ArrayLike) -> jax.Array:
+        """The least value at which the cdf reaches this probability."""
         centre = jnp.zeros(self.value_shape)
         return invert_cdf(self.cdf, probability, self.support.bounds, centre, 1.0, is_discrete(self.support))
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         """Random values, in an array of this whole shape."""
-        return self.quantile(jax.random.uniform(key, shape, minval=1e-16))
+        return self.quantile(jax.random.uniform(key, shape, minval=LEAST_UNIFORM))
 
     @property
     def mean(self) -> ArrayLike:
@@ -128,22 +139,26 @@ class Distribution(eqx.Module):
         mean = self.mean
         return self._average(lambda value: (value - mean) ** 2)
 
-    def _average(self, function: Callable[[ArrayLike], ArrayLike]) -> ArrayLike:
+    def _average(self, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """The expectation of `function`: a sum if the values are whole numbers, or else ∫ f(Q(Φ(z))) φ(z) dz."""
         if is_discrete(self.support):
-            ends = self.quantile(1e-12), self.quantile(1 - 1e-12)
+            ends = self.quantile(NEGLIGIBLE_TAIL), self.quantile(1 - NEGLIGIBLE_TAIL)
             return jax.lax.fori_loop(
                 0,
                 jnp.max(ends[1] - ends[0]).astype(int) + 1,
                 lambda step, total: total + function(ends[0] + step) * jnp.exp(log_density_of(self, ends[0] + step)),
                 jnp.zeros(self.value_shape),
             )
-        scores = np.linspace(-6.0, 6.0, 25)  # on the normal scale the trapezoid rule converges fast
-        weights = np.exp(-(scores**2) / 2)
-        values = jax.vmap(lambda score: function(self.quantile(jax.scipy.special.ndtr(score))))(scores)
+        weights = np.exp(-(NORMAL_SCORES**2) / 2)
+        values = jax.vmap(lambda score: function(self.quantile(jax.scipy.special.ndtr(score))))(NORMAL_SCORES)
         return jnp.tensordot(weights / weights.sum(), values, 1)
 
-    def place(self, free: ArrayLike, centring: ArrayLike | None) -> Placed:
-        """The value at unconstrained numbers. Families with a scale factor it out, except for the share `centring`."""
+    def place(self, free: Array, centring: ArrayLike | None) -> Placed:
+        """The value at the unconstrained numbers `free`, and their log density.
+
+        A family with a scale is non-centred, value = loc + scale · free, unless `centring` (from 0 to 1) moves that
+        power of the scale into `free`: the partial centring of Gorinova, Moore and Hoffman (2020).
+        """
         value, log_determinant = self.support.constrain(free)
         return Placed(value, jnp.sum(self.log_density(value)) + log_determinant)
 
@@ -165,6 +180,7 @@ class Distribution(eqx.Module):
 
 
 def checked_argument(owner: Any, field: dataclasses.Field[Any]) -> Any:
+    """A field's value in float64, refused if it is known and breaks the field's requirement."""
     value = getattr(owner, field.name)
     parts = jax.tree.leaves(value, lambda part: isinstance(part, Distribution))
     if value is None or any(isinstance(part, Distribution) for part in parts):
@@ -185,6 +201,7 @@ def checked_argument(owner: Any, field: dataclasses.Field[Any]) -> Any:
 
 
 def spelled(value: Any, name_of: Callable[[Any], str] = lambda _: "…") -> str:
+    """An argument as short text, with `name_of` standing in for one that is not known yet."""
     if isinstance(value, Distribution):
         return value.describe(name_of)
     if isinstance(value, list | tuple):
@@ -193,12 +210,12 @@ def spelled(value: Any, name_of: Callable[[Any], str] = lambda _: "…") -> str:
         return name_of(value)
     if np.ndim(value) == 0:
         return f"{value:.4g}" if isinstance(value, numbers.Real | jax.Array) else repr(value)
-    if np.size(value) <= 4:
+    if np.size(value) <= LISTED_VALUES:
         return spelled(np.asarray(value).tolist())
     return f"<{np.size(value)} values from {np.min(value):.3g} to {np.max(value):.3g}>"
 
 
-def log_density_of(distribution: Distribution, value: ArrayLike) -> ArrayLike:
+def log_density_of(distribution: Distribution, value: ArrayLike) -> jax.Array:
     """The log density, and minus infinity outside the support, whatever the formula gives there."""
     inside = distribution.support.contains(value)
     log_density = distribution.log_density(value)
@@ -209,5 +226,11 @@ compiled_log_density = jax.jit(log_density_of)
 
 
 def require_one_of(distribution: Distribution, *names: str) -> None:
+    """Refuse a distribution that was not given exactly one of these alternative arguments."""
     if sum(getattr(distribution, name) is not None for name in names) != 1:
         raise ValueError(f"{type(distribution).__name__} takes exactly one of {' and '.join(n + '=' for n in names)}.")
+
+
+def given(*alternatives: ArrayLike | None) -> ArrayLike:
+    """The one that is not None, among arguments that have passed `require_one_of`."""
+    return next(value for value in alternatives if value is not None)

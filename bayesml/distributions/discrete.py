@@ -5,20 +5,36 @@ import jax.numpy as jnp
 from jax.scipy import special
 
 from bayesml.distributions import supports
-from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, PROBABILITY, Distribution, argument, require_one_of
+from bayesml.distributions.base import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    Distribution,
+    argument,
+    given,
+    require_one_of,
+)
 from bayesml.distributions.supports import Shape, Support
 from bayesml.numerics.arrays import ArrayLike
 
 _NO_ORDER = "A class has no sd or quantiles. For error bars on the class probabilities, use mean_sd or mean_interval."
+ARTANH_TERMS = 16  # the first term left out is below 3⁻³² / 33 of the sum, which float64 cannot hold
+NORMAL_CDF_COUNT = 1e5  # the exact series needs about √count terms, and past this the normal form is good to 10⁻⁷
+NORMAL_DRAW_RATE = 1e4  # JAX's Poisson sampler works in float32, which distorts counts above this
+HUGE_RATE = 1e300  # stands in for an infinite rate, at which the incomplete gamma function is undefined
 
 
 @jax.custom_jvp
-def softplus(x: ArrayLike) -> ArrayLike:
-    """log(1 + eˣ). XLA takes float64 logarithms one at a time; this series, exact to rounding, is vectorised."""
+def softplus(x: ArrayLike) -> jax.Array:
+    """log(1 + eˣ), by a series that is exact to rounding.
+
+    XLA takes float64 logarithms one at a time, but vectorises this. Against `jax.nn.softplus` it saves about 20% of
+    the time of a logistic regression's posterior.
+    """
     small = jnp.exp(-jnp.abs(x))
     ratio = small / (2 + small)  # log(1 + u) = 2 artanh(u / (2 + u)), and the ratio is at most 1/3
     square, series = ratio * ratio, jnp.zeros_like(ratio)
-    for odd in range(31, 0, -2):
+    for odd in range(2 * ARTANH_TERMS - 1, 0, -2):
         series = series * square + 2 / odd
     return jnp.maximum(x, 0) + ratio * series
 
@@ -26,16 +42,16 @@ def softplus(x: ArrayLike) -> ArrayLike:
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
-def _times_log(count: ArrayLike, value: ArrayLike) -> ArrayLike:
+def _times_log(count: ArrayLike, value: ArrayLike) -> jax.Array:
     """count · log(value), which is zero, with a finite gradient, where the count is zero."""
-    return count * jnp.log(jnp.where(count == 0, 1.0, value))
+    return jnp.log(jnp.where(count == 0, 1.0, value)) * count
 
 
 class Bernoulli(Distribution):
     """0 or 1, by the probability of 1 or by its log odds."""
 
-    probs: ArrayLike = argument(PROBABILITY, default=None)
-    logits: ArrayLike = None
+    probs: ArrayLike | None = argument(PROBABILITY, default=None)
+    logits: ArrayLike | None = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "probs", "logits")
@@ -48,20 +64,20 @@ class Bernoulli(Distribution):
     def support(self) -> Support:
         return supports.Integers(0.0, 1.0)
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         if self.logits is None:
-            return jnp.log(jnp.where(value == 1, self.probs, 1 - self.probs))
+            return jnp.log(jnp.where(value == 1, self.mean, 1 - self.mean))
         return -softplus(self.logits * (1.0 - 2.0 * value))
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         return jnp.where(value < 0, 0.0, jnp.where(value < 1, 1 - self.mean, 1.0))
 
-    def quantile(self, probability: ArrayLike) -> ArrayLike:
+    def quantile(self, probability: ArrayLike) -> jax.Array:
         return jnp.asarray(probability > 1 - self.mean, float)
 
     @property
     def mean(self) -> ArrayLike:
-        return self.probs if self.logits is None else jax.nn.sigmoid(self.logits)
+        return given(self.probs) if self.logits is None else jax.nn.sigmoid(self.logits)
 
     @property
     def variance(self) -> ArrayLike:
@@ -72,8 +88,8 @@ class Binomial(Distribution):
     """The number of successes in `total_count` trials."""
 
     total_count: ArrayLike = argument(NOT_NEGATIVE)
-    probs: ArrayLike = argument(PROBABILITY, default=None)
-    logits: ArrayLike = None
+    probs: ArrayLike | None = argument(PROBABILITY, default=None)
+    logits: ArrayLike | None = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "probs", "logits")
@@ -86,19 +102,19 @@ class Binomial(Distribution):
     def support(self) -> Support:
         return supports.Integers(0.0, self.total_count)
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         failures = self.total_count - value
         ways = special.gammaln(self.total_count + 1) - special.gammaln(value + 1) - special.gammaln(failures + 1)
         if self.logits is None:
-            return ways + _times_log(value, self.probs) + _times_log(failures, 1 - self.probs)
-        return ways - value * softplus(-self.logits) - failures * softplus(self.logits)
+            return ways + _times_log(value, given(self.probs)) + _times_log(failures, 1 - given(self.probs))
+        return ways - softplus(-self.logits) * value - softplus(self.logits) * failures
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         count = jnp.floor(value)
         inside = special.betainc(self.total_count - count, count + 1, 1 - self._trial.mean)
         return jnp.where(count < 0, 0.0, jnp.where(count < self.total_count, inside, 1.0))
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jax.random.binomial(key, self.total_count, self._trial.mean, shape)
 
     @property
@@ -113,58 +129,58 @@ class Binomial(Distribution):
 class Categorical(Distribution):
     """One of the classes 0, 1, ..., by probabilities or logits along the last axis. Its `mean` is the probabilities."""
 
-    probs: ArrayLike = argument(PROBABILITY, default=None)
-    logits: ArrayLike = None
+    probs: ArrayLike | None = argument(PROBABILITY, default=None)
+    logits: ArrayLike | None = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "probs", "logits")
-        if not jnp.shape(self._given):
+        if not self._shape:
             raise ValueError("Categorical needs one number for each class, along the last axis.")
 
     @property
-    def _given(self) -> ArrayLike:
-        return self.probs if self.logits is None else self.logits
+    def _shape(self) -> Shape:
+        return jnp.shape(given(self.probs, self.logits))
 
     @property
     def n_classes(self) -> int:
-        return self._given.shape[-1]
+        return self._shape[-1]
 
     @property
     def value_shape(self) -> Shape:
-        return self._given.shape[:-1]
+        return self._shape[:-1]
 
     @property
     def support(self) -> Support:
         return supports.Integers(0.0, self.n_classes - 1.0)
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         chosen = jnp.expand_dims(value, -1) == jnp.arange(self.n_classes)
         if self.logits is None:
             return jnp.log(jnp.sum(jnp.where(chosen, self.mean, 0), -1))
         return jnp.sum(jnp.where(chosen, jax.nn.log_softmax(self.logits), 0), -1)
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         raise ValueError(_NO_ORDER)
 
     @property
     def variance(self) -> ArrayLike:
         raise ValueError(_NO_ORDER)
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jax.random.categorical(key, jnp.log(self.mean), shape=shape).astype(float)
 
     @property
     def mean(self) -> ArrayLike:
-        return (
-            self.probs / jnp.sum(self.probs, -1, keepdims=True) if self.logits is None else jax.nn.softmax(self.logits)
-        )
+        if self.logits is not None:
+            return jax.nn.softmax(self.logits)
+        return given(self.probs) / jnp.sum(given(self.probs), -1, keepdims=True)
 
 
 class Poisson(Distribution):
     """A count, by its mean or by the logarithm of its mean."""
 
-    rate: ArrayLike = argument(NOT_NEGATIVE, default=None)
-    log_rate: ArrayLike = None
+    rate: ArrayLike | None = argument(NOT_NEGATIVE, default=None)
+    log_rate: ArrayLike | None = None
 
     def __check_init__(self) -> None:
         require_one_of(self, "rate", "log_rate")
@@ -173,30 +189,29 @@ class Poisson(Distribution):
     def support(self) -> Support:
         return supports.counts
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
-        events = _times_log(value, self.rate) if self.log_rate is None else value * self.log_rate
-        return events - self.mean - special.gammaln(value + 1.0)
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        events = _times_log(value, self.mean) if self.log_rate is None else value * self.log_rate
+        return jnp.subtract(events - self.mean, special.gammaln(value + 1.0))
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         shape, rate = jnp.floor(value) + 1, self.mean
-        # The exact series needs about √rate terms. Past 10⁵ the cube root of a gamma variable is normal to 10⁻⁷.
-        large = shape > 1e5
-        exact = special.gammaincc(jnp.where(large, 1.0, shape), jnp.where(large, 1.0, jnp.minimum(rate, 1e300)))
+        large = shape > NORMAL_CDF_COUNT  # then the cube root of a gamma variable is normal (Wilson and Hilferty 1931)
+        exact = special.gammaincc(jnp.where(large, 1.0, shape), jnp.where(large, 1.0, jnp.minimum(rate, HUGE_RATE)))
         normal = special.ndtr((1 - 1 / (9 * shape) - jnp.cbrt(rate / shape)) * 3 * jnp.sqrt(shape))
         return jnp.where(value < 0, 0.0, jnp.where(large, normal, exact))
 
-    def survival(self, value: ArrayLike) -> ArrayLike:
+    def survival(self, value: ArrayLike) -> jax.Array:
         return jnp.where(value < 0, 1.0, special.gammainc(jnp.floor(jnp.maximum(value, 0)) + 1, self.mean))
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
-        rate, large = self.mean, self.mean > 1e4  # JAX's sampler works in float32, which distorts large counts
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
+        rate, large = self.mean, self.mean > NORMAL_DRAW_RATE
         z = jax.random.normal(key, shape)
-        skewed_normal = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
+        skewed_normal = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)  # the Cornish–Fisher expansion
         return jnp.where(large, skewed_normal, jax.random.poisson(key, jnp.where(large, 1.0, rate), shape))
 
     @property
     def mean(self) -> ArrayLike:
-        return self.rate if self.log_rate is None else jnp.exp(self.log_rate)
+        return given(self.rate) if self.log_rate is None else jnp.exp(self.log_rate)
 
     @property
     def variance(self) -> ArrayLike:
@@ -213,21 +228,17 @@ class NegativeBinomial(Distribution):
     def support(self) -> Support:
         return supports.counts
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         ways = special.gammaln(value + self.concentration) - special.gammaln(self.concentration)
         odds = self.rate / self.concentration
-        return (
-            ways
-            - special.gammaln(value + 1.0)
-            + _times_log(value, odds)
-            - (value + self.concentration) * jnp.log1p(odds)
-        )
+        ways -= special.gammaln(value + 1.0)
+        return ways + _times_log(value, odds) - jnp.log1p(odds) * (value + self.concentration)
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         share = self.concentration / (self.concentration + self.rate)
         return jnp.where(value < 0, 0.0, special.betainc(self.concentration, jnp.floor(value) + 1, share))
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         rate_key, count_key = jax.random.split(key)
         rate = jax.random.gamma(rate_key, self.concentration, shape) * self.rate / self.concentration
         return Poisson(rate).sample(count_key, shape)

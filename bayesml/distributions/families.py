@@ -11,14 +11,14 @@ from bayesml.numerics.arrays import ArrayLike
 
 
 class Family(enum.Enum):
-    """How `y` depends on the linear predictor."""
+    """How `y` depends on a linear predictor. Call it on one for the likelihood; only a Gaussian has `noise`."""
 
     BERNOULLI = "Bernoulli(logits={})"
     CATEGORICAL = "Categorical(logits={})"
     POISSON = "Poisson(log_rate={})"
     GAUSSIAN = "Normal({}, noise)"
 
-    def __call__(self, predictor: ArrayLike, noise: ArrayLike = None) -> Distribution:
+    def __call__(self, predictor: ArrayLike, noise: ArrayLike | None = None) -> Distribution:
         match self:
             case Family.BERNOULLI:
                 return Bernoulli(logits=predictor)
@@ -27,14 +27,17 @@ class Family(enum.Enum):
             case Family.POISSON:
                 return Poisson(log_rate=predictor)
             case Family.GAUSSIAN:
-                return Normal(predictor, noise)
+                return Normal(predictor) if noise is None else Normal(predictor, noise)
 
     @property
     def has_labels(self) -> bool:
         return self in (Family.BERNOULLI, Family.CATEGORICAL)
 
-    def typical_predictor(self, target: Moments) -> ArrayLike:
-        """The best predictor that ignores the features. A count of zero is taken as a half, which keeps it finite."""
+    def typical_predictor(self, target: Moments) -> np.ndarray | float:
+        """The maximum likelihood intercept of a model with no features: the link function at the mean of `y`.
+
+        A total count of zero is taken as a half, which keeps its logarithm finite.
+        """
         if self is Family.GAUSSIAN:
             return target.mean.item()
         means = np.append(1 - target.mean, target.mean) if self is Family.BERNOULLI else target.mean
@@ -44,15 +47,15 @@ class Family(enum.Enum):
         return logs - logs.mean() if self is Family.CATEGORICAL else logs[1] - logs[0]
 
     def require_valid(self, data: Dataset, n_classes: int) -> np.ndarray:
-        """`y`, if it is within the support."""
-        y = data.y
-        assert y is not None
+        """The targets, refused unless each row has one and it lies in the family's support."""
+        y = data.targets
         if y.ndim != 1:
             raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
-        if self is not Family.GAUSSIAN:
-            top = np.inf if self is Family.POISSON else max(n_classes - 1, 1)
-            if (outside := (y < 0) | (y > top) | (y != np.floor(y))).any():
-                row = int(np.argmax(outside))
-                allowed = "counts: 0, 1, 2 and so on" if self is Family.POISSON else f"whole numbers from 0 to {top}"
-                raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, but the likelihood takes {allowed}.")
+        if self is Family.GAUSSIAN:
+            return y
+        top = np.inf if self is Family.POISSON else max(n_classes - 1, 1)
+        if (outside := (y < 0) | (y > top) | (y != np.floor(y))).any():
+            row = int(np.argmax(outside))
+            allowed = "counts: 0, 1, 2 and so on" if self is Family.POISSON else f"whole numbers from 0 to {top}"
+            raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, but the likelihood takes {allowed}.")
         return y

@@ -10,19 +10,27 @@ from jax.scipy.special import ndtri
 from bayesml.distributions.supports import Integers, Support
 from bayesml.numerics.arrays import ArrayLike
 
+SECANT_STEPS = 8  # enough for a smooth cdf. After them every other step is a bisection, which cannot stall.
+MAX_STEPS = 200  # bisection at every other step then closes any bracket to float64's precision
+WIDE_BRACKET = 1e3  # in spreads. A wider one is halved on a log-like scale, so that its magnitude costs few steps.
+SCORE_TOLERANCE = 1e-10  # on the normal scale, so that the tails are as accurate as the centre
+CLOSED_BRACKET = 1e-15  # a relative width of a few roundings
 
-class _Search(NamedTuple):
-    iteration: ArrayLike
-    point: ArrayLike
-    low: ArrayLike
-    high: ArrayLike
-    last_point: ArrayLike
-    last_excess: ArrayLike
-    done: ArrayLike
+
+class _Bracket(NamedTuple):
+    """The state of a search for quantiles. An excess is Φ⁻¹(cdf(point)) - Φ⁻¹(probability)."""
+
+    iteration: jax.Array | int
+    point: jax.Array
+    low: jax.Array
+    high: jax.Array
+    last_point: jax.Array
+    last_excess: jax.Array
+    done: jax.Array
 
 
 def invert_cdf(
-    cdf: Callable[[ArrayLike], ArrayLike],
+    cdf: Callable[[jax.Array], jax.Array],
     probability: ArrayLike,
     bounds: tuple[ArrayLike, ArrayLike],
     centre: ArrayLike,
@@ -35,43 +43,37 @@ def invert_cdf(
     that it halves when those stall. A row stops on its own, so its result does not depend on the other rows.
     """
     target = ndtri(probability)
-    centre = jnp.where(jnp.isfinite(centre), centre, 0.0)
-    spread = jnp.where(jnp.isfinite(spread) & (spread > 0), spread, 1.0)
-    guess, low, high = (part.astype(float) for part in jnp.broadcast_arrays(centre + spread * target, *bounds))
+    origin = jnp.where(jnp.isfinite(centre), centre, 0.0)
+    unit = jnp.where(jnp.isfinite(spread) & (spread > 0), spread, 1.0)
+    guess, low, high = (part.astype(float) for part in jnp.broadcast_arrays(origin + unit * target, *bounds))
     low -= discrete  # so that cdf(low) < probability <= cdf(high) throughout
 
-    def confined(point: ArrayLike, low: ArrayLike, high: ArrayLike, iteration: ArrayLike) -> ArrayLike:
-        reach = spread * 2.0 ** (iteration**2 / 4)
+    def confined(point: jax.Array, low: jax.Array, high: jax.Array, iteration: jax.Array | int) -> jax.Array:
+        """The secant's point if it is trusted, or else the bracket's middle, or a step out towards an open end."""
+        reach = unit * 2.0 ** (iteration**2 / 4)  # faster than doubling: it spans all of float64 in 64 steps
         widened = jnp.where(jnp.isfinite(low), low + reach, high - reach)
-        bracketed = jnp.isfinite(high - low)
-        trusted = (point > low) & (point < high) & ((iteration < 8) | (iteration % 2 == 0))
-        # Halving on a log-like scale closes a bracket of many orders of magnitude as fast as a narrow one.
-        middle = jnp.where(
-            high - low > 1e3 * spread,
-            centre
-            + spread * jnp.sinh((jnp.arcsinh((low - centre) / spread) + jnp.arcsinh((high - centre) / spread)) / 2),
-            (low + high) / 2,
-        )
-        point = jnp.where(trusted, point, jnp.where(bracketed, middle, widened))
+        trusted = (point > low) & (point < high) & ((iteration < SECANT_STEPS) | (iteration % 2 == 0))
+        log_middle = jnp.sinh((jnp.arcsinh((low - origin) / unit) + jnp.arcsinh((high - origin) / unit)) / 2)
+        middle = jnp.where(high - low > WIDE_BRACKET * unit, origin + unit * log_middle, (low + high) / 2)
+        point = jnp.where(trusted, point, jnp.where(jnp.isfinite(high - low), middle, widened))
         return jnp.clip(jnp.round(point), low + 1, high - 1) if discrete else point
 
-    def advance(search: _Search) -> _Search:
+    def advance(search: _Bracket) -> _Bracket:
         point = search.point
         mass = jnp.clip(cdf(point), 0, 1)
         excess = ndtri(mass) - target
         low = jnp.where(mass < probability, point, search.low)
         high = jnp.where(mass < probability, search.high, point)
-        slope = jnp.where(search.iteration > 0, (point - search.last_point) / (excess - search.last_excess), spread)
-        closed = high - low <= jnp.maximum(discrete, 1e-15 * jnp.minimum(jnp.abs(low), jnp.abs(high)))
-        hit = (jnp.abs(excess) < 1e-10) & (not discrete)
+        slope = jnp.where(search.iteration > 0, (point - search.last_point) / (excess - search.last_excess), unit)
+        closed = high - low <= jnp.maximum(discrete, CLOSED_BRACKET * jnp.minimum(jnp.abs(low), jnp.abs(high)))
+        hit = (jnp.abs(excess) < SCORE_TOLERANCE) & (not discrete)
         following = confined(point - slope * excess, low, high, search.iteration + 1)
         following = jnp.where(search.done | hit, point, jnp.where(closed, high, following))
-        return _Search(search.iteration + 1, following, low, high, point, excess, search.done | hit | closed)
+        return _Bracket(search.iteration + 1, following, low, high, point, excess, search.done | hit | closed)
 
-    first = _Search(
-        0, confined(guess, low, high, 0), low, high, guess, jnp.zeros_like(guess), jnp.zeros(guess.shape, bool)
-    )
-    return jax.lax.while_loop(lambda search: (search.iteration < 200) & ~search.done.all(), advance, first).point
+    start = confined(guess, low, high, 0)
+    first = _Bracket(0, start, low, high, guess, jnp.zeros_like(guess), jnp.zeros(guess.shape, bool))
+    return jax.lax.while_loop(lambda search: (search.iteration < MAX_STEPS) & ~search.done.all(), advance, first).point
 
 
 def is_discrete(support: Support) -> bool:

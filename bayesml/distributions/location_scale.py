@@ -11,13 +11,14 @@ from jax.scipy import special
 from bayesml.distributions import supports
 from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument
 from bayesml.distributions.supports import Shape, Support
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 
 LOG_ROOT_TAU = 0.5 * float(np.log(2 * np.pi))
+DF_STEP = 1e-5  # relative, for a central difference: near the cube root of float64's precision, where it errs least
 
 
 class LocationScale(Distribution):
-    """`loc + scale * z`, for a `z` that the subclass describes."""
+    """The distribution of `loc + scale * z`, for a symmetric `z` that the subclass describes."""
 
     loc: eqx.AbstractVar[ArrayLike]
     scale: eqx.AbstractVar[ArrayLike]
@@ -26,18 +27,18 @@ class LocationScale(Distribution):
     def standard_log_density(self, z: ArrayLike) -> ArrayLike: ...
 
     @abc.abstractmethod
-    def standard_cdf(self, z: ArrayLike) -> ArrayLike: ...
+    def standard_cdf(self, z: ArrayLike) -> jax.Array: ...
 
     @abc.abstractmethod
     def standard_variance(self) -> ArrayLike: ...
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
-        return self.standard_log_density((value - self.loc) / self.scale) - jnp.log(self.scale)
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        return jnp.subtract(self.standard_log_density((value - self.loc) / self.scale), jnp.log(self.scale))
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         return self.standard_cdf((value - self.loc) / self.scale)
 
-    def survival(self, value: ArrayLike) -> ArrayLike:
+    def survival(self, value: ArrayLike) -> jax.Array:
         return self.standard_cdf((self.loc - value) / self.scale)
 
     @property
@@ -49,12 +50,12 @@ class LocationScale(Distribution):
     def variance(self) -> ArrayLike:
         return self.scale**2 * self.standard_variance()
 
-    def place(self, free: ArrayLike, centring: ArrayLike | None) -> Placed:
+    def place(self, free: Array, centring: ArrayLike | None) -> Placed:
         log_scale = jnp.log(self.scale)
         shrinkage = 0.0 if centring is None else centring * log_scale
         z = free if centring is None else free * jnp.exp(-shrinkage)
         log_density = jnp.sum(self.standard_log_density(z) - shrinkage)
-        return Placed(self.loc + self.scale * z, log_density, log_scale, lambda other: z * jnp.exp(other * log_scale))
+        return Placed(self.loc + self.scale * z, log_density, log_scale, lambda other: jnp.exp(log_scale * other) * z)
 
 
 class Normal(LocationScale):
@@ -66,14 +67,14 @@ class Normal(LocationScale):
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return -0.5 * z**2 - LOG_ROOT_TAU
 
-    def standard_cdf(self, z: ArrayLike) -> ArrayLike:
+    def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return 0.5 * special.erfc(-z * 0.5**0.5)
 
     def standard_variance(self) -> ArrayLike:
         return 1.0
 
-    def quantile(self, probability: ArrayLike) -> ArrayLike:
-        return self.loc + self.scale * special.ndtri(probability)
+    def quantile(self, probability: ArrayLike) -> jax.Array:
+        return special.ndtri(probability) * self.scale + self.loc
 
 
 class StudentT(LocationScale):
@@ -88,29 +89,29 @@ class StudentT(LocationScale):
         normaliser = special.gammaln(half + 0.5) - special.gammaln(half) - 0.5 * jnp.log(np.pi * self.df)
         return normaliser - (half + 0.5) * jnp.log1p(z**2 / self.df)
 
-    def standard_cdf(self, z: ArrayLike) -> ArrayLike:
+    def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return _student_cdf(*jnp.broadcast_arrays(self.df, z))
 
     def standard_variance(self) -> ArrayLike:
         return jnp.where(self.df > 2, jnp.divide(self.df, self.df - 2), jnp.inf)
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
-        return self.loc + self.scale * jax.random.t(key, self.df, shape)
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
+        return jax.random.t(key, self.df, shape) * self.scale + self.loc
 
 
 @jax.custom_jvp
-def _student_cdf(df: ArrayLike, z: ArrayLike) -> ArrayLike:
+def _student_cdf(df: jax.Array, z: jax.Array) -> jax.Array:
     tail = 0.5 * special.betainc(df / 2, 0.5, df / (df + z**2))
     return jnp.where(z < 0, tail, 1 - tail)
 
 
 @_student_cdf.defjvp
 def _student_cdf_jvp(
-    primals: tuple[ArrayLike, ArrayLike], tangents: tuple[ArrayLike, ArrayLike]
-) -> tuple[ArrayLike, ArrayLike]:
+    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     # JAX's own derivative is NaN at z = 0, and it has none in the degrees of freedom.
     df, z = primals
-    by_df = (_student_cdf(df * (1 + 1e-5), z) - _student_cdf(df * (1 - 1e-5), z)) / (2e-5 * df)
+    by_df = (_student_cdf(df * (1 + DF_STEP), z) - _student_cdf(df * (1 - DF_STEP), z)) / (2 * DF_STEP * df)
     return _student_cdf(df, z), by_df * tangents[0] + jax.scipy.stats.t.pdf(z, df) * tangents[1]
 
 
@@ -123,14 +124,14 @@ class Cauchy(LocationScale):
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return -jnp.log1p(z**2) - np.log(np.pi)
 
-    def standard_cdf(self, z: ArrayLike) -> ArrayLike:
+    def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return jnp.arctan2(1.0, -z) / np.pi
 
     def standard_variance(self) -> ArrayLike:
         return np.inf
 
-    def quantile(self, probability: ArrayLike) -> ArrayLike:
-        return self.loc + self.scale * jnp.tan(np.pi * (probability - 0.5))
+    def quantile(self, probability: ArrayLike) -> jax.Array:
+        return jnp.tan(np.pi * (probability - 0.5)) * self.scale + self.loc
 
 
 class Laplace(LocationScale):
@@ -142,15 +143,15 @@ class Laplace(LocationScale):
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return -jnp.abs(z) - np.log(2)
 
-    def standard_cdf(self, z: ArrayLike) -> ArrayLike:
+    def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return jax.scipy.stats.laplace.cdf(z)
 
     def standard_variance(self) -> ArrayLike:
         return 2.0
 
-    def quantile(self, probability: ArrayLike) -> ArrayLike:
+    def quantile(self, probability: ArrayLike) -> jax.Array:
         tail = jnp.minimum(probability, 1 - probability)
-        return self.loc - self.scale * jnp.sign(probability - 0.5) * jnp.log(2 * tail)
+        return jnp.sign(0.5 - probability) * self.scale * jnp.log(2 * tail) + self.loc
 
 
 class Logistic(LocationScale):
@@ -162,14 +163,14 @@ class Logistic(LocationScale):
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return jax.nn.log_sigmoid(z) + jax.nn.log_sigmoid(-z)
 
-    def standard_cdf(self, z: ArrayLike) -> ArrayLike:
+    def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return jax.nn.sigmoid(z)
 
     def standard_variance(self) -> ArrayLike:
         return np.pi**2 / 3
 
-    def quantile(self, probability: ArrayLike) -> ArrayLike:
-        return self.loc + self.scale * special.logit(probability)
+    def quantile(self, probability: ArrayLike) -> jax.Array:
+        return special.logit(probability) * self.scale + self.loc
 
 
 class Half(Distribution):
@@ -183,19 +184,19 @@ class Half(Distribution):
     def support(self) -> Support:
         return supports.positive
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         return jnp.where(value >= 0, self.whole.log_density(value) + np.log(2), -jnp.inf)
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         return 1 - self.survival(value)
 
-    def survival(self, value: ArrayLike) -> ArrayLike:
+    def survival(self, value: ArrayLike) -> jax.Array:
         return 2 * self.whole.survival(jnp.maximum(value, 0))
 
-    def quantile(self, probability: ArrayLike) -> ArrayLike:
+    def quantile(self, probability: ArrayLike) -> jax.Array:
         return self.whole.quantile((1 + probability) / 2)
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jnp.abs(self.whole.sample(key, shape))
 
     @property
@@ -203,9 +204,9 @@ class Half(Distribution):
         square = self.whole.variance
         return jnp.where(jnp.isfinite(square), square - self.mean**2, jnp.inf)
 
-    def place(self, free: ArrayLike, centring: ArrayLike | None) -> Placed:
+    def place(self, free: Array, centring: ArrayLike | None) -> Placed:
         whole, z = self.whole, jnp.exp(free)
-        return Placed(whole.scale * z, jnp.sum(whole.standard_log_density(z) + np.log(2) + free))
+        return Placed(z * whole.scale, jnp.sum(whole.standard_log_density(z) + np.log(2) + free))
 
 
 class HalfNormal(Half):

@@ -10,11 +10,11 @@ from jax.scipy import special
 from jax.scipy.linalg import solve_triangular
 
 from bayesml.distributions import supports
-from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, require_one_of
+from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, given, require_one_of
 from bayesml.distributions.continuous import Beta
 from bayesml.distributions.location_scale import LOG_ROOT_TAU, Normal
 from bayesml.distributions.supports import Shape, Support
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
 
@@ -22,25 +22,28 @@ class MultivariateNormal(Distribution):
     """A Gaussian vector, by its covariance matrix or by that matrix's lower Cholesky factor."""
 
     loc: ArrayLike = argument(FINITE, default=0.0)
-    covariance_matrix: ArrayLike = argument(FINITE, default=None)
-    scale_tril: ArrayLike = argument(FINITE, default=None)
+    covariance_matrix: ArrayLike | None = argument(FINITE, default=None)
+    scale_tril: ArrayLike | None = argument(FINITE, default=None)
 
     def __check_init__(self) -> None:
         require_one_of(self, "covariance_matrix", "scale_tril")
-        shape, covariance = jnp.shape(self._matrix), self.covariance_matrix
+        shape = self._matrix_shape
         if len(shape) < 2 or shape[-1] != shape[-2]:
             raise ValueError(f"MultivariateNormal needs a square matrix; got shape {shape}.")
-        known = covariance is not None and not is_traced(covariance)
-        if known and not (np.allclose(covariance, covariance.mT) and np.linalg.eigvalsh(covariance).min() > 0):
+        if self.covariance_matrix is None or is_traced(self.covariance_matrix):
+            return
+        covariance = np.asarray(self.covariance_matrix)
+        if not (np.allclose(covariance, covariance.mT) and np.linalg.eigvalsh(covariance).min() > 0):
             raise ValueError("MultivariateNormal's covariance_matrix must be symmetric and positive definite.")
 
     @property
-    def _matrix(self) -> ArrayLike:
-        return self.covariance_matrix if self.scale_tril is None else self.scale_tril
+    def _matrix_shape(self) -> Shape:
+        return jnp.shape(given(self.covariance_matrix, self.scale_tril))
 
     @property
-    def _factor(self) -> ArrayLike:
-        return jnp.linalg.cholesky(self.covariance_matrix) if self.scale_tril is None else jnp.tril(self.scale_tril)
+    def _factor(self) -> jax.Array:
+        matrix = given(self.covariance_matrix, self.scale_tril)
+        return jnp.linalg.cholesky(matrix) if self.scale_tril is None else jnp.tril(matrix)
 
     @property
     def support(self) -> Support:
@@ -48,18 +51,18 @@ class MultivariateNormal(Distribution):
 
     @property
     def value_shape(self) -> Shape:
-        return jnp.broadcast_shapes(jnp.shape(self.loc), self._matrix.shape[:-1])
+        return jnp.broadcast_shapes(jnp.shape(self.loc), self._matrix_shape[:-1])
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         factor = self._factor
         z = _solve_lower(factor, value - self.loc)
         return -jnp.sum(0.5 * z**2 + LOG_ROOT_TAU + jnp.log(jnp.diagonal(factor, 0, -2, -1)), -1)
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         return Normal(self.loc, jnp.sqrt(self.variance)).cdf(value)
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
-        return self.loc + jnp.matvec(self._factor, jax.random.normal(key, shape))
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
+        return jnp.matvec(self._factor, jax.random.normal(key, shape)) + self.loc
 
     @property
     def mean(self) -> ArrayLike:
@@ -69,17 +72,16 @@ class MultivariateNormal(Distribution):
     def variance(self) -> ArrayLike:
         return jnp.sum(self._factor**2, -1)
 
-    def place(self, free: ArrayLike, centring: ArrayLike | None) -> Placed:
+    def place(self, free: Array, centring: ArrayLike | None) -> Placed:
         factor = self._factor
         if centring is None or free.ndim == 1:  # one long vector, as in a Gaussian process, mixes best non-centred
             return Placed(self.loc + jnp.matvec(factor, free), jnp.sum(Normal().log_density(free)))
         log_pivots = jnp.log(jnp.diagonal(factor, 0, -2, -1))
 
-        def partial_factor(share: ArrayLike) -> ArrayLike:
-            """From the identity, at no centring, to the whole factor, row by row."""
-            return share[..., None] * jnp.tril(factor, -1) + jnp.exp(share * log_pivots)[..., None] * np.eye(
-                free.shape[-1]
-            )
+        def partial_factor(share: ArrayLike) -> jax.Array:
+            """A factor that goes, row by row, from the identity at no centring to the whole factor at full centring."""
+            diagonal = jnp.exp(log_pivots * share)[..., None] * np.eye(free.shape[-1])
+            return jnp.tril(factor, -1) * jnp.expand_dims(share, -1) + diagonal
 
         z = _solve_lower(partial_factor(centring), free)
         log_density = jnp.sum(Normal().log_density(z) - centring * log_pivots)
@@ -88,7 +90,7 @@ class MultivariateNormal(Distribution):
         )
 
 
-def _solve_lower(factor: ArrayLike, vector: ArrayLike) -> ArrayLike:
+def _solve_lower(factor: ArrayLike, vector: ArrayLike) -> jax.Array:
     return jnp.vectorize(functools.partial(solve_triangular, lower=True), signature="(n,n),(n)->(n)")(factor, vector)
 
 
@@ -101,12 +103,12 @@ class Dirichlet(Distribution):
     def support(self) -> Support:
         return supports.Simplex()
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         counts = self.concentration + jnp.zeros(jnp.shape(value)[-1])
         terms = special.xlogy(counts - 1, value) - special.gammaln(counts)
         return jnp.sum(terms, -1) + special.gammaln(jnp.sum(counts, -1))
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jax.random.dirichlet(key, jnp.broadcast_to(self.concentration, shape))
 
     @property
@@ -115,7 +117,7 @@ class Dirichlet(Distribution):
             raise ValueError("To predict, a Dirichlet likelihood needs one concentration for each share.")
         return Beta(self.concentration, jnp.sum(self.concentration, -1, keepdims=True) - self.concentration)
 
-    def cdf(self, value: ArrayLike) -> ArrayLike:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         return self._marginal.cdf(value)
 
     @property
@@ -128,7 +130,10 @@ class Dirichlet(Distribution):
 
 
 class LKJ(Distribution):
-    """A prior on correlation matrices: uniform at `concentration` 1, and nearer the identity above that."""
+    """A prior on correlation matrices: uniform at `concentration` 1, and nearer the identity above that.
+
+    Its density is proportional to det(R) ** (concentration - 1) (Lewandowski, Kurowicka and Joe 2009).
+    """
 
     dimension: int = eqx.field(static=True)
     concentration: ArrayLike = argument(POSITIVE, default=1.0)
@@ -150,18 +155,18 @@ class LKJ(Distribution):
         return (*jnp.shape(self.concentration), self.dimension, self.dimension)
 
     @property
-    def _partial_concentrations(self) -> ArrayLike:
+    def _partial_concentrations(self) -> jax.Array:
         """The partial correlations are independent, each a symmetric Beta stretched to (-1, 1)."""
         columns = np.tril_indices(self.dimension, -1)[1]
         return jnp.expand_dims(self.concentration, -1) + (self.dimension - 2 - columns) / 2
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
+    def log_density(self, value: ArrayLike) -> jax.Array:
         each = self._partial_concentrations
         log_normaliser = jnp.sum((2 * each - 1) * np.log(2) + 2 * special.gammaln(each) - special.gammaln(2 * each), -1)
         log_determinant = 2 * jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(value), 0, -2, -1)), -1)
-        return (self.concentration - 1) * log_determinant - log_normaliser
+        return log_determinant * (self.concentration - 1) - log_normaliser
 
-    def sample(self, key: jax.Array, shape: Shape) -> ArrayLike:
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         each = self._partial_concentrations
         partial = 2 * jax.random.beta(key, each, each, self.support.free_shape(shape)) - 1
-        return self.support.constrain(jnp.arctanh(partial))[0]
+        return jnp.asarray(self.support.constrain(jnp.arctanh(partial))[0])

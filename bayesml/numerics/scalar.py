@@ -26,31 +26,36 @@ def one_kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
     return jax.jit(hinted, **options)
 
 
-def _unsigned(places: tuple[ArrayLike, ...]) -> list[ArrayLike]:
-    """JAX adds no test for negative indices to these."""
+def _unsigned(places: tuple[ArrayLike, ...]) -> list[jax.Array]:
+    """Indices as unsigned integers, to which JAX adds no test for negative values."""
     return [jnp.asarray(place).astype(np.uint32) for place in places]
 
 
-def at(array: ArrayLike, *places: ArrayLike) -> ArrayLike:
+def at(array: jax.Array, *places: ArrayLike) -> jax.Array:
+    """`array[places]`."""
     rest = array.shape[len(places) :]
     starts = _unsigned((*places, *[0] * len(rest)))
     return jax.lax.dynamic_slice(array, starts, (*[1] * len(places), *rest)).reshape(rest)
 
 
-def put(array: ArrayLike, value: ArrayLike, *places: ArrayLike) -> ArrayLike:
+def put(array: jax.Array, value: ArrayLike, *places: ArrayLike) -> jax.Array:
+    """`array.at[places].set(value)`, as one update in place."""
     rest = array.shape[len(places) :]
     update = jnp.asarray(value).astype(array.dtype).reshape(*[1] * len(places), *rest)
     return jax.lax.dynamic_update_slice(array, update, _unsigned((*places, *[0] * len(rest))))
 
 
-def add(array: ArrayLike, value: ArrayLike, *places: ArrayLike) -> ArrayLike:
+def add(array: jax.Array, value: ArrayLike, *places: ArrayLike) -> jax.Array:
+    """`array.at[places].add(value)`, as one update in place."""
     return put(array, at(array, *places) + value, *places)
 
 
-def loop(start: ArrayLike, stop: ArrayLike, step: Callable[[ArrayLike, T], T], carry: T) -> T:
+def loop(start: ArrayLike, stop: ArrayLike, step: Callable[[jax.Array, T], T], carry: T) -> T:
+    """`jax.lax.fori_loop` with an unsigned counter."""
     first, last = _unsigned((start, stop))
     return jax.lax.fori_loop(first, last, step, carry)
 
 
 def when(condition: ArrayLike, change: Callable[[T], T], carry: T) -> T:
+    """`change(carry)` if the condition holds, or else `carry`."""
     return jax.lax.cond(condition, change, lambda same: same, carry)
