@@ -13,10 +13,12 @@ import numpy as np
 
 from bayesml.distributions.base import POSITIVE, argument, checked_argument, spelled
 from bayesml.errors import blaming
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.captures import with_fresh_views
 from bayesml.numerics.memory import require_room
 from bayesml.numerics.precision import float64, is_traced
+
+BYTES_PER_VALUE = 24  # of a kernel matrix: the result, its copy for NumPy, and one intermediate
 
 
 class Kernel(eqx.Module):
@@ -39,21 +41,26 @@ class Kernel(eqx.Module):
                 setattr(self, field.name, checked_argument(self, field))
 
     @abc.abstractmethod
-    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
+    def pair(self, u: Array, v: Array) -> Array:
         """The value for two points, each a vector."""
 
-    def matrix(self, X: ArrayLike, Z: ArrayLike) -> ArrayLike:
+    def matrix(self, X: Array, Z: Array) -> Array:
+        """The values for each row of `X` with each row of `Z`. Override it if there is a faster way."""
         return jax.vmap(jax.vmap(self.pair, (None, 0)), (0, None))(X, Z)
 
-    def __call__(self, X: Any, Z: Any = None) -> ArrayLike:
-        """A vector stands for points with one feature. The result is NumPy, except inside a model."""
+    def __call__(self, X: Any, Z: Any = None) -> Array:
+        """The matrix of values for the rows of `X` with those of `Z`, or else with themselves.
+
+        A vector stands for points with one feature. The result is NumPy, except inside a model.
+        """
         points = [part if is_traced(part) else np.array(part, float) for part in (X, X if Z is None else Z)]
         X, Z = (part.reshape(len(part), -1).astype(float) for part in points)
         if X.shape[1] != Z.shape[1]:
             raise ValueError(f"A kernel compares points of one length; got {X.shape[1]} and {Z.shape[1]} features.")
         if any(map(is_traced, jax.tree.leaves((self, X, Z)))):
             return self.matrix(X, Z)
-        require_room(24 * len(X) * len(Z), f"A kernel matrix of {len(X):,} by {len(Z):,}", "Take the rows in batches.")
+        what = f"A kernel matrix of {len(X):,} by {len(Z):,}"
+        require_room(BYTES_PER_VALUE * len(X) * len(Z), what, "Take the rows in batches.")
         return np.array(float64(lambda: self.matrix(jnp.asarray(X), jnp.asarray(Z)))())
 
     def __add__(self, other: Any) -> "Kernel":
@@ -76,6 +83,7 @@ class Kernel(eqx.Module):
 
 
 def as_kernel(kernel: Any) -> Kernel:
+    """A user's kernel, number or function of two points, as a `Kernel`."""
     if isinstance(kernel, Kernel):
         return kernel
     if isinstance(kernel, numbers.Real) or is_traced(kernel):
@@ -86,13 +94,14 @@ def as_kernel(kernel: Any) -> Kernel:
 
 
 def map_terms(change: Callable[[Kernel], Kernel], kernel: Kernel) -> Kernel:
-    """With `change` applied to each kernel that a sum or product is made of."""
+    """The kernel with `change` applied to each of the terms that its sums and products are made of."""
     if isinstance(kernel, Sum | Product):
         return type(kernel)(map_terms(change, kernel.first), map_terms(change, kernel.second))
     return change(kernel)
 
 
 def terms_of(kernel: Kernel) -> list[Kernel]:
+    """The kernels that this one's sums and products are made of."""
     return [*terms_of(kernel.first), *terms_of(kernel.second)] if isinstance(kernel, Sum | Product) else [kernel]
 
 
@@ -101,16 +110,16 @@ class Constant(Kernel):
 
     variance: ArrayLike = argument(POSITIVE, default=1.0)
 
-    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
+    def pair(self, u: Array, v: Array) -> Array:
         return jnp.asarray(self.variance)
 
 
 class Function(Kernel):
     """A function of two points, as a kernel."""
 
-    function: Callable[[Any, Any], Any] = eqx.field(static=True)
+    function: Callable[[Array, Array], ArrayLike] = eqx.field(static=True)
 
-    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
+    def pair(self, u: Array, v: Array) -> Array:
         with blaming("The kernel"):
             return jnp.asarray(with_fresh_views(self.function)(u, v), float).reshape(())
 
@@ -119,13 +128,15 @@ class Function(Kernel):
 
 
 class Sum(Kernel):
+    """The sum of two kernels, which `+` makes: the covariance of a sum of independent functions."""
+
     first: Kernel
     second: Kernel
 
-    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
+    def pair(self, u: Array, v: Array) -> Array:
         return self.first.pair(u, v) + self.second.pair(u, v)
 
-    def matrix(self, X: ArrayLike, Z: ArrayLike) -> ArrayLike:
+    def matrix(self, X: Array, Z: Array) -> Array:
         return self.first.matrix(X, Z) + self.second.matrix(X, Z)
 
     def __repr__(self) -> str:
@@ -133,13 +144,15 @@ class Sum(Kernel):
 
 
 class Product(Kernel):
+    """The product of two kernels, which `*` makes: points are alike only if both kernels find them so."""
+
     first: Kernel
     second: Kernel
 
-    def pair(self, u: ArrayLike, v: ArrayLike) -> ArrayLike:
+    def pair(self, u: Array, v: Array) -> Array:
         return self.first.pair(u, v) * self.second.pair(u, v)
 
-    def matrix(self, X: ArrayLike, Z: ArrayLike) -> ArrayLike:
+    def matrix(self, X: Array, Z: Array) -> Array:
         return self.first.matrix(X, Z) * self.second.matrix(X, Z)
 
     def __repr__(self) -> str:

@@ -1,85 +1,75 @@
-"""Fitting a Gaussian process whose kernel is settled, and the choice of the points that it stores."""
+"""The engine for a Gaussian process whose kernel and noise are known."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from bayesml.data.dataset import CLASSES, Dataset, one_column
+from bayesml.data.dataset import CLASSES
 from bayesml.distributions.families import Family
-from bayesml.errors import NoEstimateError
+from bayesml.inference.diagnostics import judge
 from bayesml.inference.problem import Problem
-from bayesml.kernels import Kernel, Sigmoid
-from bayesml.kernels.base import terms_of
-from bayesml.kernels.tiles import Points, dense_rows, require_finite_kernel, traced
-from bayesml.models.gaussian_process.conditioning import Conditioner, ExactConditioner, Inducing, not_a_covariance
-from bayesml.models.gaussian_process.latents import given_labels, given_numbers
-from bayesml.models.gaussian_process.likelihood import Process
+from bayesml.inference.sampling import independent_shape, sampled
+from bayesml.models.gaussian_process.conditioning import InducingConditioner, conditioner_for
+from bayesml.models.gaussian_process.laplace import fit_labels
+from bayesml.models.gaussian_process.link import ProcessLink
 from bayesml.models.gaussian_process.posterior import ProcessPosterior
-from bayesml.numerics.linalg import pivoted_root
+from bayesml.models.gaussian_process.priors import ProcessPriors
+from bayesml.models.gaussian_process.state import ProcessState
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
 
+METHODS = {
+    Family.GAUSSIAN: ("auto", "exact", "laplace", "map", "mcmc"),
+    Family.BERNOULLI: ("auto", "laplace", "map"),
+    Family.CATEGORICAL: ("auto", "laplace", "map"),
+}
 STALLED = "Newton's method did not converge. Lower the kernel's variance."
 ONE_AGAINST_THE_REST = "each class is fitted against the rest, and their probabilities are scaled to sum to one"
+MODE_ALONE = "predictions follow the mode, and leave out the function's variance between the stored points"
 
 
-def targets_of(data: Dataset, centre: float, unit: float) -> np.ndarray:
-    """As (latents, rows)."""
-    assert data.y is not None
-    if data.classes is not None and len(data.classes) > 2:
-        return 1.0 * (data.y == np.arange(len(data.classes))[:, None])
-    return (one_column(data.y)[None] - centre) / unit
-
-
-def require_covariance(kernel: Kernel, points: np.ndarray) -> None:
-    """A user's own kernel is tried on some of the rows."""
-    gram = Points(points).against(traced(kernel, points.shape[1]), points)
-    slack = 1e-9 * np.abs(gram).max()
-    if any(isinstance(term, Sigmoid) for term in terms_of(kernel)) or np.abs(gram - gram.T).max() > slack:
-        raise not_a_covariance()
-    if np.linalg.eigvalsh(gram)[0] < -slack * len(gram):
-        raise not_a_covariance()
-
-
-def inducing_points(kernel: Kernel, candidates: np.ndarray, most: int) -> np.ndarray:
-    """Each is the candidate that those before it explain least."""
-    gram = require_finite_kernel(Points(candidates).gram(traced(kernel, candidates.shape[1])))
-    return candidates[pivoted_root(gram, 1e-9 * np.mean(np.diag(gram)))[1][:most]]
-
-
-def fit(problem: Problem) -> Posterior:
-    process, data, name = problem.model.structure, problem.data, problem.method.name
-    assert isinstance(process, Process)
-    is_gaussian, matrix, points = process.family is Family.GAUSSIAN, data.features.matrix, process.points
-    if name == "mle":
-        raise NoEstimateError(
-            "The MLE is not unique: without its prior, any function through the data fits equally well."
-        )
-    if name not in ("auto", "map", "laplace", *["exact", "mcmc"] * is_gaussian):
-        raise ValueError(f'This Gaussian process has no method {name!r}. Use "auto", "laplace" or "map".')
-    kernel = traced(process.kernel, points.shape[1])
-    counts = data.features.weights
-    noise = problem.model.known.get("noise", 0.0)
-    conditioner: Conditioner
-    if matrix.shape == points.shape and np.array_equal(dense_rows(matrix, slice(None)), points):
-        conditioner, findings = ExactConditioner(require_finite_kernel(Points(points).gram(kernel))), {}
-    else:
-        note = f"{len(points):,} inducing points stand for the {data.n_rows:,} rows"
-        conditioner, findings = Inducing(kernel, points, matrix), {"approximation": note}
+def fit(link: ProcessLink, priors: ProcessPriors, problem: Problem) -> Posterior:
+    """Condition each latent function on the rows: in closed form for regression, and by Laplace for labels."""
+    (process, noise), data, method = priors, problem.data, problem.method.name
+    conditioner, used = conditioner_for(process, data.matrix)
+    counts, is_regression = data.row_weights, link.family is Family.GAUSSIAN
     fits = [
-        given_numbers(conditioner, y, counts, noise / process.unit)
-        if is_gaussian
-        else given_labels(conditioner, y, counts)
-        for y in targets_of(data, process.centre, process.unit)
+        conditioner.regress(y, counts, noise / link.unit) if is_regression else fit_labels(conditioner, y, counts)
+        for y in link.targets(data)
     ]
-    roots = None if name == "map" else np.stack([conditioner.root(fit.conditional) for fit in fits])
-    layout = Layout({"f": Parameter(process.shape, (CLASSES, None)[-len(process.shape) :], process.shape)}, data.axes)
-    law = ProcessPosterior(
-        problem.context(layout), np.stack([fit.conditional.weights for fit in fits], 1), roots, noise
-    )
-    log_evidence = float(fits[0].log_evidence - counts.sum() * np.log(process.unit))
-    return Posterior(
-        law,
-        "map" if name == "map" else "exact" if is_gaussian else "laplace",
-        findings | process.notes | ({"classes": ONE_AGAINST_THE_REST} if len(fits) > 1 else {}),
-        None if name == "map" or len(fits) > 1 else log_evidence,
-        () if all(fit.converged for fit in fits) else (STALLED,),
-    )
+    n_points, is_sparse = len(process.points), isinstance(conditioner, InducingConditioner)
+    weights = np.zeros((n_points, len(fits)))
+    roots = None if method == "map" else np.zeros((len(fits), n_points, len(used)))
+    for latent, fitted in enumerate(fits):
+        weights[used, latent] = fitted.conditional.weights
+        if roots is not None:
+            roots[latent, used] = conditioner.root(fitted.conditional)
+    shape, axes = ((len(fits), n_points), (CLASSES, None)) if process.per_class else ((n_points,), (None,))
+    context = problem.context(Layout({"f": Parameter(shape, axes, shape)}, data.axes))
+    representation = ProcessPosterior(context, process, link, weights, roots, noise)
+    notes = _notes(problem, link, n_points if is_sparse else 0)
+    doubts = () if all(fitted.converged for fitted in fits) else (STALLED,)
+    if method == "map":
+        return Posterior(representation, "map", notes, None, doubts)
+    if method == "mcmc":
+        representation = replace(representation, draw_shape=independent_shape(problem.method))
+        posterior = sampled(representation, "independent draws", judge(representation.draws()))
+        return replace(posterior, findings=posterior.findings | notes)
+    log_evidence = None if process.per_class else float(fits[0].log_evidence - counts.sum() * np.log(link.unit))
+    closed_form = "fitc" if is_sparse else "exact"
+    return Posterior(representation, closed_form if is_regression else "laplace", notes, log_evidence, doubts)
+
+
+def _notes(problem: Problem, link: ProcessLink, n_inducing: int) -> dict[str, str]:
+    """What was approximated, for the diagnostics."""
+    approximations = []
+    if n_inducing:
+        how = "FITC" if link.family is Family.GAUSSIAN else "the fit leaves out the variance that they do not explain"
+        approximations.append(f"{n_inducing:,} inducing points stand for the {problem.data.n_rows:,} rows ({how})")
+    if link.family is Family.CATEGORICAL:
+        approximations.append(ONE_AGAINST_THE_REST)
+    if problem.method.name == "map":
+        approximations.append(MODE_ALONE)
+    notes = {"approximation": "; ".join(approximations)} if approximations else {}
+    state = problem.state_as(ProcessState)
+    return notes | {"kernel": f"learned from {state.evidence_rows:,} of the rows"} if state else notes

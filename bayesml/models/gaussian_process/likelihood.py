@@ -1,67 +1,61 @@
-"""The structure of a Gaussian process: a latent function, known by its values `f` at some stored points."""
+"""The likelihood of a Gaussian process, given the latent function's values `f` at the stored points."""
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+import functools
+from dataclasses import dataclass
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.distributions import Distribution, MultivariateNormal
+from bayesml.data.dataset import Dataset
+from bayesml.data.table import Table
+from bayesml.distributions import Distribution
 from bayesml.distributions.families import Family
 from bayesml.inference.problem import Engine, Problem
-from bayesml.kernels import Kernel
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.models.gaussian_process import engines
+from bayesml.models.gaussian_process.link import ProcessLink
+from bayesml.models.gaussian_process.priors import ProcessPrior, read_priors
+from bayesml.parameters import Values
 
 
 @dataclass(frozen=True, eq=False)
-class Process:
-    """Both the likelihood and the structure. The latent function is `centre + unit * f`, and `kernel` describes `f`."""
+class ProcessLikelihood:
+    """Each row's distribution, with the function's value at that row integrated out.
 
-    kind: ClassVar[str] = "latent Gaussian"
+    Given `f`, the value is Normal with a mean m and a variance v, which is zero at a stored point. For regression v
+    adds to the variance of the noise, which with inducing points is FITC (Snelson and Ghahramani 2006). For labels the
+    logit is m / √(1 + π v / 8), which gives the mean of the probability to within 0.02 (MacKay 1992).
+    """
 
-    family: Family
-    kernel: Kernel
-    points: np.ndarray  # the training rows, or inducing points
-    n_latents: int = 1  # one for each of more than two classes
-    centre: float = 0.0
-    unit: float = 1.0
-    notes: dict[str, str] = field(default_factory=dict)  # what was approximated in choosing the kernel
+    link: ProcessLink
+    process: ProcessPrior  # says where the entries of `f` lie, and how the function goes on between them
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.n_latents, len(self.points)) if self.n_latents > 1 else (len(self.points),)
+    def __call__(self, p: Values, X: Any) -> Distribution:
+        n_features = self.process.points.shape[1]
+        n_unseen = sum(filter(None, X.spare)) if isinstance(X, Table) else 0  # a new level is 0 in every feature
+        mean, variance = self.process.conditional(jnp.asarray(p["f"]), X @ jnp.eye(n_features + n_unseen, n_features))
+        if self.link.family is Family.GAUSSIAN:
+            scale = jnp.sqrt(p["noise"] ** 2 + self.link.unit**2 * variance)
+            return self.link(mean, jnp.copysign(scale, p["noise"]))  # so that a negative noise is still refused
+        return self.link((mean.T / jnp.sqrt(1 + np.pi * variance / 8)).T)
+
+    def describe(self) -> str:
+        family, centre, unit = self.link
+        latent = "f(X)" if (centre, unit) == (0, 1) else f"{centre:.4g} + {unit:.4g} f(X)"
+        return family.value.format(f"log_sigmoid({latent})" if family is Family.CATEGORICAL else latent)
 
     def engine_for(self, problem: Problem) -> Engine | None:
-        from bayesml.models.gaussian_process import engines
+        """The closed form, if the prior of `f` is the process that this likelihood extends, and any noise is known."""
+        priors = read_priors(problem.model.prior, self.link.family is Family.GAUSSIAN)
+        if priors is None or not priors.process.equals(self.process) or problem.model.rows != "independent":
+            return None
+        if problem.method.name not in engines.METHODS.get(self.link.family, ()) or not self._suits(problem.data):
+            return None
+        return functools.partial(engines.fit, self.link, priors)
 
-        return engines.fit if problem.model.structure else None
-
-    def covariance_factor(self) -> ArrayLike:
-        gram = self.kernel.matrix(jnp.asarray(self.points), jnp.asarray(self.points))
-        return jnp.linalg.cholesky(gram + 1e-10 * jnp.trace(gram) * jnp.eye(len(gram)) / len(gram))
-
-    def observed(self, latent: ArrayLike, noise: ArrayLike) -> Distribution:
-        """Several classes are each set against the rest, and their probabilities scaled to sum to one."""
-        if self.family is Family.CATEGORICAL:
-            return self.family(jax.nn.log_sigmoid(latent))
-        return self.family(self.centre + self.unit * latent, noise)
-
-    def __call__(self, p: Any, X: Any) -> Distribution:
-        weights = jax.scipy.linalg.cho_solve((self.covariance_factor(), True), p["f"].T)
-        features = X @ jnp.eye(self.points.shape[1])
-        return self.observed(self.kernel.matrix(features, jnp.asarray(self.points)) @ weights, p.get("noise"))
-
-    def describe(self) -> str:
-        return self.family.value.format(f"{self.centre:.4g} + {self.unit:.4g} f(X)" if self.unit != 1 else "f(X)")
-
-
-@dataclass(frozen=True, eq=False)
-class ProcessPrior:
-    process: Process
-
-    def __call__(self, p: Any) -> MultivariateNormal:
-        return MultivariateNormal(0.0, scale_tril=self.process.covariance_factor(), shape=self.process.shape)
-
-    def describe(self) -> str:
-        return f"Gaussian process with {self.process.kernel!r}"
+    def _suits(self, data: Dataset) -> bool:
+        family, y = self.link.family, data.targets
+        if data.X is None or data.X.shape[1:] != self.process.points.shape[1:] or y.ndim != 1:
+            return False
+        is_in_support = family is not Family.BERNOULLI or bool(np.isin(y, (0, 1)).all())
+        return is_in_support and self.process.per_class == (family is Family.CATEGORICAL)

@@ -2,7 +2,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit
+from scipy.stats import norm
 from sklearn import gaussian_process as peer
+from sklearn.base import clone
 
 import bayesml as bm
 from bayesml.kernels import RBF, Linear, Matern, Periodic, Sigmoid
@@ -28,6 +30,7 @@ def test_a_singular_kernel_matrix():
     predictive = bm.GaussianProcessRegressor(RBF(), noise=0, **FIXED).fit([[0], [0]], [1, 1]).predictive([[0], [1]])
     np.testing.assert_allclose(predictive.mean, [1, np.exp(-0.5)], 1e-6)
     assert np.isfinite(predictive.interval()).all()
+    np.testing.assert_allclose(predictive.sample(3)[:, 0], 1, 1e-6)
 
 
 @pytest.mark.parametrize("kernel", [Sigmoid(), lambda u, v: jnp.tanh(u @ v), lambda u, v: 9 + u[0]])
@@ -69,14 +72,30 @@ def test_classification_equals_the_peer_and_learns_the_same_kernel(wave, rng):
         np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3 + tolerance)
 
 
-def test_the_engine_agrees_with_the_declared_model(wave):
+def test_arviz_gets_the_pointwise_likelihood(wave):
     X, y = wave[0][:12], wave[1][:12]
-    gp = bm.GaussianProcessRegressor(Matern(), noise=0.5, optimize=False).fit(X, y)
-    generic = bm.fit(bm.Model(gp.model_.prior, gp.model_.likelihood), X, y, "laplace")
-    np.testing.assert_allclose(generic.estimate["f"], gp.posterior_.estimate["f"], atol=1e-6)
-    np.testing.assert_allclose(generic.sd["f"], gp.posterior_.sd["f"], atol=1e-6)
-    assert generic.log_evidence == pytest.approx(gp.posterior_.log_evidence, abs=1e-6)
-    assert gp.posterior_.to_arviz(X, y).log_likelihood["y"].shape == (4, 1024, 12)
+    posterior = bm.GaussianProcessRegressor(Matern(), noise=0.5, **FIXED).fit(X, y).posterior_
+    expected = norm.logpdf(y, posterior.draws["f"], 0.5)
+    assert expected.shape == (4, 1024, 12)
+    np.testing.assert_allclose(posterior.to_arviz(X, y).log_likelihood["y"], expected, atol=1e-9)
+
+
+def test_mcmc_gives_the_draws_asked_for_and_closed_form_predictions(wave):
+    X, y = wave[0][:12], wave[1][:12]
+    exact = bm.GaussianProcessRegressor(Matern(), noise=0.5, **FIXED).fit(X, y)
+    drawn = clone(exact).set_params(method=bm.inference.MCMC(draws=900, chains=3)).fit(X, y)
+    f, posterior = drawn.posterior_.draws["f"], exact.posterior_
+    assert f.shape == (3, 900, 12)
+    assert (drawn.posterior_.method, drawn.posterior_.diagnostics["converged"]) == ("mcmc", True)
+    np.testing.assert_allclose([f.mean((0, 1)), f.std((0, 1))], [posterior.estimate["f"], posterior.sd["f"]], atol=0.04)
+    np.testing.assert_array_equal(drawn.predictive(X + 1).sd, exact.predictive(X + 1).sd)
+
+
+def test_refusals_come_before_the_kernel_is_learned(wave, monkeypatch):
+    monkeypatch.delattr("bayesml.models.gaussian_process.declaration.maximise_evidence")
+    for model in (bm.GaussianProcessRegressor(method="vi"), bm.GaussianProcessClassifier(method="mcmc")):
+        with pytest.raises(ValueError, match="has no method"):
+            model.fit(wave[0], wave[1] > 10)
 
 
 def test_defaults_learn_the_noise_cover_and_ignore_units(wave):
@@ -115,8 +134,10 @@ def test_inducing_points_come_close_and_say_so(wave, kind, monkeypatch):
     exact = kind(RBF([1, 3]), optimize=False).fit(X, y)
     monkeypatch.setattr(kind, "EXACT_ROWS", 300)
     monkeypatch.setattr(kind, "INDUCING_POINTS", 60)
-    monkeypatch.setattr("bayesml.models.gaussian_process.conditioning.RUN", 256)
-    sparse = kind(RBF([1, 3]), optimize=False).fit(X, y)
+    monkeypatch.setattr("bayesml.models.gaussian_process.conditioning.BATCH", 256)
+    is_regression = kind is bm.GaussianProcessRegressor
+    sparse = kind(RBF([1, 3]), optimize=False, method="exact" if is_regression else "auto").fit(X, y)
+    assert sparse.posterior_.method == ("fitc" if is_regression else "laplace")
     assert "60 inducing points" in sparse.posterior_.diagnostics["approximation"]
     assert "approximation" not in exact.posterior_.diagnostics
     for statistic in ("mean", "mean_sd"):
@@ -128,6 +149,8 @@ def test_several_classes_and_point_methods(wave):
     X, y = wave[0][:120], np.array(["low", "mid", "high"])[np.digitize(wave[2][:120], [9, 11])]
     clf = bm.GaussianProcessClassifier().fit(X, y)
     assert clf.score(X, y) > 0.9
+    assert "against the rest" in clf.posterior_.diagnostics["approximation"]
+    np.testing.assert_allclose(bm.fit(clf.model_, X[::-1], y[::-1]).estimate["f"], clf.posterior_.estimate["f"], 1e-6)
     np.testing.assert_allclose(clf.predict_proba(X).sum(1), 1)
     assert clf.predictive(X).mean_sd.shape == (120, 3)
     assert set(clf.predictive(X).sample(2).ravel()) == set(y)
@@ -136,3 +159,11 @@ def test_several_classes_and_point_methods(wave):
         point.predictive(X).mean_interval()
     with pytest.raises(bm.NoEstimateError):
         bm.GaussianProcessRegressor(method="mle").fit(X, wave[1][:120])
+
+
+def test_a_kernel_learned_from_some_rows_is_noted_by_that_fit_alone(wave, monkeypatch):
+    X, y = wave[0][:40], wave[1][:40]
+    monkeypatch.setattr(bm.GaussianProcessRegressor, "EVIDENCE_ROWS", 30)
+    gp = bm.GaussianProcessRegressor().fit(X, y)
+    assert gp.posterior_.diagnostics["kernel"] == "learned from 30 of the rows"
+    assert "kernel" not in bm.fit(gp.model_, X, y).diagnostics

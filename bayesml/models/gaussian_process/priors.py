@@ -1,0 +1,70 @@
+"""The prior of a Gaussian process, and the reading of a model's prior by the family's engine."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.data.dataset import CLASSES
+from bayesml.distributions import MultivariateNormal
+from bayesml.kernels import Kernel
+from bayesml.parameters import Prior, Values
+
+JITTER = 1e-10  # of the mean variance: enough to factor a Gram matrix that repeated or close points make singular
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessPrior:
+    """The prior of a latent function's values at the stored points Z: f ~ Normal(0, K), where K = kernel(Z, Z)."""
+
+    kernel: Kernel
+    points: np.ndarray  # the training rows, or inducing points
+    per_class: bool = False  # whether each class has a function of its own, independent of the others
+
+    @property
+    def shape(self) -> tuple[str | int, ...]:
+        return (CLASSES, len(self.points)) if self.per_class else (len(self.points),)
+
+    def __call__(self, p: Values) -> MultivariateNormal:
+        return MultivariateNormal(0.0, scale_tril=self._covariance_factor(), shape=self.shape)
+
+    def describe(self) -> str:
+        return f"Gaussian process with {self.kernel!r}"
+
+    def conditional(self, f: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The function's mean k K⁻¹ f and variance k(x, x) - k K⁻¹ kᵀ at each row x, where k = kernel(x, Z).
+
+        At a stored point the mean is that entry of `f` and the variance is zero, with no error from the jitter.
+        """
+        points = jnp.asarray(self.points)
+        cross = self.kernel.matrix(X, points)
+        matches = jax.lax.map(lambda row: (row == points).all(1), X)
+        is_stored, first_match = matches.any(1), jax.nn.one_hot(matches.argmax(1), len(points))
+        interpolation = jax.scipy.linalg.cho_solve((self._covariance_factor(), True), cross.T).T
+        variance = jnp.maximum(jax.vmap(self.kernel.pair)(X, X) - jnp.sum(interpolation * cross, 1), 0)
+        return jnp.where(is_stored[:, None], first_match, interpolation) @ f.T, jnp.where(is_stored, 0.0, variance)
+
+    def _covariance_factor(self) -> jax.Array:
+        gram = self.kernel.matrix(jnp.asarray(self.points), jnp.asarray(self.points))
+        return jnp.linalg.cholesky(gram + JITTER * jnp.trace(gram) * jnp.eye(len(gram)) / len(gram))
+
+    def equals(self, other: "ProcessPrior") -> bool:
+        return self is other or bool(eqx.tree_equal(vars(self), vars(other)))
+
+
+class ProcessPriors(NamedTuple):
+    """A prior in the form that the engine needs."""
+
+    process: ProcessPrior
+    noise: float  # the known standard deviation, and zero for labels
+
+
+def read_priors(prior: Prior, has_noise: bool) -> ProcessPriors | None:
+    """None unless the entries are exactly a Gaussian process for `f` and, if `has_noise`, a known `noise`."""
+    process, noise = prior.get("f"), prior.get("noise", 0.0)
+    if set(prior) != ({"f", "noise"} if has_noise else {"f"}) or type(process) is not ProcessPrior:
+        return None
+    return ProcessPriors(process, float(noise)) if isinstance(noise, float | int) and 0 <= noise < np.inf else None
