@@ -30,6 +30,7 @@ def warn_at_caller(message: str, category: type[Warning] = ConvergenceWarning) -
 
 
 def require_count(name: str, value: object, least: int = 1, most: float = float("inf")) -> int:
+    """`value` as an int, refused unless it is a whole number within the limits."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         limits = f"at least {least}" if most == float("inf") else f"from {least} to {most}"
         raise ValueError(f"{name} must be a whole number, {limits}; got {value!r}.")

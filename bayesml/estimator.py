@@ -14,7 +14,10 @@ from bayesml.numerics.shards import refuse_if_sharded
 
 
 class Estimator(BaseEstimator, abc.ABC):
-    """Everything learned is in the attribute `_RESULT`, which a fit sets last, so a failed fit changes nothing."""
+    """A scikit-learn estimator that keeps all it has learned in one attribute, named by `_RESULT`.
+
+    A fit sets that attribute last, so a failed fit changes nothing.
+    """
 
     _RESULT: ClassVar[str]
     _MAY_SHARD: ClassVar[bool] = False
@@ -33,6 +36,7 @@ class Estimator(BaseEstimator, abc.ABC):
     def _fitted_schema(self) -> Schema: ...
 
     def _begin_fit(self, y: Any) -> None:
+        """Make the checks that come before any data are read."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if not self._MAY_SHARD:

@@ -1,5 +1,6 @@
 """One process of a sharded fit: python shard_worker.py NUMBER PORT FOLDER. The cases also run without shards."""
 
+import itertools
 import os
 import pickle
 import signal
@@ -12,8 +13,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from helpers import targets
+from jax.experimental import multihost_utils
 
 import bayesml as bm
+from bayesml.numerics import shards
 
 
 def cases():
@@ -55,12 +58,27 @@ def error_of(estimator, X, y):
         return str(error)
 
 
+def summands(number):
+    """Values that float32 would round, or for integers float64, in and beyond one frame. The last two mix types."""
+    whole, real = 2**53 + 1 + 2 * number, np.pi * (1 + number)
+    return [np.full(size, value) for value in (whole, real, [1, 0.5][number]) for size in (3, 2 * shards.FRAME)]
+
+
+def die_at_exchange(last):
+    gather, count = multihost_utils.process_allgather, itertools.count(1)
+    multihost_utils.process_allgather = lambda vector: (
+        gather(vector) if next(count) < last else os.kill(os.getpid(), signal.SIGKILL)
+    )
+
+
 def main(number, port, folder):
     address, found = f"127.0.0.1:{port}", {}
     jax.config.update("jax_num_cpu_devices", 2)
     jax.distributed.initialize(address, 2, number, coordinator_bind_address=address, shutdown_timeout_seconds=5)
     X, y = np.arange(8.0).reshape(4, 2), [0, 1, 0, 1]
     with bm.sharded():
+        with shards.in_step(str):
+            found["exchanged"] = [(shards.total(part), shards.stacked(part)) for part in summands(number)]
         found["bad row"] = error_of(bm.LogisticRegression(), X * [1, np.nan][number], y)
         found["other prior"] = error_of(bm.LogisticRegression(bm.Normal(0, 1 + number)), X, y)
         found["other columns"] = error_of(bm.NaiveBayes(), {"ab"[number]: X[:, 0]}, y)
@@ -70,7 +88,7 @@ def main(number, port, folder):
             found[name] = result(name, estimator, rows, target[own])
         Path(folder, f"{number}.pickle").write_bytes(pickle.dumps(found))
         if number:
-            bm.core.design.Design.gram = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+            die_at_exchange(10)
         bm.LogisticRegression().fit(X, y)
 
 

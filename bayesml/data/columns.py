@@ -14,6 +14,16 @@ import numpy as np
 from bayesml.errors import listing
 
 BLANK = None  # the level of every missing or empty cell
+FILL_IN = "Fill such cells in (for example with sklearn.impute.SimpleImputer), or drop the rows."
+
+# Integer ids are counted, not sorted, which saves about 15% of a MAP factorization.
+LEAST_TO_COUNT = 1000  # cells. Fewer are sorted in next to no time.
+COUNTERS_PER_CELL = 4  # ids that are spread more thinly would take longer to scan than to sort
+
+# Text is refused only on strong signs of a mistake, which a few rows or levels cannot give.
+ID_ROWS, ID_SHARE = 100, 0.9  # with so many rows, and this share of them distinct, it is an id
+UNPARSED_LEVELS = 20  # so many that all look like numbers or dates were not meant as levels,
+MAX_STRAYS = 2  # even with this many marks among them, like "?" and "n/a"
 
 
 def cells_of(values: Any) -> np.ndarray:
@@ -22,7 +32,7 @@ def cells_of(values: Any) -> np.ndarray:
 
 
 def typed_cells(values: Any) -> np.ndarray:
-    """With dates and durations in NumPy's own types."""
+    """A series, list or array as NumPy, with dates and durations in NumPy's own types."""
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
     if nw.dependencies.is_pandas_series(values):
@@ -38,6 +48,7 @@ def typed_cells(values: Any) -> np.ndarray:
 
 
 def _with_times(cells: np.ndarray) -> np.ndarray:
+    """Objects as NumPy's dates or durations, if that is what the first of them is."""
     first = next((cell for cell in cells.flat if _level_of(cell) is not BLANK), None)
     if not isinstance(first, datetime.date | datetime.timedelta) and type(first).__name__ != "Period":
         return cells
@@ -50,12 +61,14 @@ def _with_times(cells: np.ndarray) -> np.ndarray:
 
 
 def in_days(cells: np.ndarray) -> np.ndarray:
+    """Dates as days since 1970, durations as days, and any other cells as they are."""
     if cells.dtype.kind not in "mM":
         return cells
     return np.asarray((cells - cells.dtype.type(0, "D")) / np.timedelta64(1, "D"))
 
 
 def blanks_among(cells: np.ndarray) -> np.ndarray:
+    """Which cells are missing."""
     if cells.dtype != object:
         return cells != cells
     import pandas as pd
@@ -77,7 +90,7 @@ def holds_numbers(cells: np.ndarray) -> bool:
 
 
 def as_numbers(cells: np.ndarray, what: str) -> np.ndarray:
-    """Booleans, int64 or float64, with NaN for a blank."""
+    """The cells as booleans, int64 or float64, with NaN for a blank. `what` names them in an error."""
     if cells.dtype == object:
         blank = blanks_among(cells)
         for position in np.argwhere(~blank) if not holds_numbers(cells) else ():
@@ -93,6 +106,7 @@ def as_numbers(cells: np.ndarray, what: str) -> np.ndarray:
 
 
 def require_finite(values: np.ndarray, what: str, remedy: str) -> None:
+    """Refuse a blank or infinite value, naming its row."""
     if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
         position = tuple(np.argwhere(np.atleast_1d(~finite))[0])
         raise not_finite(what, int(position[0]), np.atleast_1d(values)[position], remedy)
@@ -100,9 +114,6 @@ def require_finite(values: np.ndarray, what: str, remedy: str) -> None:
 
 def not_finite(what: str, row: int, value: float, remedy: str) -> ValueError:
     return ValueError(f"{what} is {'blank (NaN)' if np.isnan(value) else 'infinite'} in row {row}. {remedy}")
-
-
-FILL_IN = "Fill such cells in (for example with sklearn.impute.SimpleImputer), or drop the rows."
 
 
 def _level_of(cell: Any) -> Hashable:
@@ -117,6 +128,8 @@ def _level_of(cell: Any) -> Hashable:
 
 
 def _in_order(levels: set[Hashable]) -> tuple[Hashable, ...]:
+    """The levels sorted: numbers, then the rest as text, then the blank."""
+
     def rank(level: Any) -> tuple[Any, ...]:
         return (0, level) if isinstance(level, numbers.Real) else (2 if level is BLANK else 1, str(level))
 
@@ -131,7 +144,7 @@ def levels_in(cells: np.ndarray) -> tuple[Hashable, ...]:
 
 
 class NestedCell(ValueError, TypeError):
-    """Bad input is a ValueError here, and scikit-learn calls this kind a TypeError."""
+    """A cell holds a list or the like. Bad input is a ValueError here, and scikit-learn expects a TypeError."""
 
 
 def _first_of_each(cells: list[Any]) -> dict[Any, None]:
@@ -150,14 +163,12 @@ def _distinct(cells: np.ndarray) -> tuple[Any, np.ndarray]:
         listed = cells.tolist()
         distinct = {cell: number for number, cell in enumerate(_first_of_each(listed))}
         return distinct, np.fromiter(map(distinct.__getitem__, listed), np.int64, len(listed))
-    if (
-        cells.dtype.kind == "i"
-        and len(cells) > 1000
-        and int(cells.max()) - (least := int(cells.min())) < 4 * len(cells)
-    ):
-        offsets = cells.astype(np.int64, copy=False) - least  # counting is far quicker than sorting
-        is_present = np.bincount(offsets) > 0
-        return least + np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[offsets]
+    if cells.dtype.kind == "i" and len(cells) > LEAST_TO_COUNT:
+        least = int(cells.min())
+        if int(cells.max()) - least < COUNTERS_PER_CELL * len(cells):
+            offsets = cells.astype(np.int64, copy=False) - least
+            is_present = np.bincount(offsets) > 0
+            return least + np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[offsets]
     return np.unique(cells, return_inverse=True)
 
 
@@ -166,18 +177,16 @@ _NUMBER, _DATE = re.compile(r"\s*[-+]?\d*\.?\d+\s*"), re.compile(r"\d{4}-\d\d-\d
 
 def require_true_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
     """Refuse text that is an id, or numbers or dates that were not parsed."""
-    if n_rows >= 100 and len(levels) > 0.9 * n_rows:
+    if n_rows >= ID_ROWS and len(levels) > ID_SHARE * n_rows:
         raise ValueError(
             f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it "
             "if it is an id, convert it if it holds numbers or dates, or make it categorical to keep these levels."
         )
-    if len(texts := [str(level) for level in levels if level is not BLANK]) < 20:
+    if len(texts := [str(level) for level in levels if level is not BLANK]) < UNPARSED_LEVELS:
         return
-    strays, remedy = (
-        [text for text in texts if not _NUMBER.fullmatch(text)],
-        "or make it categorical to keep its levels",
-    )
-    if 0 < len(strays) <= 2:
+    strays = [text for text in texts if not _NUMBER.fullmatch(text)]
+    remedy = "or make it categorical to keep its levels"
+    if 0 < len(strays) <= MAX_STRAYS:
         raise ValueError(
             f"Column {name!r} is text, but holds numbers except for {listing(strays)}. Convert it with "
             f'pd.to_numeric(..., errors="coerce"), {remedy}.'
@@ -214,6 +223,7 @@ class Column:
         return [f"{self.name}{list(index) if index else ''}" for index in np.ndindex(self.row_shape)]
 
     def numbers(self, cells: np.ndarray) -> np.ndarray:
+        """The cells as numbers, checked against what fitting learned."""
         values = cells if cells.dtype == np.float64 else as_numbers(cells, f"Column {self.name!r}")
         if not self.allows_infinities:
             checked = np.where(np.isnan(values), 0, values) if self.allows_blanks else values
@@ -233,17 +243,18 @@ class Column:
         return np.array([known[level] for level in levels], np.int64)[which], unseen
 
     def extended(self, levels: Sequence[Hashable]) -> "Column":
-        """With any of these levels that are new placed after the known ones, which keep their codes."""
+        """The column with any new levels placed after the known ones, which keep their codes."""
         new = [level for level in levels if level not in self._codes]
         Column._refuse_retyped(self, new)
         return replace(self, levels=(*(self.levels or ()), *new)) if new else self
 
     def joined(self, levels: Sequence[Hashable]) -> "Column":
-        """With any of these levels that are new, all in the order that one fit to every row would give."""
+        """The column with any new levels, all in the order that one fit to every row would give."""
         extended = self.extended(levels)
         return self if extended is self else replace(self, levels=_in_order(set(extended.levels or ())))
 
     def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
+        """Refuse a new level that is a known one in another type, like "1" after 1."""
         if len({type(level) for level in (*self._codes, *unseen)} - {type(BLANK)}) < 2:
             return
         spelled = {str(level): level for level in self._codes if level is not BLANK}

@@ -23,12 +23,17 @@ from bayesml.data.columns import (
     require_true_levels,
     typed_cells,
 )
-from bayesml.data.table import Rows, table_of
+from bayesml.data.table import Rows, Table, table_of
 from bayesml.errors import listing, warn_at_caller
+from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.threads import in_runs
 
 FEATURES = "features"
-Unseen = dict[Hashable, tuple[Hashable, ...]]
+Unseen = dict[Hashable, tuple[Hashable, ...]]  # for each column, the levels that the training data lacked
+
+WIDE_FRAME = 40  # columns. pandas takes 15 µs to hand over each, and about as long as for this many to give a block.
+SUSPECT_ROWS = 20  # so many rows without one known level suggest a misspelling, where a few may just be new
+SCAN_SIZE = 2**20  # numbers that one thread scans at a time: far more work than waking it
 
 
 class Source(NamedTuple):
@@ -36,21 +41,24 @@ class Source(NamedTuple):
 
     cells: dict[Hashable, np.ndarray] | None = None
     categorical: Collection[Hashable] = ()
-    matrix: Any = None
+    matrix: Matrix | None = None
     positional: bool = False  # the names are ours, for an array that is read column by column
     unconverted: np.ndarray | None = None  # the matrix before it became float64, which would merge long ids
     times: tuple[Hashable, ...] = ()  # the columns that held dates or durations
 
     @classmethod
     def of_columns(cls, matrix: np.ndarray) -> "Source":
+        """A source whose cells are the columns of a matrix, named x0, x1 and so on."""
         return cls({f"x{number}": column for number, column in enumerate(matrix.T)}, positional=True)
 
     def by_column(self) -> "Source":
+        """The same source, with a dense matrix split into its columns."""
         matrix = self.matrix if self.unconverted is None else self.unconverted
         return Source.of_columns(matrix) if isinstance(matrix, np.ndarray) and matrix.ndim == 2 else self
 
 
 def read_source(X: Any) -> Source:
+    """A user's `X` of any supported type, in NumPy or SciPy."""
     if X is None:
         return Source()
     if sp.issparse(X):
@@ -82,9 +90,10 @@ def read_source(X: Any) -> Source:
 
 
 def _pandas_columns(X: Any) -> dict[Hashable, Any]:
-    if X.shape[1] < 40:
+    """A frame's columns by name. The floats of a wide one are taken as one block."""
+    if X.shape[1] < WIDE_FRAME:
         return dict(X.items())
-    is_float = np.array([dtype is np.dtype(float) for dtype in X.dtypes])  # taken at once: each series costs 15 µs
+    is_float = np.array([dtype is np.dtype(float) for dtype in X.dtypes])
     floats = zip(X.columns[is_float].tolist(), X.loc[:, is_float].to_numpy().T, strict=True)
     return dict.fromkeys(X.columns.tolist()) | dict(floats) | dict(X.loc[:, ~is_float].items())
 
@@ -112,9 +121,14 @@ class Schema:
     allows_any_number: bool = False  # blanks and infinities, in an array
     times: tuple[Hashable, ...] = ()  # the columns of dates or durations
 
+    @property
+    def table_columns(self) -> tuple[Column, ...]:
+        """The columns, of which there are none unless `X` is a table."""
+        return self.columns or ()
+
     @classmethod
     def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> "Schema":
-        """`groups` are the columns that some prior is `per`. Only the given `rows` contribute levels."""
+        """The schema of training data. `groups` are the columns that a prior is `per`. Only `rows` give levels."""
         if missing := [name for name in groups if name not in (source.cells or ())]:
             found = f"X has {listing(source.cells, 20)}" if source.cells else "X must be a data frame or a dict"
             raise ValueError(f"A prior is per={missing[0]!r}, but there is no such column: {found}.")
@@ -122,33 +136,33 @@ class Schema:
             return cls(row_shape=None if source.matrix is None else source.matrix.shape[1:])
         columns = []
         for name, cells in source.cells.items():
-            if name in groups or name in source.categorical or not holds_numbers(cells):
-                if cells.ndim != 1:
-                    raise ValueError(
-                        f"Column {name!r} holds levels, so it needs one a row; its shape is {cells.shape}."
-                    )
-                columns.append(Column(name, levels_in(cells if rows is None else cells[rows]), is_group=name in groups))
-                if name not in groups and name not in source.categorical:
-                    require_true_levels(name, columns[-1].levels or (), len(cells))
-            else:
+            is_declared = name in groups or name in source.categorical
+            if not is_declared and holds_numbers(cells):
                 columns.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
+                continue
+            if cells.ndim != 1:
+                raise ValueError(f"Column {name!r} holds levels, so it needs one a row; its shape is {cells.shape}.")
+            levels = levels_in(cells if rows is None else cells[rows])
+            if not is_declared:
+                require_true_levels(name, levels, len(cells))
+            columns.append(Column(name, levels, is_group=name in groups))
         return cls(tuple(columns), is_positional=source.positional)
 
     def grown(self, source: Source, rows: np.ndarray | None) -> "Schema":
-        """With the new levels of a later batch."""
+        """The schema with the new levels of a later batch."""
         if not self.level_features:
             return self
         cells, chosen = self.named_cells(source), slice(None) if rows is None else rows
-        columns = [c if c.levels is None else c.joined(levels_in(cells[c.name][chosen])) for c in self.columns or ()]
+        columns = [c if c.levels is None else c.joined(levels_in(cells[c.name][chosen])) for c in self.table_columns]
         return self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
 
     def places_of(self, earlier: "Schema") -> np.ndarray:
         """Where the features of the schema that this one grew from are now."""
-        is_old = [
-            [True] * len(new.feature_names) if new.levels is None else [level in known for level in new.levels]
-            for new, known in zip(self.columns or (), (set(c.levels or ()) for c in earlier.columns or ()), strict=True)
-        ]
-        return np.flatnonzero(np.concatenate(is_old))
+        is_old = []
+        for new, old in zip(self.table_columns, earlier.table_columns, strict=True):
+            known = set(old.levels or ())
+            is_old += [True] * len(new.feature_names) if new.levels is None else [one in known for one in new.levels]
+        return np.flatnonzero(is_old)
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -160,7 +174,7 @@ class Schema:
     def level_features(self) -> dict[Hashable, slice]:
         """Where the 0/1 features of each column of levels lie."""
         spans, start = {}, 0
-        for column in self.columns or ():
+        for column in self.table_columns:
             width = len(column.feature_names)
             if column.levels is not None and not column.is_group:
                 spans[column.name] = slice(start, start + width)
@@ -170,12 +184,9 @@ class Schema:
     @property
     def axes(self) -> dict[Hashable, list[Any]]:
         """The labels along each named axis that a prior may use."""
-        groups = {column.name: column.level_names for column in self.columns or () if column.is_group}
-        return (
-            groups
-            | self.more_axes
-            | ({} if self.columns is None and self.row_shape is None else {FEATURES: self.feature_names})
-        )
+        groups = {column.name: column.level_names for column in self.table_columns if column.is_group}
+        has_rows = self.columns is not None or self.row_shape is not None
+        return groups | self.more_axes | ({FEATURES: self.feature_names} if has_rows else {})
 
     def encode(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
         """The rows as a model sees them, and the levels that the schema has not met."""
@@ -185,12 +196,12 @@ class Schema:
             numbers = [Column(name).numbers(cells) for name, cells in source.cells.items()]
             source = Source(matrix=np.column_stack(numbers))
         matrix = source.matrix
-        if matrix is None or self.row_shape is None:
-            if matrix is not None or self.row_shape is not None or source.cells is not None:
-                raise ValueError(
-                    f"The model was fitted with{'' if self.row_shape is not None else 'out'} X; so must this call be."
-                )
+        if self.row_shape is None:
+            if matrix is not None or source.cells is not None:
+                raise ValueError("The model was fitted without X; so must this call be.")
             return None, {}
+        if matrix is None:
+            raise ValueError("The model was fitted with X; so must this call be.")
         if matrix.shape[1:] != self.row_shape:
             if len(self.row_shape) == 1 and matrix.ndim < 3:
                 raise _wrong_width(matrix.shape, self.row_shape[0])
@@ -200,29 +211,31 @@ class Schema:
         return matrix, {}
 
     def rows_to_predict(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
+        """`encode`, with a warning for a column in which no level is known."""
         rows, unseen = self.encode(source, ragged)
         if rows is not None and not rows.shape[0]:
             raise ValueError("X has no rows to predict.")
         for name, levels in unseen.items():
+            assert isinstance(rows, Table)
             span, codes = self.level_features.get(name), rows.encoded(name)
-            if span and len(codes) >= 20 and levels != (BLANK,) and codes.min() >= span.stop - span.start:
+            if span and len(codes) >= SUSPECT_ROWS and levels != (BLANK,) and codes.min() >= span.stop - span.start:
                 message = f"Column {name!r} holds {listing(levels, 3)}, and no level that the training data had."
                 warn_at_caller(f"{message} If that is a surprise, check their spelling and type.", UserWarning)
         return rows, unseen
 
     def named_cells(self, source: Source) -> dict[Hashable, np.ndarray]:
         """The cells of each of the schema's columns: by name, or by place where either side has no names."""
-        names, cells = [column.name for column in self.columns or ()], source.cells
+        names, cells = [column.name for column in self.table_columns], source.cells
         if cells is None or source.positional or self.is_positional:
             unnamed = list((source.by_column().cells or {}).values())
             if len(unnamed) != len(names):
-                if sp.issparse(source.matrix) or (np.ndim(source.matrix) not in (1, 2) and not unnamed):
+                shape = (0, len(unnamed)) if unnamed else getattr(source.matrix, "shape", ())
+                if sp.issparse(source.matrix) or len(shape) not in (1, 2):
                     raise ValueError(f"X must be a table or a dense array, with the columns {listing(names)}.")
-                shape = (0, len(unnamed)) if unnamed else source.matrix.shape
                 raise _wrong_width(shape, len(names), "" if self.is_positional else f": {listing(names)}")
             return dict(zip(names, unnamed, strict=True))
         if missing := [name for name in names if name not in cells]:
-            raise ValueError(f"X lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
+            raise ValueError(f"X lacks the column{'s' if len(missing) > 1 else ''} {listing(missing)}.")
         for name in self.times:
             if name in names and name not in source.times and not blanks_among(cells[name]).all():
                 raise ValueError(
@@ -260,12 +273,12 @@ def _wrong_width(shape: tuple[int, ...], expected: int, names: str = "") -> Valu
     )
 
 
-def _require_finite_matrix(matrix: Any) -> None:
-    stored = matrix.data if sp.issparse(matrix) else matrix
+def _require_finite_matrix(matrix: Matrix) -> None:
+    stored = matrix if isinstance(matrix, np.ndarray) else matrix.data
     if stored.dtype.kind != "f":
         return
     flat = stored.ravel(order="K")
-    totals = in_runs(lambda run: np.einsum("i->", flat[run]), len(flat), 2**20)  # the quickest scan, but may overflow
+    totals = in_runs(lambda run: np.einsum("i->", flat[run]), len(flat), SCAN_SIZE)  # quickest, but may overflow
     if np.isfinite(totals).all() or np.isfinite(flat).all():
         return
     entries = sp.coo_array(matrix.reshape(matrix.shape[0], -1))

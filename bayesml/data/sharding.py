@@ -11,11 +11,11 @@ from bayesml.numerics.shards import gathered
 
 
 def pooled_source(source: Source) -> Source:
-    """In the first process's order of columns. One that holds levels in any shard holds them in all."""
+    """This shard, with its columns in the first process's order. One that holds levels in any shard does in all."""
     cells = source.cells or {}
     empty = {name for name, values in cells.items() if values.dtype == object and blanks_among(values).all()}
     text = {name for name, values in cells.items() if name not in empty and not holds_numbers(values)}
-    own = list(cells), np.shape(source.matrix)[1:], list(text), list(source.categorical)
+    own = list(cells), getattr(source.matrix, "shape", ())[1:], list(text), list(source.categorical)
     names, shapes, texts, categoricals = zip(*gathered(own), strict=True)
     if odd := [name for some in names for name in some if not all(name in others for others in names)]:
         raise ValueError(f"Every process must pass the same columns, but some lack {listing(dict.fromkeys(odd))}.")
@@ -29,8 +29,8 @@ def pooled_source(source: Source) -> Source:
 
 
 def pooled_schema(schema: Schema) -> Schema:
-    """With the levels of all the shards."""
-    columns = list(schema.columns or ())
+    """The schema with the levels of all the shards."""
+    columns = list(schema.table_columns)
     for others in gathered([column.levels for column in columns]):
         for place, (column, levels) in enumerate(zip(columns, others, strict=True)):
             if (levels is None) != (column.levels is None):

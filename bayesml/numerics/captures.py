@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 SMALL_DICT = 100  # a larger one is a table to look things up in, and not worth a search
+DEPTH = 4  # of functions and dicts within each other: it covers a likelihood's helpers, and ends any cycle
+_EMPTY = types.CellType()
 
 
-def with_fresh_views(value: Any, depth: int = 4) -> Any:
-    """With a new view of each array that is reached through functions and dicts, or `value` itself if there is none."""
+def with_fresh_views(value: Any, depth: int = DEPTH) -> Any:
+    """A copy of `value` with a new view of each array in its functions and dicts, or itself if there is none."""
     if type(value) is np.ndarray:
         return value.view()
     if type(value) is dict and depth and len(value) < SMALL_DICT:
@@ -29,9 +31,6 @@ def with_fresh_views(value: Any, depth: int = 4) -> Any:
     copy = types.FunctionType(code, value.__globals__ | named, value.__name__, value.__defaults__, cells)
     copy.__kwdefaults__ = value.__kwdefaults__
     return copy
-
-
-_EMPTY = types.CellType()
 
 
 def _changed(values: dict[Any, Any], depth: int) -> dict[Any, Any]:

@@ -42,7 +42,7 @@ _FORMS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 
 class Encoder:
-    """Call it on a value. Each array that it meets joins `arrays`, once."""
+    """Turns a value into what JSON can hold. Each array that it meets joins `arrays`, once, and leaves its number."""
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
@@ -69,6 +69,8 @@ class Encoder:
 
 
 class Decoder:
+    """Rebuilds a value from what `Encoder` made of it, given the same arrays."""
+
     def __init__(self, arrays: list[np.ndarray]) -> None:
         self._arrays = arrays
 

@@ -1,4 +1,9 @@
-"""Newton's method with a line search: the one optimiser loop, for linear and declared models alike."""
+"""Newton's method with a backtracking line search (Boyd and Vandenberghe 2004, section 9.5).
+
+With gradient g and Hessian H, the step is d = -H⁻¹g and the decrement is λ² = -g·d. The search takes the first length
+t, from 1 down, at which f(x + t d) < f(x) - c t λ². Where f is minus a log density, λ is the distance to the mode in
+standard deviations.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -6,14 +11,22 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bayesml.numerics.linalg import Operator, dot
+from bayesml.numerics.linalg import TINY, Operator, dot
 from bayesml.numerics.progress import progress_bar
 
 NEGLIGIBLE_DECREMENT = 1e-5  # a search that stalls this near the optimum, 0.003 sds away, has converged
 RECEDING_CURVATURE = 0.7  # about halfway between the 1 / e of a receding optimum and the 1 of a true one
+SUFFICIENT_DECREASE = 1e-4  # c above, at the value of Nocedal and Wright (2006)
+SHORT_LENGTH = 0.1  # a step that fails at this length is wrong in scale, so from there it shrinks by this factor
+VALUE_ROUNDING = 1e-13  # the relative error of an objective that sums many rows
+EXPONENTIAL_GAIN = 0.62  # a full step gains λ² / 2 on a quadratic, and (1 - 1 / e) λ² = 0.632 λ² on an exponential
+MAX_LENGTH = 8  # of a stretched step. Further out, a fresh Newton step is the better guide.
+SECANT_PAIRS = 4  # older ones describe curvature that the path has left behind
 
 
 class Objective(Protocol):
+    """A smooth function to minimise, which solves for its own Newton steps."""
+
     def evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and its gradient."""
 
@@ -22,6 +35,8 @@ class Objective(Protocol):
 
 
 class Optimum(NamedTuple):
+    """Where a search ended."""
+
     position: np.ndarray
     value: float
     step: np.ndarray  # the last one: it vanishes at a true optimum, and stays long where the optimum is at infinity
@@ -36,8 +51,9 @@ class Secants:
         self._visited: list[tuple[np.ndarray, np.ndarray]] = []
 
     def corrected(self, position: np.ndarray, gradient: np.ndarray, solve: Operator) -> np.ndarray:
+        """The quasi-Newton step, by the two-loop recursion (Nocedal 1980) around `solve`, the inexact H⁻¹."""
         if not self._visited or self._visited[-1][0] is not position:
-            self._visited = [*self._visited[-4:], (position, gradient)]
+            self._visited = [*self._visited[-SECANT_PAIRS:], (position, gradient)]
         changes = [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(self._visited)]
         pairs = [(moved, turned) for moved, turned in changes if moved @ turned > 0]
         step, shares = -gradient, []
@@ -52,7 +68,7 @@ class Secants:
 
 @np.errstate(all="ignore")
 def minimize(objective: Objective, start: np.ndarray, tolerance: float = 1e-10, max_steps: int = 200) -> Optimum:
-    """Stop when the decrement is under `tolerance`, a test that no change of units affects."""
+    """Take Newton steps until the decrement is under `tolerance`, a test that no change of units affects."""
     position = start
     value, gradient = objective.evaluate(position)
     with progress_bar("optimising") as bar:
@@ -70,26 +86,36 @@ def minimize(objective: Objective, start: np.ndarray, tolerance: float = 1e-10, 
     return Optimum(position, value, step, decrement, decrement < NEGLIGIBLE_DECREMENT)
 
 
+class _Trial(NamedTuple):
+    """A point along a step. Its value is infinite where the objective is undefined."""
+
+    position: np.ndarray
+    value: float
+    gradient: np.ndarray
+
+
 def _line_search(
     objective: Objective, position: np.ndarray, value: float, step: np.ndarray, decrement: float
-) -> tuple[np.ndarray, float, np.ndarray] | None:
-    def attempt(length: float) -> tuple[np.ndarray, float, np.ndarray]:
+) -> _Trial | None:
+    """A point along the step with a sufficient decrease, or None if rounding would hide any."""
+
+    def attempt(length: float) -> _Trial:
         moved = position + length * step
         new_value, gradient = objective.evaluate(moved)
-        return moved, new_value if np.isfinite(new_value) and np.isfinite(gradient).all() else np.inf, gradient
+        return _Trial(moved, new_value if np.isfinite(new_value) and np.isfinite(gradient).all() else np.inf, gradient)
 
     if not 0 < decrement < np.inf:
         return None
     length, found = 1.0, attempt(1.0)
-    rounding = 1e-13 * abs(value)
-    while not found[1] < value - 1e-4 * length * decrement + rounding * (length == 1):
-        length *= 0.5 if length > 0.1 else 0.1
-        if length * decrement <= max(rounding, 1e-300):
+    rounding = VALUE_ROUNDING * abs(value)
+    while not found.value < value - SUFFICIENT_DECREASE * length * decrement + (rounding if length == 1 else 0):
+        length *= 0.5 if length > SHORT_LENGTH else SHORT_LENGTH
+        if length * decrement <= max(rounding, TINY):
             return None
         found = attempt(length)
     # Far out on an exponential slope, as from a start in the wrong units, full steps are much too short.
-    if length == 1 and decrement > 1 and value - found[1] > 0.62 * decrement:
-        while length < 8 and (further := attempt(2 * length))[1] < found[1]:
+    if length == 1 and decrement > 1 and value - found.value > EXPONENTIAL_GAIN * decrement:
+        while length < MAX_LENGTH and (further := attempt(2 * length)).value < found.value:
             length, found = 2 * length, further
     return found
 

@@ -2,24 +2,31 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+# Each size costs a compilation, and each padded row costs its arithmetic. So sizes are denser where rows are many.
+LEAST_SIZE, GROWTH = 4, 8
+SHORT_LENGTHS = 128, 1024  # a pass over so few rows costs little more than its dispatch
+LONG_LENGTH = 2**15  # padding adds at most a quarter below it, and a sixteenth from there on
+ALIGNMENT = 64  # bytes. JAX copies an array at any other address.
 
 
-def padded_size(count: int, largest: int = 2**62) -> int:
+def padded_size(count: int, largest: float = math.inf) -> int:
     """The least of 4, 32, 256, ... that holds `count` items, or the last within `largest`."""
-    size = 4
-    while size < count and size * 8 <= largest:
-        size *= 8
+    size = LEAST_SIZE
+    while size < count and size * GROWTH <= largest:
+        size *= GROWTH
     return size
 
 
 def padded_length(count: int) -> int:
-    """Few lengths, so that folds and batches share a compilation, and little waste."""
-    if count <= 1024:
-        return 128 if count <= 128 else 1024
-    step = 2 ** (count.bit_length() - (3 if count < 2**15 else 5))
+    """The length to which a fit pads `count` rows: one of few, so that folds and batches share a compilation."""
+    if count <= SHORT_LENGTHS[-1]:
+        return min(length for length in SHORT_LENGTHS if length >= count)
+    leading_bits = 3 if count < LONG_LENGTH else 5
+    step = 2 ** (count.bit_length() - leading_bits)
     return -(-count // step) * step
 
 
@@ -30,15 +37,23 @@ def padded_blocks(count: int, largest: int) -> Iterator[tuple[int, np.ndarray]]:
         yield min(size, count - start), np.minimum(np.arange(start, start + size), count - 1)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any = float, make: Any = np.zeros) -> np.ndarray:
-    """At an address that JAX can use without a copy."""
-    buffer = make(math.prod(shape) + 64, dtype)
-    start = -buffer.ctypes.data % 64 // buffer.itemsize
+def _aligned_part(buffer: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    start = -buffer.ctypes.data % ALIGNMENT // buffer.itemsize
     return buffer[start : start + math.prod(shape)].reshape(shape)
 
 
-def aligned(values: np.ndarray, length: int, dtype: Any = float) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
+    """`np.zeros`, at an address that JAX can use without a copy."""
+    return _aligned_part(np.zeros(math.prod(shape) + ALIGNMENT, dtype), shape)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
+    """`np.empty`, at an address that JAX can use without a copy."""
+    return _aligned_part(np.empty(math.prod(shape) + ALIGNMENT, dtype), shape)
+
+
+def aligned(values: np.ndarray, length: int, dtype: DTypeLike = float) -> np.ndarray:
     """An aligned copy, padded with rows of zeros."""
-    padded = aligned_zeros((length, *values.shape[1:]), dtype, np.empty)
+    padded = aligned_empty((length, *values.shape[1:]), dtype)
     padded[: len(values)], padded[len(values) :] = values, 0
     return padded

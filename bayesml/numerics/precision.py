@@ -23,8 +23,10 @@ def float64(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def to_numpy(tree: Any) -> Any:
+    """The pytree, with NumPy arrays as its leaves."""
     return jax.tree.map(np.asarray, tree)
 
 
 def is_traced(value: object) -> bool:
+    """Whether this is a placeholder inside a JAX trace, whose value is not known yet."""
     return isinstance(value, jax.core.Tracer)

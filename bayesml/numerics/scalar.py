@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.internals import in_one_kernel
 
 T = TypeVar("T")
 
@@ -19,9 +19,7 @@ def one_kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
 
     @functools.wraps(function)
     def hinted(*arguments: Any) -> T:
-        static = np.atleast_1d(options.get("static_argnums", ())).astype(int).tolist()
-        called = jax.jit(function, static_argnums=static)(*arguments)
-        return set_xla_metadata(called, xla_cpu_small_call="true", inlineable="false")
+        return in_one_kernel(jax.jit(function, static_argnums=options.get("static_argnums"))(*arguments))
 
     return jax.jit(hinted, **options)
 

@@ -1,6 +1,9 @@
 """Data parallelism. Each process holds some of the rows, and all run the same fit in step, on the same sums.
 
 Outside a sharded fit, every function here acts as for one process that holds all the rows.
+
+Every exchange opens by gathering one frame of fixed size from each process. So a process that has failed can always
+answer the others, whatever they are about to send, and say so in its frame.
 """
 
 import contextlib
@@ -12,14 +15,16 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import numpy.typing as npt
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bayesml.numerics.codec import Decoder, Encoder
 from bayesml.numerics.padding import padded_length
-from bayesml.numerics.precision import float64
 
 T = TypeVar("T")
-FRAME = 512  # numbers in the exchange that opens every sum, and that a small sum fits in
+FRAME = 512  # 64-bit words: a count, whether the numbers are real, and the numbers if they fit. Latency dominates it.
+FAILED = -1  # in place of the count
 
 _is_wanted, _is_fitting = ContextVar("is_wanted", default=False), ContextVar("is_fitting", default=False)
 
@@ -52,6 +57,7 @@ def _setting(flag: ContextVar[bool]) -> Iterator[None]:
 
 
 def is_sharded() -> bool:
+    """Whether this thread is inside `sharded()`."""
     return _is_wanted.get()
 
 
@@ -64,11 +70,12 @@ def refuse_if_sharded(what: str) -> None:
 
 
 def has_peers() -> bool:
+    """Whether a sharded fit is under way, and other processes take part in it."""
     return _is_fitting.get() and jax.process_count() > 1
 
 
-def local_devices() -> list[Any]:
-    """Those that are to share this process's rows. One CPU is left to NumPy, which needs no copy of them."""
+def local_devices() -> list[jax.Device]:
+    """The devices that share this process's rows. A lone CPU is left out, since NumPy needs no copy of the rows."""
     devices = jax.local_devices() if _is_fitting.get() else []
     return [] if len(devices) == 1 and devices[0].platform == "cpu" else devices
 
@@ -83,7 +90,7 @@ class _Lost(RuntimeError):
 
 @contextlib.contextmanager
 def in_step(settings: Callable[[], str]) -> Iterator[None]:
-    """Around a fit. It succeeds in all processes, or raises in all, so that none is left waiting."""
+    """The scope of a fit, which succeeds in all processes or raises in all, so that none is left waiting."""
     if not is_sharded():
         yield
         return
@@ -98,9 +105,24 @@ def in_step(settings: Callable[[], str]) -> Iterator[None]:
             raise ValueError(f"Process {number} failed. {reason}") from None
         except Exception as error:
             if has_peers() and not isinstance(error, _Lost):
-                _summed(np.eye(1, FRAME)[0])
+                _gather(np.full(FRAME, FAILED))
                 gathered(str(error) or repr(error))
             raise
+
+
+@contextlib.contextmanager
+def _exchanging() -> Iterator[None]:
+    """The scope of any traffic. Without 64-bit types, JAX would round what it sends."""
+    try:
+        with jax.enable_x64(True):
+            yield
+    except (RuntimeError, ValueError) as error:
+        raise _Lost(f"The sharded fit lost contact with another process, which may have died. {error}") from error
+
+
+@_exchanging()
+def _gather(vector: np.ndarray) -> np.ndarray:
+    return multihost_utils.process_allgather(vector)
 
 
 @functools.cache
@@ -111,52 +133,56 @@ def _across_processes() -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]
     return NamedSharding(mesh, PartitionSpec("process")), add
 
 
-@float64
-def _summed(vector: np.ndarray) -> np.ndarray:
+@_exchanging()
+def _reduce(vector: np.ndarray) -> np.ndarray:
+    """The sum, as one row. `multihost_utils` can only gather, whose traffic grows with the number of processes."""
     sharding, add = _across_processes()
-    try:
-        return np.array(add(jax.make_array_from_process_local_data(sharding, vector[None])).addressable_data(0))
-    except (RuntimeError, ValueError) as error:
-        raise _Lost(f"The sharded fit lost contact with another process, which may have died. {error}") from error
+    return np.array(add(jax.make_array_from_process_local_data(sharding, vector[None])).addressable_data(0))[None]
 
 
-def total(values: Any) -> Any:
-    """The sum of each process's array or number."""
-    if not has_peers():
-        return values
-    flat, mark = np.ravel(values), np.size(values) % 65521
-    is_small = len(flat) <= FRAME - 3
-    frame = _summed(_padded(np.append([0.0, mark, mark**2], flat if is_small else []), FRAME))
-    if frame[0]:
+def _exchange(values: npt.ArrayLike, if_large: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Each process's values on a first axis, or what `if_large` makes of those that overflow the frame.
+
+    They come back as int64, or as float64 if they are real in any process.
+    """
+    own = np.asarray(values)
+    is_real, is_small = own.dtype.kind == "f", own.size <= FRAME - 2
+    flat = own.ravel().astype(np.float64 if is_real else np.int64, copy=False)
+    frames = _gather(_padded(np.append([own.size, is_real], flat[: own.size if is_small else 0].view(np.int64)), FRAME))
+    counts, are_real, words = frames[:, 0], frames[:, 1], frames[:, 2:]
+    if FAILED in counts:
         raise _Interrupted
-    if frame[2] * jax.process_count() != frame[1] ** 2:
-        raise _Lost(
-            "The processes are out of step. Each must make the same calls, with the same software and CPU type."
-        )
-    sums = frame[3:] if is_small else _summed(_padded(flat, padded_length(len(flat))))
-    return sums[: len(flat)].astype(flat.dtype).reshape(np.shape(values))[()]
+    if (counts != own.size).any():
+        raise _Lost("The processes are out of step. Each must make the same calls, on the same software and CPU type.")
+    if is_small:
+        rows = np.array([row.view(np.float64) if real else row for row, real in zip(words, are_real, strict=True)])
+    else:
+        rows = if_large(_padded(flat.astype(float, copy=False) if are_real.any() else flat, padded_length(own.size)))
+    return rows[:, : own.size].reshape(len(rows), *own.shape)
 
 
 def _padded(vector: np.ndarray, length: int) -> np.ndarray:
-    return np.append(vector, np.zeros(length - len(vector)))
+    return np.pad(vector, (0, length - len(vector)))
 
 
-def stacked(values: Any) -> np.ndarray:
+def total(values: Any) -> Any:
+    """The sum over the processes of an array or a number."""
+    return _exchange(values, _reduce).sum(0) if has_peers() else values
+
+
+def stacked(values: npt.ArrayLike) -> np.ndarray:
     """Each process's array, on a first axis."""
-    if not has_peers():
-        return np.asarray(values)[None]
-    slots = np.zeros((jax.process_count(), *np.shape(values)), np.asarray(values).dtype)
-    slots[jax.process_index()] = values
-    return total(slots)
+    return _exchange(values, _gather) if has_peers() else np.asarray(values)[None]
 
 
 def gathered(value: T) -> list[T]:
     """Each process's names, levels or other plain values."""
     if not has_peers():
         return [value]
-    text = np.frombuffer(json.dumps(Encoder()(value)).encode(), np.uint8)
-    texts = stacked(np.pad(text, (0, stacked(len(text)).max() - len(text)), constant_values=ord(" ")))
-    return [Decoder([])(json.loads(text.tobytes())) for text in texts]
+    text = json.dumps(Encoder()(value)).encode()
+    n_words = int(stacked(len(text)).max()) // 8 + 1
+    texts = stacked(np.frombuffer(text.ljust(8 * n_words), np.int64))
+    return [Decoder([])(json.loads(words.tobytes())) for words in texts]
 
 
 def place_of(n_rows: int) -> tuple[int, int]:

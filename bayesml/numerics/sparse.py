@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 
 def canonical(matrix: sp.csr_array) -> sp.csr_array:
-    """In float64, with one entry for each cell. SciPy would sort the user's own arrays in place."""
+    """The matrix in float64, with one entry for each cell. SciPy alone would sort the user's arrays in place."""
     result = sp.csr_array((matrix.data.astype(np.float64, copy=False), matrix.indices, matrix.indptr), matrix.shape)
     if not result.has_canonical_format:
         result = result.tocsc().tocsr() if result.nnz > result.shape[1] else result.copy()  # the quickest way to sort

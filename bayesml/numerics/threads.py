@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import joblib
 import numpy as np
 
 from bayesml.numerics.precision import float64
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = joblib.cpu_count()  # within this process's affinity, and its container's quota
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,6 +30,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`map` on all cores, in float64."""
     if len(items) == 1 or hasattr(_thread, "is_worker"):  # if every worker waited for another, none would ever finish
         return list(map(float64(function), items))
     if len(items) > CORES:
