@@ -16,7 +16,7 @@ from bayesml.distributions import Distribution, Generative
 from bayesml.distributions.base import log_density_of
 from bayesml.distributions.supports import Shape
 from bayesml.errors import blaming
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.captures import with_fresh_views
 from bayesml.numerics.precision import float64
 from bayesml.numerics.tracing import shapes_from
@@ -72,6 +72,7 @@ class Model:
 
     @property
     def known(self) -> dict[str, Any]:
+        """The entries of the prior that are fixed numbers."""
         return {
             name: entry
             for name, entry in self.prior.items()
@@ -84,7 +85,7 @@ class Model:
         return any(CLASSES in (getattr(entry, "shape", None) or ()) for entry in self.prior.values())
 
     def observe(self, values: Mapping[str, ArrayLike], X: Any) -> Distribution:
-        """The distribution of `y`."""
+        """The distribution of `y` at these values of the parameters."""
         with blaming("The likelihood"):
             distribution = with_fresh_views(self.likelihood)(Values(with_fresh_views(self.known) | dict(values)), X)
             if not isinstance(distribution, Distribution):
@@ -96,7 +97,8 @@ class Model:
             distribution.value_shape  # noqa: B018  (arguments that do not broadcast fail here)
         return distribution
 
-    def row_log_likelihoods(self, values: Mapping[str, ArrayLike], X: Any, y: ArrayLike) -> jax.Array:
+    def row_log_likelihoods(self, values: Mapping[str, ArrayLike], X: Any, y: Array) -> jax.Array:
+        """The log likelihood of each row at these values of the parameters."""
         distribution = self.observe(values, X)
         if self.rows == "independent" and y.ndim <= distribution.support.event_ndim:
             raise ValueError(MIXES_ROWS)
@@ -114,7 +116,7 @@ class Model:
         return [entry.per for entry, _ in self._declarations(axes).values() if getattr(entry, "per", None) is not None]
 
     def describe_prior(self, axes: Axes | None = None) -> list[str]:
-        """One line for each entry."""
+        """The prior in words, with one line for each entry."""
         declared, lines = self._declarations(axes or {}), []
         for name, entry in self.prior.items():
             if name in self.known:
@@ -158,6 +160,7 @@ MIXES_ROWS = (
 
 
 def require_fitting_shape(distribution: Distribution, y_shape: Shape) -> None:
+    """Refuse a likelihood that would broadcast `y` to a larger shape."""
     if not broadcasts_to(distribution.value_shape, y_shape):
         raise ValueError(
             f"The likelihood gives a distribution of shape {distribution.value_shape}, but y has shape {y_shape}. "
@@ -165,7 +168,7 @@ def require_fitting_shape(distribution: Distribution, y_shape: Shape) -> None:
         )
 
 
-def row_log_densities(distribution: Distribution, y: ArrayLike) -> jax.Array:
+def row_log_densities(distribution: Distribution, y: Array) -> jax.Array:
     """One log density for each row of `y`, or a single one where the rows make up one value."""
     require_fitting_shape(distribution, y.shape)
     shape = y.shape[: y.ndim - distribution.support.event_ndim] or (1,)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,7 +14,7 @@ from bayesml.distributions import Distribution, Laplace
 from bayesml.distributions.base import Placed
 from bayesml.distributions.supports import Shape
 from bayesml.errors import blaming, listing
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.captures import with_fresh_views
 from bayesml.numerics.precision import is_traced
 from bayesml.numerics.tracing import shapes_from
@@ -21,7 +22,7 @@ from bayesml.numerics.tracing import shapes_from
 # Each entry is a distribution, a known number, or a function of earlier entries that gives a distribution or a number.
 Prior = Mapping[str, Any]
 Axes = Mapping[Hashable, list[Any]]
-Density = Literal["likelihood", "mode", "posterior"]
+Density = Literal["likelihood", "mode", "posterior"]  # for the MLE, for MAP, and for whatever integrates
 
 
 class Values(dict[str, ArrayLike]):
@@ -45,14 +46,17 @@ def walk(prior: Prior, choose: Callable[[str, Distribution], ArrayLike]) -> Valu
 
 @dataclass(frozen=True)
 class Parameter:
+    """The shape of one entry of a prior, and what the engines must know of its distribution."""
+
     shape: Shape
     axes: tuple[Hashable | None, ...]  # the name of each axis that has labels
     free_shape: Shape | None = None  # None for a quantity computed from others
-    is_dependent: bool = False
+    is_dependent: bool = False  # whether its prior is a function of earlier entries
     is_proper: bool = True
     has_kink: bool = False  # a fixed Laplace prior, which MAP treats as an L1 penalty
     is_bounded_below: bool = False
     is_bounded_above: bool = False
+    has_funnel: bool = False  # whether more than its prior's location, such as a scale or a bound, is uncertain
 
     @property
     def free_size(self) -> int:
@@ -61,13 +65,14 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Layout:
-    """The entries that vary. Known numbers are not among them."""
+    """The entries of a prior that vary, with the labels of their axes. Known numbers are not among them."""
 
     parameters: dict[str, Parameter]
     axes: Axes
 
     @classmethod
     def of(cls, prior: Prior, axes: Axes) -> "Layout":
+        """The layout of a prior, found by tracing it with these axes. Nothing is computed."""
         declared: dict[str, Parameter] = {}
 
         def measure(name: str, distribution: Distribution) -> ArrayLike:
@@ -75,8 +80,12 @@ class Layout:
             dependent = callable(prior[name])
             free_shape = distribution.support.free_shape(shape)
             kink = isinstance(distribution, Laplace) and not dependent
-            bounded = [is_traced(end) or bool(np.isfinite(end).all()) for end in distribution.support.bounds]
-            declared[name] = Parameter(shape, axis_names, free_shape, dependent, distribution.is_proper, kink, *bounded)
+            below, above = (is_traced(end) or bool(np.isfinite(end).all()) for end in distribution.support.bounds)
+            beside_location = jax.tree.leaves(distribution.arguments | {"loc": None})
+            funnel = dependent and any(map(is_traced, beside_location))
+            declared[name] = Parameter(
+                shape, axis_names, free_shape, dependent, distribution.is_proper, kink, below, above, funnel
+            )
             return jnp.zeros(shape)
 
         shapes = {name: value.shape for name, value in shapes_from(lambda: dict(walk(prior, measure))).items()}
@@ -97,10 +106,12 @@ class Layout:
         pairs = zip(self.parameters.items(), ends, strict=True)
         return {name: slice(end - part.free_size, end) for (name, part), end in pairs if part.free_shape is not None}
 
-    def unpack(self, vector: ArrayLike) -> dict[str, ArrayLike]:
-        return {name: vector[span].reshape(self.parameters[name].free_shape) for name, span in self.spans.items()}
+    def unpack(self, vector: Array) -> dict[str, Array]:
+        """Each declared parameter's part of an unconstrained vector."""
+        return {name: vector[span].reshape(self.parameters[name].free_shape or ()) for name, span in self.spans.items()}
 
     def mask(self, test: Callable[[Parameter], bool]) -> np.ndarray:
+        """Which coordinates of the unconstrained vector belong to a parameter that passes the test."""
         parts = self.parameters.values()
         return np.repeat(np.array([test(part) for part in parts], bool), [part.free_size for part in parts])
 
@@ -125,7 +136,7 @@ class Layout:
 def shape_of(distribution: Distribution, axes: Axes) -> tuple[Shape, tuple[Hashable | None, ...]]:
     """The shape of a parameter with this prior, and the names of its axes."""
     own, event_ndim = distribution.value_shape, distribution.support.event_ndim
-    declared: tuple[Any, ...] | None = distribution.shape
+    declared: tuple[int | str, ...] | None = distribution.shape
     if declared is None:
         declared = own if distribution.per is None else own[max(len(own) - event_ndim, 0) :]
     if len(declared) < event_ndim:
@@ -154,7 +165,7 @@ def _derived(shape: Shape, declared: dict[str, Parameter]) -> Parameter:
 
 
 def place(
-    prior: Prior, free: Mapping[str, ArrayLike], density: Density, centring: Mapping[str, ArrayLike] | None = None
+    prior: Prior, free: Mapping[str, Array], density: Density, centring: Mapping[str, Array] | None = None
 ) -> tuple[Values, ArrayLike, dict[str, Placed]]:
     """The values at unconstrained numbers, the prior's share of the chosen log density, and how each was placed.
 

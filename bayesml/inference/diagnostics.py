@@ -1,8 +1,8 @@
 """Whether a sampler's draws can be trusted. Every sampler is judged here, by the same two rules.
 
 Parameters must have R-hat under `MAX_R_HAT`, and bulk and tail effective sample sizes over `MIN_ESS`, as Vehtari,
-Gelman, Simpson, Carpenter and Bürkner (2021) recommend. Where only predictions are identified, as in a factorization,
-the Monte Carlo error of nearly all the monitored predictions must be small beside their predictive sd.
+Gelman, Simpson, Carpenter and Bürkner (2021) recommend. Where only predictions are identified, the Monte Carlo error
+of nearly all the monitored predictions must be small beside their predictive sd.
 """
 
 from typing import NamedTuple
@@ -50,6 +50,8 @@ def judge(draws: Arrays, divergences: int = 0, monitored: Monitored | None = Non
             f"Some draws of {undefined[0]!r} are NaN or infinite. Look for a square root, logarithm or division that "
             "is undefined where the posterior has mass, or for an improper posterior."
         )
+    elif all(np.array_equal(values[:, 0], values[:, -1]) for values in draws.values()):
+        doubts.append("The chains have not mixed: none has moved from its first draw. Ask for a longer warmup.")
     elif monitored is not None and not found["prediction_error"] < MAX_RELATIVE_ERROR:
         doubts.append(
             f"The chains have not mixed: in {1 - ACCURATE_SHARE:.0%} of the monitored predictions, the Monte Carlo "

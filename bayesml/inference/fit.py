@@ -6,8 +6,8 @@ from typing import Any
 from bayesml.data.dataset import Dataset, read_dataset
 from bayesml.errors import warn_at_caller
 from bayesml.inference import auto, laplace, nuts, point, variational
-from bayesml.inference.methods import Method, read_method
-from bayesml.inference.problem import Engine, OffersEngines, Problem
+from bayesml.inference.methods import Method, PointMethod, read_method
+from bayesml.inference.problem import Engine, LearnsSchema, OffersEngines, OffersSolvers, Problem
 from bayesml.model import Model
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
@@ -67,12 +67,13 @@ def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = Fa
     if is_joint and sample_weight is not None:
         raise ValueError('A model with rows="joint" takes no sample_weight, since its rows are not separate terms.')
     labels = labels or (model.names_classes and y is not None)
-    if learn_schema := getattr(model.likelihood, "learn_schema", None):
-        return read_dataset(X, y, sample_weight, labels=labels, learn_schema=learn_schema)
+    if isinstance(model.likelihood, LearnsSchema):
+        return read_dataset(X, y, sample_weight, labels=labels, learn_schema=model.likelihood.learn_schema)
     groups: list[Hashable] = model.groups({})
     while True:  # an entry may be impossible to evaluate until the true sizes of earlier groups are known
         data = read_dataset(X, y, sample_weight, groups=groups, labels=labels, ragged=is_joint)
-        if (found := model.groups(data.axes)) == groups or not set(found) - set(groups):
+        found = model.groups(data.axes)
+        if set(found) <= set(groups):
             return data
         groups += found
 
@@ -80,22 +81,20 @@ def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = Fa
 @float64
 def solve(problem: Problem) -> Posterior:
     """Run the engine that the likelihood offers, or else the one for any model, and warn of its doubts."""
-    likelihood = problem.model.likelihood
-    offered = (
-        likelihood.engine_for(problem) if isinstance(likelihood, OffersEngines) and problem.data.all_rows else None
-    )
-    solver = getattr(problem.method, "solver", "auto")
-    if solver != "auto" and not (offered and solver in getattr(likelihood, "solvers", ())):
-        raise ValueError(f"{problem.method!r} applies only to a MatrixFactorization. Leave solver out.")
-    posterior = (offered or _engine_for_any_model(problem.method))(problem)
+    posterior = _choose_engine(problem)(problem)
     if posterior.doubts:
         warn_at_caller(" ".join(posterior.doubts))
     return posterior
 
 
-def _engine_for_any_model(method: Method) -> Engine:
-    if method.name not in ENGINES:
+def _choose_engine(problem: Problem) -> Engine:
+    likelihood, method = problem.model.likelihood, problem.method
+    engine = likelihood.engine_for(problem) if isinstance(likelihood, OffersEngines) and problem.data.all_rows else None
+    solvers = likelihood.solvers if engine and isinstance(likelihood, OffersSolvers) else ()
+    if isinstance(method, PointMethod) and method.solver not in ("auto", *solvers):
+        raise ValueError(f"{method!r} does not apply: this model has no choice of solver. Leave solver out.")
+    if engine is None and method.name not in ENGINES:
         raise ValueError(
             f'No closed form is known for this model, so method={method.name!r} does not apply. Use "auto".'
         )
-    return ENGINES[method.name]
+    return engine or ENGINES[method.name]

@@ -10,6 +10,8 @@ METHODS: dict[str, type["Method"]] = {}
 
 @dataclass(frozen=True)
 class Method:
+    """The settings of a method. A subclass with a `name` can be asked for by that string."""
+
     name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -26,6 +28,8 @@ class Auto(Method):
 
 @dataclass(frozen=True)
 class PointMethod(Method):
+    """The settings that MLE and MAP share."""
+
     solver: Literal["auto", "als", "sgd"] = "auto"
 
     def __post_init__(self) -> None:
@@ -35,7 +39,13 @@ class PointMethod(Method):
 
 @dataclass(frozen=True)
 class MLE(PointMethod):
-    """The maximum of the likelihood, within the prior's support. It takes the same `solver` as `MAP`."""
+    """The maximum of the likelihood, within the prior's support.
+
+    Parameters
+    ----------
+    solver : {"auto", "als", "sgd"}
+        Alternating least squares or stochastic gradient descent, for a model whose own engine offers the choice.
+    """
 
     name = "mle"
 
@@ -47,7 +57,7 @@ class MAP(PointMethod):
     Parameters
     ----------
     solver : {"auto", "als", "sgd"}
-        For a factorization: alternating least squares, which is the default, or stochastic gradient descent.
+        Alternating least squares or stochastic gradient descent, for a model whose own engine offers the choice.
     """
 
     name = "map"
@@ -95,9 +105,9 @@ class MCMC(Method):
         Draws kept from each chain. By default it samples until R-hat is under 1.01 and the bulk and tail effective
         sample sizes are over 400, within a budget.
     warmup : int, optional
-        Iterations of tuning in each chain. By default 300 for NUTS, and 60 for a linear model.
+        Iterations of tuning in each chain. By default 300 for NUTS; a model's own sampler may differ.
     chains : int, optional
-        By default 4, and 16 for logistic and Poisson regression, whose chains advance as one matrix product.
+        By default 4 for NUTS; a model's own sampler may differ.
     """
 
     name = "mcmc"
@@ -112,6 +122,7 @@ class MCMC(Method):
 
 
 def read_method(method: str | Method) -> Method:
+    """The settings that a user's `method=` stands for."""
     if isinstance(method, Method):
         return method
     if isinstance(method, str) and method.lower() in METHODS:

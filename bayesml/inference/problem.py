@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 import numpy as np
 
 from bayesml.data.dataset import Dataset
+from bayesml.data.schema import Schema, Source
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.parameters import Layout
@@ -55,3 +56,18 @@ class OffersEngines(Protocol):
 
     def engine_for(self, problem: Problem) -> Engine | None:
         """An engine for this method, or None unless it recognises every entry of `problem.model.prior`."""
+
+
+@runtime_checkable
+class OffersSolvers(Protocol):
+    """A likelihood whose engines for point estimates obey `solver=`."""
+
+    solvers: tuple[str, ...]
+
+
+@runtime_checkable
+class LearnsSchema(Protocol):
+    """A likelihood that says for itself which columns of `X` hold levels."""
+
+    def learn_schema(self, source: Source, rows: np.ndarray | None, /) -> Schema:
+        """The schema of these rows of the source, or of all of them."""

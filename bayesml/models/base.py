@@ -30,6 +30,8 @@ class Declaration(NamedTuple):
 
 
 class BayesianEstimator(Estimator):
+    """An estimator that declares a model for its data, fits it, and predicts from the posterior."""
+
     _RESULT = "posterior_"
     method: str | Method
     random_state: Any
@@ -52,6 +54,7 @@ class BayesianEstimator(Estimator):
         weights: Any,
         **stream: Any,
     ) -> Self:
+        """Fit what `declare` states. The estimator changes only if the fit succeeds."""
         self._begin_fit(y)
         with in_step(lambda: repr(clone(self).set_params(random_state=0))):
             method, seed = read_method(self.method), gathered(read_seed(self.random_state))[0]
@@ -90,12 +93,16 @@ class BayesianEstimator(Estimator):
 
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):
+    """A Bayesian estimator of a numerical target."""
+
     def predict(self, X: Any) -> np.ndarray:
         """The expected value of `y`."""
         return self._mean(X)
 
 
 class BayesianClassifier(ClassifierMixin, BayesianEstimator):
+    """A Bayesian estimator of class labels."""
+
     @property
     def classes_(self) -> np.ndarray:
         classes = self._fitted.representation.context.classes
@@ -107,6 +114,7 @@ class BayesianClassifier(ClassifierMixin, BayesianEstimator):
         return self._mean(X)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of each class's probability."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 

@@ -4,28 +4,29 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from bayesml.data.dataset import Dataset, require_cells
+from bayesml.data.dataset import require_cells
 from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method
 from bayesml.model import Model
-from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor
+from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
 
 
 class Declared(BayesianEstimator):
+    """An estimator whose model is given by the user."""
+
     def __init__(self, model: Model, method: str | Method = "auto", random_state: Any = 0) -> None:
         self.model = model
         self.method = method
         self.random_state = random_state
 
-    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         if not isinstance(self.model, Model):
             raise ValueError(f"{type(self).__name__} takes a bm.Model; got {type(self.model).__name__}.")
         data = read_for(self.model, X, y, sample_weight, labels=self._has_labels)
         require_cells((data.n_rows, math.prod(data.schema.row_shape or ())))
-        assert data.y is not None
-        if data.y.shape[1:] == (1,) and len(self.model.outline(data.axes, data.X).value_shape) < 2:
-            data = replace(data, y=data.y.ravel())
-        return self.model, data
+        if data.targets.shape[1:] == (1,) and len(self.model.outline(data.axes, data.X).value_shape) < 2:
+            data = replace(data, y=data.targets.ravel())
+        return Declaration(self.model, data)
 
 
 class Regressor(BayesianRegressor, Declared):
@@ -34,8 +35,29 @@ class Regressor(BayesianRegressor, Declared):
     Parameters
     ----------
     model : Model
+        The prior and the likelihood.
     method : str or settings from `bm.inference`
+        "mle", "map", "laplace", "vi", "mcmc", or "auto" for the cheapest that is trustworthy.
     random_state : int, generator or None
+        The seed of the starting points and the draws.
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        The estimates, their uncertainty and the diagnostics.
+    model_ : Model
+        The model that was fitted.
+    n_features_in_ : int
+        The number of columns of `X`.
+    feature_names_in_ : array of str
+        Their names, if `X` had any.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> line = bm.Model({"w": bm.Normal(0, 1, shape="features")}, lambda p, X: bm.Normal(X @ p["w"], 1))
+    >>> bm.Regressor(line, "map").fit([[1.0], [2.0]], [2.0, 5.0]).predict([[3.0]]).round(2).tolist()
+    [6.0]
     """
 
 
@@ -48,15 +70,39 @@ class Classifier(BayesianClassifier, Declared):
     Parameters
     ----------
     model : Model
+        The prior and the likelihood.
     method : str or settings from `bm.inference`
+        "mle", "map", "laplace", "vi", "mcmc", or "auto" for the cheapest that is trustworthy.
     random_state : int, generator or None
+        The seed of the starting points and the draws.
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        The estimates, their uncertainty and the diagnostics.
+    model_ : Model
+        The model that was fitted.
+    classes_ : array
+        The labels, sorted.
+    n_features_in_ : int
+        The number of columns of `X`.
+    feature_names_in_ : array of str
+        Their names, if `X` had any.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> model = bm.Model({"w": bm.Normal(0, 1, shape="features")}, lambda p, X: bm.Bernoulli(logits=X @ p["w"]))
+    >>> bm.Classifier(model, "map").fit([[-1.0], [1.0]], ["no", "yes"]).predict([[2.0]]).tolist()
+    ['yes']
     """
 
-    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
-        model, data = super()._declare(X, y, sample_weight, method)
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
+        model, data, _ = super()._declare(X, y, sample_weight, method)
         assert data.classes is not None
-        dtype, classes = getattr(y, "dtype", None), data.classes.tolist()
-        if getattr(dtype, "ordered", False) and [c for c in dtype.categories if c in classes] != classes:  # type: ignore[union-attr]
+        dtype: Any = getattr(y, "dtype", None)
+        classes = data.classes.tolist()
+        if getattr(dtype, "ordered", False) and [c for c in dtype.categories if c in classes] != classes:
             raise ValueError("y is ordered, but the likelihood would see its labels sorted by value. Pass y.cat.codes.")
         likelihood = model.outline(data.axes, data.X)
         count = getattr(likelihood, "n_classes", None)
@@ -66,4 +112,4 @@ class Classifier(BayesianClassifier, Declared):
                 f"y has {len(data.classes)} classes, but the likelihood is a {found}. A Classifier needs a "
                 "Bernoulli for two classes, or a Categorical with one entry for each."
             )
-        return model, data
+        return Declaration(model, data)

@@ -7,8 +7,11 @@ import numpy as np
 
 from bayesml.distributions import Distribution, Gamma
 
+NOISE_SHAPE = 0.5  # of the default Gamma prior. A shape under 1 spreads it over many orders of magnitude.
+
 
 def is_auto(value: Any, name: str, otherwise: Any = Distribution) -> bool:
+    """Whether an argument is "auto". It raises unless it is that or of the type `otherwise`."""
     if isinstance(value, str) and value == "auto":
         return True
     if not isinstance(value, otherwise):
@@ -31,9 +34,6 @@ def read_noise(noise: Any, unit: float) -> Distribution | float:
     return noise
 
 
-NOISE_SHAPE = 0.5
-
-
 def weak_noise_prior(unit: float) -> Gamma:
-    """Nearly uniform in the logarithm below the spread of `y`, and falling quickly above it."""
+    """The default prior of the noise: wide on the log scale below `unit`, and falling quickly above it."""
     return Gamma(NOISE_SHAPE, NOISE_SHAPE / unit)

@@ -13,6 +13,7 @@ Band = tuple[np.ndarray, np.ndarray] | None
 
 
 def axes_or_new(ax: Axes | None, height: float = 3.8) -> Axes:
+    """The user's axes, or new ones in the style of all our plots."""
     if ax is None:
         ax = plt.subplots(figsize=(6.0, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
@@ -35,6 +36,7 @@ def plot_bands(
     level: float,
     ax: Axes | None,
 ) -> Axes:
+    """Draw the mean against `x`, with a band for the mean and one for a new observation."""
     if x is None and y is not None and len(mean) == 1:  # a model with no X predicts the same for every row
         mean, mean_band, band = jax.tree.map(lambda values: np.repeat(values, len(y), 0), (mean, mean_band, band))
     places = np.arange(len(mean)) if x is None else np.ravel(x)
@@ -48,7 +50,7 @@ def plot_bands(
 
     names = ["mean"] if mean.ndim == 1 else range(mean[0].size) if classes is None else classes.tolist()
     is_binary = classes is not None and len(classes) == 2
-    for number, name in list(enumerate(names))[is_binary:]:
+    for number, name in list(enumerate(names))[1 if is_binary else 0 :]:  # one curve says all of two classes
         (line,) = ax.plot(places[order], column(mean, number), label=literal(name))
         for ends, about, opacity in ((mean_band, "the mean", 0.35), (band, "a new observation", 0.15)):
             if ends is not None:

@@ -10,23 +10,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from jax.experimental import checkify
 
 from bayesml.data.schema import Unseen
-from bayesml.data.table import Rows, take_rows, traceable
+from bayesml.data.table import Rows, Table, take_rows, traceable
 from bayesml.distributions import Distribution
 from bayesml.model import require_fitting_shape
-from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.memory import Unsaved
-from bayesml.numerics.padding import padded_blocks
+from bayesml.numerics.padding import padded_blocks, padded_size
 from bayesml.numerics.tracing import Program, refuse_index_error, shapes_from, trace
 from bayesml.posterior.mixture import mixture_of
 from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
-from bayesml.posterior.unseen import make_room, no_prior_for, with_unseen_levels
+from bayesml.posterior.unseen import LevelKeys, make_room, no_prior_for, with_unseen_levels
+
+SAME_TO_ROUNDING = 1e-9  # relative; two compilations of one formula may order their sums differently
 
 
 @dataclass(frozen=True, eq=False)
 class Draws(Representation):
-    """Each value is (chain, draw, ...). A point estimate is one chain of one draw."""
+    """A posterior known by draws, each as (chain, draw, ...). A point estimate is one chain of one draw."""
 
     context: Context
     values: Arrays
@@ -89,7 +91,7 @@ class Draws(Representation):
             yield Block(mixture_of(likelihoods, shape), slice(None), None)
             return
         width = math.prod(context.y_row_shape) * len(context.classes if context.classes is not None else [0])
-        width *= 1 + (X.nnz // X.shape[0] if sp.issparse(X) else 0)
+        width *= 1 + (X.nnz // X.shape[0] if isinstance(X, sp.sparray | sp.spmatrix) else 0)
         for count, rows in padded_blocks(X.shape[0], BLOCK // (width * len(next(iter(draws.values()))))):
             likelihoods = self._likelihoods(draws, take_rows(X, rows), unseen, seed, rows)
             yield Block(mixture_of(likelihoods, (len(rows), *context.y_row_shape)), rows, count)
@@ -97,13 +99,14 @@ class Draws(Representation):
     def _likelihoods(
         self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, rows: np.ndarray | None = None
     ) -> Distribution:
+        """The likelihood of these rows under each draw, stacked on a first axis."""
         X, level_keys = make_room(self.context, X, unseen, seed)
         arguments = traceable(X), level_keys
         leaves, structure = jax.tree.flatten(arguments)
         signature = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         if signature not in self._cache:
 
-            def likelihood(values: Arrays, number: ArrayLike, X: Any, level_keys: Any) -> Distribution:
+            def likelihood(values: Arrays, number: jax.Array, X: Any, level_keys: LevelKeys) -> Distribution:
                 distribution = self.context.model.observe(
                     with_unseen_levels(self.context, values, level_keys, number), X
                 )
@@ -123,12 +126,13 @@ class Draws(Representation):
 
     def _require_separate_levels(self, draws: Arrays, X: Rows, unseen: Unseen) -> None:
         """A row of known levels must come out the same whether or not the parameters are lengthened for new ones."""
-        known = take_rows(X, np.zeros(4, int))
-        arrays = [0 * array if name in unseen else array for name, array in zip(X.names, known.arrays, strict=True)]
+        known = take_rows(X, np.zeros(padded_size(1), int))
+        assert isinstance(known, Table)
+        arrays = [0 * array if name in unseen else array for name, array in zip(known.names, known.arrays, strict=True)]
         known = replace(known, arrays=tuple(arrays))
         few = {name: np.asarray(value)[:1] for name, value in draws.items()}
         plain, lengthened = (jax.tree.leaves(self._likelihoods(few, known, levels, 0)) for levels in ({}, unseen))
-        if not all(np.allclose(a, b, rtol=1e-9, equal_nan=True) for a, b in zip(plain, lengthened, strict=True)):
+        if not all(np.allclose(a, b, SAME_TO_ROUNDING, equal_nan=True) for a, b in zip(plain, lengthened, strict=True)):
             raise ValueError(
                 f"Column {next(iter(unseen))!r} has levels that the training data lacked, but the model computes "
                 "over all its levels at once, as a mean or a running sum does, so it cannot be extended to new ones."
@@ -139,7 +143,8 @@ _first = functools.partial(jax.tree.map, lambda leaf: leaf[0])
 
 
 @jax.jit
-def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[Any, Any, Distribution]:
+def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[checkify.Error, Arrays, Distribution]:
+    """Any index out of range, where each requirement on an argument is broken, and the likelihoods."""
     numbers = jnp.arange(len(next(iter(draws.values()))), dtype=jnp.uint32)
     stacked = jax.vmap(lambda values, number: likelihood(values, number, *arguments))(draws, numbers)
     faults = {fault: is_broken.any(0) for fault, is_broken in stacked.faults().items()}

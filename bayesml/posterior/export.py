@@ -18,8 +18,9 @@ SAMPLE = ("chain", "draw")
 
 
 @float64
-def to_arviz(law: Representation, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any) -> Any:
-    context, shape = law.context, next(iter(draws.values())).shape[:2]
+def to_arviz(fitted: Representation, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any) -> Any:
+    """The draws and the sampler's statistics, and given `y` also the data and their pointwise log likelihood."""
+    context, shape = fitted.context, next(iter(draws.values())).shape[:2]
     sample_coords = {dim: np.arange(size) for dim, size in zip(SAMPLE, shape, strict=True)}
     groups = {"posterior": _posterior(context, draws).assign_coords(sample_coords)}
     if sample_stats:
@@ -32,7 +33,7 @@ def to_arviz(law: Representation, draws: Arrays, sample_stats: Arrays | None, X:
         rows, unseen = context.schema.encode(source, ragged=context.is_ragged)
         if rows is not None and context.by_row and rows.shape[0] != len(targets):
             raise ValueError(f"X has {rows.shape[0]} rows but y has {len(targets)}.")
-        blocks = (law if law.predicts_by_draw else Draws(context, draws)).predict(rows, unseen, len(targets))
+        blocks = (fitted if fitted.predicts_by_draw else Draws(context, draws)).predict(rows, unseen, len(targets))
         pointwise = collect(blocks, lambda mixture, values: mixture.pointwise_log_density(values), targets)
         dim = "row" if len(pointwise) == len(targets) else "all_rows"
         groups["log_likelihood"] = xr.Dataset({"y": ((*SAMPLE, dim), pointwise.T.reshape(*shape, -1))}, sample_coords)
@@ -48,6 +49,8 @@ def to_arviz(law: Representation, draws: Arrays, sample_stats: Arrays | None, X:
 
 
 def _posterior(context: Context, draws: Arrays) -> xr.Dataset:
+    """The draws, with each axis named and labelled."""
+
     def dim(axis: Hashable) -> str:
         return f"{axis}_level" if axis in draws or axis in SAMPLE else str(axis)
 

@@ -1,4 +1,8 @@
-"""Predictions where each row's linear predictor is Gaussian."""
+"""Predictions where each row's linear predictor is Gaussian: p(y) = ∫ p(y | loc + sd · z) φ(z) dz.
+
+The integral has a closed form for a Gaussian likelihood. It is found by Gauss-Legendre panels for a Bernoulli or
+Poisson one, and over fixed, evenly spread points for a softmax.
+"""
 
 import functools
 
@@ -11,44 +15,47 @@ from scipy.special import ndtri
 from bayesml.distributions import Distribution, Normal
 from bayesml.distributions.families import Family
 from bayesml.distributions.supports import Shape
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.linalg import balanced_normals
-from bayesml.posterior.mixture import EqualMixture, PredictiveMixture, compiled
+from bayesml.posterior.mixture import EqualMixture, PredictiveMixture, jit_method
 
-_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
-_GAUSSIAN_BREAKS = np.array([-8.5, -5.0, -2.5, 0.0, 2.5, 5.0, 8.5])
-_TRANSITION_BREAKS = np.array([-24.0, -8.0, -2.5, 0.0, 2.5, 8.0, 24.0])
-SOFTMAX_NODES = 1024
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)  # in each panel
+_REACH = 8.5  # in sds; the Gaussian's mass beyond is under the rounding of float64
+_GAUSSIAN_BREAKS = np.array([-_REACH, -5.0, -2.5, 0.0, 2.5, 5.0, _REACH])  # the ends of panels, in sds
+_TRANSITION_BREAKS = np.array([-24.0, -8.0, -2.5, 0.0, 2.5, 8.0, 24.0])  # in widths of the likelihood's rise
+_FURTHEST_PEAK, _BISECTIONS = 1e6, 32  # in sds; so many halvings on an arcsinh scale leave a relative error under 1e-8
+_LEAST_SD, _LEAST_VARIANCE = 1e-100, 1e-300  # stand in for zero, where a predictor is known exactly
+SOFTMAX_NODES = 1024  # trades the error of the class probabilities against time and memory for each row
 
 
 class NormalMixture(PredictiveMixture):
     """A Gaussian likelihood, with one component for each value of the noise."""
 
-    loc: ArrayLike  # (components, rows)
-    mean_spread: ArrayLike  # the variance of the predictor, (components, rows)
-    noise: ArrayLike
-    log_weights: ArrayLike
+    loc: Array  # (components, rows)
+    mean_spread: Array  # the variance of the predictor, (components, rows)
+    noise: Array
+    log_weights: Array
 
     @property
     def shape(self) -> Shape:
         return self.loc.shape[1:]
 
-    def components(self, near: ArrayLike = None) -> tuple[Distribution, ArrayLike]:
+    def components(self, near: Array | None = None) -> tuple[Distribution, Array]:
         return Normal(self.loc, jnp.sqrt(self.mean_spread + self.noise[:, None] ** 2)), self.log_weights
 
     @property
     def _noiseless(self) -> "NormalMixture":
-        return NormalMixture(self.loc, self.mean_spread + 1e-300, 0 * self.noise, self.log_weights)
+        return NormalMixture(self.loc, self.mean_spread + _LEAST_VARIANCE, 0 * self.noise, self.log_weights)
 
-    @compiled
-    def mean_variance(self) -> ArrayLike:
+    @jit_method
+    def mean_variance(self) -> Array:
         return jnp.exp(self.log_weights) @ (self.mean_spread + (self.loc - self.mean()) ** 2)
 
-    @compiled
-    def variance(self) -> ArrayLike:
+    @jit_method
+    def variance(self) -> Array:
         return self.mean_variance() + jnp.exp(self.log_weights) @ self.noise**2
 
-    def mean_quantiles(self, probabilities: np.ndarray) -> ArrayLike:
+    def mean_quantiles(self, probabilities: np.ndarray) -> Array:
         return np.stack([self._noiseless.quantile(float(probability)) for probability in probabilities])
 
 
@@ -60,79 +67,81 @@ class LatentGaussian(PredictiveMixture):
     """
 
     family: Family = eqx.field(static=True)
-    loc: ArrayLike
-    sd: ArrayLike
+    loc: Array
+    sd: Array
 
     @property
     def shape(self) -> Shape:
         return self.loc.shape
 
-    def _peak(self, y: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+    def _peak(self, y: Array) -> tuple[Array, Array]:
         """The mode and width, in sds, of the Gaussian times the likelihood of `y`, which may lie far in the tail."""
         slope = jax.grad(lambda z: jnp.sum(self.family(self.loc + self.sd * z).log_density(y) - z**2 / 2))
 
-        def halve(_: int, ends: tuple[ArrayLike, ArrayLike]) -> tuple[ArrayLike, ArrayLike]:
+        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = jnp.sinh((jnp.arcsinh(ends[0]) + jnp.arcsinh(ends[1])) / 2)
             rising = slope(middle) > 0
             return jnp.where(rising, middle, ends[0]), jnp.where(rising, ends[1], middle)
 
-        mode = jax.lax.fori_loop(0, 32, halve, (jnp.full(self.shape, -1e6), jnp.full(self.shape, 1e6)))[0]
+        furthest = jnp.full(self.shape, _FURTHEST_PEAK)
+        mode = jax.lax.fori_loop(0, _BISECTIONS, halve, (-furthest, furthest))[0]
         return mode, (-jax.jvp(slope, (mode,), (jnp.ones(self.shape),))[1]) ** -0.5
 
-    def _nodes(self, breaks: ArrayLike) -> tuple[Distribution, ArrayLike]:
+    def _nodes(self, breaks: Array) -> tuple[Distribution, Array]:
+        """The likelihoods and log weights at the nodes of the panels between these breaks, which are in sds."""
         breaks = jnp.sort(breaks, axis=0)
         middles, halves = (breaks[1:, None] + breaks[:-1, None]) / 2, (breaks[1:, None] - breaks[:-1, None]) / 2
         z = (middles + halves * _NODES[:, None]).reshape(-1, *self.shape)
         log_widths = (jnp.log(halves) + np.log(_NODE_WEIGHTS)[:, None]).reshape(z.shape)
         return self.family(self.loc + self.sd * z), log_widths + Normal().log_density(z)
 
-    def _transition(self, y: ArrayLike) -> ArrayLike:
+    def _transition(self, y: ArrayLike) -> Array:
+        """Breaks, in sds, across the range of the predictor in which the likelihood of `y` changes fastest."""
         centre, width = (jnp.log(y + 1.0), (y + 1.0) ** -0.5) if self.family is Family.POISSON else (0.0, 1.0)
-        return (centre + width * _TRANSITION_BREAKS[:, None] - self.loc) / jnp.maximum(self.sd, 1e-100)
+        return (centre + width * _TRANSITION_BREAKS[:, None] - self.loc) / jnp.maximum(self.sd, _LEAST_SD)
 
-    def components(self, near: ArrayLike = None) -> tuple[Distribution, ArrayLike]:
+    def components(self, near: Array | None = None) -> tuple[Distribution, Array]:
         gaussian = _GAUSSIAN_BREAKS[:, None] + jnp.zeros(self.shape)
         transition = self._transition(0.0 if near is None else jnp.maximum(near, 0))
-        return self._nodes(jnp.concatenate([gaussian, jnp.clip(transition, -8.5, 8.5)]))
+        return self._nodes(jnp.concatenate([gaussian, jnp.clip(transition, -_REACH, _REACH)]))
 
-    @compiled
-    def log_density(self, y: ArrayLike) -> ArrayLike:
+    @jit_method
+    def log_density(self, y: Array) -> Array:
         mode, width = self._peak(y)
         around = _GAUSSIAN_BREAKS[:, None]
-        breaks = jnp.concatenate(
-            [mode + around, mode + width * around, jnp.clip(self._transition(y), mode - 8.5, mode + 8.5)]
-        )
-        stacked, log_weights = self._nodes(breaks)
+        transition = jnp.clip(self._transition(y), mode - _REACH, mode + _REACH)
+        stacked, log_weights = self._nodes(jnp.concatenate([mode + around, mode + width * around, transition]))
         total = jax.nn.logsumexp(stacked.log_density(y) + log_weights, 0)
         return jnp.where(stacked.support.contains(y), total, -jnp.inf)
 
-    def mean_quantiles(self, probabilities: np.ndarray) -> ArrayLike:
+    def mean_quantiles(self, probabilities: np.ndarray) -> Array:
         return _expected_value(self.family(self.loc + self.sd * ndtri(probabilities)[:, None]))
 
 
 class LogNormalRate(LatentGaussian):
     """A Poisson likelihood. Its rate is log-normal, which gives the moments in closed form."""
 
-    @compiled
-    def mean(self) -> ArrayLike:
+    @jit_method
+    def mean(self) -> Array:
         return jnp.exp(self.loc + self.sd**2 / 2)
 
-    @compiled
-    def mean_variance(self) -> ArrayLike:
+    @jit_method
+    def mean_variance(self) -> Array:
         return self.mean() ** 2 * jnp.expm1(self.sd**2)
 
-    @compiled
-    def variance(self) -> ArrayLike:
+    @jit_method
+    def variance(self) -> Array:
         return self.mean() + self.mean_variance()
 
 
 @jax.jit
-def _expected_value(likelihood: Distribution) -> ArrayLike:
-    return likelihood.mean
+def _expected_value(likelihood: Distribution) -> jax.Array:
+    return jnp.asarray(likelihood.mean)
 
 
 @functools.cache
 def softmax_nodes(classes: int) -> np.ndarray:
+    """The fixed standard normal points over which a softmax is averaged."""
     return balanced_normals(SOFTMAX_NODES, classes, np.random.default_rng(0))
 
 

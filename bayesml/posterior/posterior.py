@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -56,6 +56,7 @@ class Posterior:
 
     @property
     def model(self) -> Model:
+        """The model that was fitted."""
         return self.representation.context.model
 
     @property
@@ -71,9 +72,8 @@ class Posterior:
     @property
     def sd(self) -> Mapping[str, np.ndarray]:
         """The posterior standard deviation."""
-        return _read_only(
-            self._computed("sd") | {name: 0 * np.asarray(value) for name, value in self.model.known.items()}
-        )
+        known = {name: np.zeros(np.shape(value)) for name, value in self.model.known.items()}
+        return _read_only(self._computed("sd") | known)
 
     @property
     def draws(self) -> Mapping[str, np.ndarray]:
@@ -81,7 +81,7 @@ class Posterior:
         return _read_only(self._computed("draws"))
 
     @float64
-    def _computed(self, what: str) -> Arrays:
+    def _computed(self, what: Literal["estimate", "sd", "draws"]) -> Arrays:
         if self.representation.is_point and what != "estimate":
             raise needs_posterior(what, self.method)
         if what not in self._cache:
@@ -102,14 +102,13 @@ class Posterior:
         if not self.representation.is_point:
             columns["sd"] = self._computed("sd")
             columns |= {f"{100 * tail:g}%": self.representation.quantile(tail) for tail in tails(level)}
-        for statistic in Convergence._fields if self.convergence else ():
-            columns[statistic] = {name: getattr(found, statistic) for name, found in (self.convergence or {}).items()}
+        for name, found in (self.convergence or {}).items():
+            for statistic, values in found._asdict().items():
+                columns.setdefault(statistic, {})[name] = values
         layout = self.representation.context.layout
-        table = {
-            title: np.concatenate([np.ravel(part[name]) for name in layout.parameters])
-            for title, part in columns.items()
-        }
-        return pd.DataFrame(table, index=[label for name in layout.parameters for label in layout.labels(name)])
+        names = layout.parameters
+        table = {title: np.concatenate([np.ravel(part[name]) for name in names]) for title, part in columns.items()}
+        return pd.DataFrame(table, index=[label for name in names for label in layout.labels(name)])
 
     def to_arviz(self, X: Any = None, y: Any = None) -> Any:
         """The draws for ArviZ. Given the data, it adds them and the pointwise log likelihood."""
@@ -122,8 +121,8 @@ class Posterior:
         found = [f"{name} {value:.4g}" for name, value in self.findings.items() if type(value) in (int, float)]
         if self.log_evidence is not None:
             found.append(f"log evidence {self.log_evidence:.2f}")
-        unused = " (not used by the MLE, except for its bounds)" * (self.method == "mle")
-        lines = [f"method: {self.method}" + f" ({', '.join(found)})" * bool(found), f"prior{unused}:"]
+        unused = " (not used by the MLE, except for its bounds)" if self.method == "mle" else ""
+        lines = [f"method: {self.method}" + (f" ({', '.join(found)})" if found else ""), f"prior{unused}:"]
         lines += [f"  {line}" for line in self.model.describe_prior(self.representation.context.layout.axes)]
         notes = [f"{name}: {value}" for name, value in self.findings.items() if isinstance(value, str)]
         for note in notes + [f"doubt: {doubt}" for doubt in self.doubts]:

@@ -8,24 +8,27 @@ import numpy as np
 from bayesml.data.dataset import one_column, read_targets
 from bayesml.data.schema import read_source
 from bayesml.data.table import copy_rows
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array
 from bayesml.numerics.keys import random_key, read_seed
 from bayesml.numerics.memory import require_room, require_room_for_classes
 from bayesml.numerics.precision import float64
 from bayesml.posterior.mixture import PredictiveMixture
-from bayesml.posterior.representation import Block, Predictor
+from bayesml.posterior.representation import BYTES_PER_DRAW, Block, Predictor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+PADDED_ROWS = 16  # a simulation of fewer rows costs about as much memory as this many
 
-def collect(blocks: Iterable[Block], statistic: Callable[..., ArrayLike], *by_row: np.ndarray) -> np.ndarray:
+
+def collect(blocks: Iterable[Block], statistic: Callable[..., Array], *by_row: np.ndarray) -> np.ndarray:
     """A statistic of every row, block by block. Arrays in `by_row` are cut to match."""
     parts = [np.asarray(statistic(b.mixture, *(part[b.rows] for part in by_row)))[: b.count] for b in blocks]
     return parts[0] if len(parts) == 1 and parts[0].flags.writeable else np.concatenate(parts)
 
 
 def needs_posterior(what: str, method: str) -> ValueError:
+    """The error for asking a point estimate about its uncertainty."""
     if method == "boosting":
         return ValueError(
             f"{what} needs a posterior, and boosting has none. Use sd or interval, for a new observation."
@@ -47,22 +50,22 @@ class Predictive:
     For a classifier the first row has a column for each class, and the second does not apply.
     """
 
-    def __init__(self, law: Predictor, method: str, X: Any, borrow: bool = False) -> None:
+    def __init__(self, predictor: Predictor, method: str, X: Any, borrow: bool = False) -> None:
         """Results are computed on demand, so the rows are copied, unless the caller will `borrow` them only briefly."""
-        self._law, self._method, self._context = law, method, law.context
-        rows, self._unseen = law.context.schema.rows_to_predict(read_source(X), ragged=law.context.is_ragged)
-        if rows is not None and law.context.classes is not None:
-            require_room_for_classes(rows.shape[0], len(law.context.classes), 3)
+        self._predictor, self._method, self._context = predictor, method, predictor.context
+        rows, self._unseen = self._context.schema.rows_to_predict(read_source(X), ragged=self._context.is_ragged)
+        if rows is not None and self._context.classes is not None:
+            require_room_for_classes(rows.shape[0], len(self._context.classes), 3)
         self._X = rows if borrow else copy_rows(rows)
 
     @float64
-    def _collect(self, statistic: Callable[..., Any], *by_row: np.ndarray, law: Predictor | None = None) -> np.ndarray:
-        blocks = (law or self._law).predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
+    def _collect(self, statistic: Callable[..., Array], *by_row: np.ndarray, mean_only: bool = False) -> np.ndarray:
+        predictor = self._predictor.for_mean() if mean_only else self._predictor
+        blocks = predictor.predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
         result = collect(blocks, statistic, *by_row)
         if np.isnan(result).any():
-            raise ValueError(
-                f"The likelihood is not defined for row {np.argwhere(np.isnan(result))[0, 0]}: it gives NaN."
-            )
+            row = np.argwhere(np.isnan(result))[0, 0]
+            raise ValueError(f"The likelihood is not defined for row {row}: it gives NaN.")
         return result
 
     @property
@@ -70,13 +73,13 @@ class Predictive:
         return self._context.classes is not None and len(self._context.classes) == 2
 
     def _by_class(self, values: np.ndarray, first_class: np.ndarray) -> np.ndarray:
-        """A Bernoulli likelihood speaks of the second class alone."""
+        """A column for each class, where a Bernoulli likelihood has given that of the second alone."""
         return np.stack([first_class, values], -1) if self._is_binary and values.ndim == 1 else values
 
     @property
     def mean(self) -> np.ndarray:
         """The expected value. For a classifier, the probability of each class."""
-        mean = self._collect(lambda mixture: mixture.mean(), law=self._law.for_mean())
+        mean = self._collect(lambda mixture: mixture.mean(), mean_only=True)
         if self._context.classes is not None:
             np.minimum(mean, 1, out=mean)  # an average of ones can round to more
         return self._by_class(mean, 1 - mean) if self._is_binary else mean
@@ -142,9 +145,10 @@ class Predictive:
         if not isinstance(n, int | np.integer) or n < 1:
             raise ValueError(f"n must be a positive whole number; got {n!r}.")
         rows = (n_rows or 1) if self._X is None else self._X.shape[0]
-        require_room(24 * int(n) * max(rows, 16), f"{n:,} samples of {rows:,} rows", "Draw fewer at a time.")
+        needed = BYTES_PER_DRAW * int(n) * max(rows, PADDED_ROWS)
+        require_room(needed, f"{n:,} samples of {rows:,} rows", "Draw fewer at a time.")
         rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
-        blocks = self._law.simulate(self._X, self._unseen, int(n), rng, n_rows)
+        blocks = self._predictor.simulate(self._X, self._unseen, int(n), rng, n_rows)
         values = np.moveaxis(collect(blocks, lambda mixture: mixture.sample(random_key(rng))), -1, 0)
         return values if self._context.classes is None else self._context.classes[values.astype(int)]
 
@@ -152,15 +156,14 @@ class Predictive:
         """Draw the prediction and its bands against `x`, one number a row, with the observations `y` if given."""
         from bayesml.posterior.bands import plot_bands
 
-        classes, is_point = self._context.classes, self._law.is_point
+        classes, is_point = self._context.classes, self._predictor.is_point
         mean_band = None if is_point else self.mean_interval(level)
         band = self.interval(level) if classes is None and self.mean.ndim == 1 else None
-        return plot_bands(
-            x, self.mean, mean_band, band, None if y is None else self._read_targets(y), classes, level, ax
-        )
+        targets = None if y is None else self._read_targets(y)
+        return plot_bands(x, self.mean, mean_band, band, targets, classes, level, ax)
 
     def _require_posterior(self, what: str) -> None:
-        if self._law.is_point:
+        if self._predictor.is_point:
             raise needs_posterior(what, self._method)
 
     def _require_numbers(self, what: str) -> None:
@@ -174,6 +177,7 @@ class Predictive:
 
 
 def tails(level: float) -> np.ndarray:
+    """The probabilities at the two ends of a central interval."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.9 for 90%; got {level!r}.")
     return np.array([1 - level, 1 + level]) / 2

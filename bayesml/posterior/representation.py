@@ -17,6 +17,7 @@ from bayesml.posterior.mixture import PredictiveMixture
 Arrays = dict[str, np.ndarray]
 DRAWS = (4, 1024)  # chains and draws, where draws stand for a closed form
 BLOCK = 2**20  # the most numbers, rows by components, that a prediction holds at once
+BYTES_PER_DRAW = 24  # of each number drawn: a float64, and two temporary copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +32,14 @@ class DataContext:
 
     @property
     def is_ragged(self) -> bool:
+        """Whether the columns of `X` may differ in length."""
         return False
 
 
 @dataclass(frozen=True, eq=False)
 class Context(DataContext):
+    """What prediction needs to know about the data and the model of a fit."""
+
     model: Model
     layout: Layout
 
@@ -54,18 +58,18 @@ class Block:
 
 
 class Predictor(abc.ABC):
-    """What a `Predictive` asks for its blocks."""
+    """Anything that gives a predictive distribution for blocks of rows."""
 
     context: DataContext
     is_point: bool
 
     def for_mean(self) -> "Predictor":
-        """One with the same mean, that may spare the work of the error bars."""
+        """A predictor with the same mean, which may spare the work of the error bars."""
         return self
 
     @abc.abstractmethod
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
-        """`n_rows` sizes the result for a model that has no `X`."""
+        """The predictive distribution, block by block. `n_rows` sizes it for a model that has no `X`."""
 
     @abc.abstractmethod
     def simulate(
@@ -75,6 +79,8 @@ class Predictor(abc.ABC):
 
 
 class Representation(Predictor):
+    """A posterior over named parameters, held as draws, as one point or in closed form."""
+
     context: Context
     predicts_by_draw = False  # whether the components of `predict` are the `draws`, in their order
 
@@ -92,4 +98,4 @@ class Representation(Predictor):
 
 
 def require_room_for_draws(count: int, remedy: str = "Use estimate, sd or summary.") -> None:
-    require_room(24 * count, "Draws of so many parameters", remedy)
+    require_room(BYTES_PER_DRAW * count, "Draws of so many parameters", remedy)

@@ -12,29 +12,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.data.schema import FEATURES, Unseen
-from bayesml.data.table import Rows
+from bayesml.data.table import Rows, Table
 from bayesml.distributions import Distribution
 from bayesml.errors import NoEstimateError, blaming, listing
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.keys import wrap_key
 from bayesml.numerics.padding import padded_size
 from bayesml.parameters import Values
 from bayesml.posterior.representation import Context
 
 # For each column of the schema, None or the data of one random key for each spare level.
-LevelKeys = tuple[ArrayLike, ...]
+LevelKeys = tuple[Array | None, ...]
 
 
 def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Rows, LevelKeys]:
     """Number the unseen levels of these rows from the first spare code on, and give each its key."""
     if not unseen:
         return X, ()
+    assert isinstance(X, Table)
     columns = context.schema.columns or ()
     arrays, spare = list(X.arrays), list(X.spare)
     level_keys: list[np.ndarray | None] = [None] * len(columns)
     for number, column in enumerate(columns):
         if column.name in unseen:
-            codes, known = arrays[number].copy(), len(column.levels or ())
+            codes, known = np.array(arrays[number]), len(column.levels or ())
             new, places = np.unique(codes[codes >= known], return_inverse=True)
             codes[codes >= known] = known + places
             arrays[number], spare[number] = codes, padded_size(len(new))
@@ -45,6 +46,7 @@ def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Row
 
 
 def no_prior_for(column: Hashable, levels: tuple[Hashable, ...]) -> NoEstimateError:
+    """The error for new levels in a fit that has no prior to draw them from."""
     return NoEstimateError(
         f"Column {column!r} has levels that the training data lacked ({listing(levels)}), and this fit has no prior "
         "to predict them from. Fit under a proper prior, with any method but the MLE, or drop these rows."
@@ -57,34 +59,34 @@ def with_unseen_levels(
     """One draw of the parameters, lengthened along each axis that has spare levels."""
     if not level_keys:
         return Values(values)
-    columns = [
-        (column, keys)
-        for column, keys in zip(context.schema.columns or (), level_keys, strict=True)
-        if keys is not None
-    ]
+    pairs = zip(context.schema.columns or (), level_keys, strict=True)
+    columns = [(column, keys) for column, keys in pairs if keys is not None]
     grown = Values(context.model.known)
     for number, (name, parameter) in enumerate(context.layout.parameters.items()):
         entry = context.model.prior[name]
         with blaming(f"Drawing {name!r} for levels that the training data lacked"):
-            value = entry(Values(grown)) if parameter.free_shape is None else values[name]
-            for column, keys in columns if parameter.free_shape is not None else ():
+            if parameter.free_shape is None:  # a computed quantity
+                grown[name] = entry(Values(grown))
+                continue
+            value = jnp.asarray(values[name])
+            for column, keys in columns:
                 axis = column.name if column.is_group else FEATURES
                 if axis in parameter.axes:
                     like = None if column.is_group else context.schema.level_features[column.name].start
-                    keys = jax.vmap(lambda key, number=number: _key_for(key, number, draw))(keys)
+                    own_keys = jax.vmap(_key_for, (0, None, None))(keys, number, draw)
                     prior = entry(Values(grown)) if callable(entry) else entry
-                    value = _lengthened(value, parameter.axes.index(axis), parameter.shape, prior, keys, like)
+                    value = _lengthened(value, parameter.axes.index(axis), parameter.shape, prior, own_keys, like)
         grown[name] = value
     return grown
 
 
-def _key_for(level_key: ArrayLike, parameter: int, draw: ArrayLike) -> jax.Array:
+def _key_for(level_key: Array, parameter: int, draw: ArrayLike) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(wrap_key(level_key), parameter), draw)
 
 
 def _lengthened(
-    value: ArrayLike, axis: int, fitted_shape: tuple[int, ...], prior: Distribution, keys: jax.Array, like: ArrayLike
-) -> ArrayLike:
+    value: jax.Array, axis: int, fitted_shape: tuple[int, ...], prior: Distribution, keys: jax.Array, like: int | None
+) -> jax.Array:
     """Append one draw for each key. A prior stated feature by feature lends the arguments of the feature `like`."""
     if axis >= value.ndim - prior.support.event_ndim:
         raise ValueError(f"its prior, {type(prior).__name__}, is over all the features together.")
@@ -94,13 +96,12 @@ def _lengthened(
     if length == fitted_shape[axis] and like is None:
         raise ValueError("its prior is stated level by level. Move what differs between levels into the likelihood.")
 
-    def draw(key: jax.Array, place: ArrayLike) -> ArrayLike:
-        def pick(leaf: ArrayLike) -> ArrayLike:
+    def draw(key: jax.Array, place: jax.Array) -> jax.Array:
+        def pick(leaf: jax.Array) -> jax.Array:
             if not varies or jnp.ndim(leaf) < from_end or leaf.shape[-from_end] != length:
                 return leaf
-            return jax.lax.dynamic_slice_in_dim(
-                leaf, like if length == fitted_shape[axis] else place, 1, leaf.ndim - from_end
-            )
+            start = like if like is not None and length == fitted_shape[axis] else place
+            return jax.lax.dynamic_slice_in_dim(leaf, start, 1, leaf.ndim - from_end)
 
         shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
         return jax.tree.map(pick, prior).sample(key, shape).squeeze(axis)
