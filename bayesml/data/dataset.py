@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesml.data.columns import BLANK, Column, as_numbers, cells_of, levels_in, require_finite
 from bayesml.data.features import Features
-from bayesml.data.moments import Moments, Profile, target_moments
+from bayesml.data.moments import Moments
 from bayesml.data.schema import Schema, Source, read_source
 from bayesml.data.sharding import pooled_schema, pooled_source
 from bayesml.data.table import Rows, Table, feature_matrix, require_matrix, take_rows
@@ -18,7 +18,8 @@ from bayesml.errors import listing
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.shards import gathered, has_peers, place_of
 
-CLASSES = "classes"
+CLASSES = "classes"  # the name of the axis that runs over them
+MAX_FRACTIONAL_LABELS = 20  # a `y` with more values than this, some of them fractions, is a measurement
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,10 @@ class Dataset:
     classes: np.ndarray | None = None
     kept: np.ndarray | None = None
     tallies: dict[str, Any] = field(default_factory=dict)  # sufficient statistics, once an engine has counted them
-    earlier: Profile | None = None  # of a stream's earlier batches
 
     @property
     def axes(self) -> dict[Hashable, list[Any]]:
+        """The labels along each named axis that a prior may use."""
         return self.schema.axes | ({} if self.classes is None else {CLASSES: self.classes.tolist()})
 
     @property
@@ -59,6 +60,11 @@ class Dataset:
     def n_rows(self) -> int:
         return 0 if self.y is None else len(self.y)
 
+    @property
+    def n_features(self) -> int:
+        """The number of columns in `matrix`, or zero where `X` makes no matrix."""
+        return self.X.shape[1] if self.X is not None and len(self.X.shape) == 2 else 0
+
     @cached_property
     def row_weights(self) -> np.ndarray:
         return np.ones(self.n_rows) if self.weights is None else self.weights
@@ -69,25 +75,18 @@ class Dataset:
 
     @cached_property
     def all_rows(self) -> int:
-        """In all shards."""
+        """The number of rows in all shards."""
         return place_of(self.n_rows)[1]
 
     def row_number(self, row: int) -> int:
+        """The user's own number for a row, for a message."""
         return int(row if self.kept is None else self.kept[row])
 
     @cached_property
     def features(self) -> Features:
-        """The rows as one matrix, measured once for all the steps of a linear fit."""
-        return Features(self.matrix, self.weights, self.schema, self.earlier)
-
-    def target_moments(self, n_classes: int = 1) -> Moments:
-        """Over all shards and earlier batches: of `y`, or else of a 0/1 column for each class."""
-        assert self.y is not None
-        own = target_moments(self.y, self.weights)
-        if n_classes > 1:
-            shares = np.bincount(self.y.astype(int), self.weights, n_classes) / (own.weight or 1)
-            own = Moments(own.weight, shares, shares * (1 - shares))
-        return own.pooled(self.earlier.target if self.earlier else None)
+        """The rows as one matrix, with its columns measured once for all the steps of a fit."""
+        moments = Moments.of(self.matrix, self.weights).over_shards()
+        return Features(self.matrix, self.row_weights, self.schema, moments)
 
 
 def read_dataset(
@@ -101,8 +100,9 @@ def read_dataset(
     learn_schema: Callable[[Source, np.ndarray | None], Schema] | None = None,
     known_classes: np.ndarray | None = None,
 ) -> Dataset:
-    """With `labels`, `y` holds classes of any type. With `ragged`, the columns and `y` may differ in length.
+    """Check and encode the data of a fit.
 
+    With `labels`, `y` holds classes of any type. With `ragged`, the columns and `y` may differ in length.
     In a stream, `known_classes` are those met so far, and a batch may hold a single class.
     """
     source = pooled_source(read_source(X)) if has_peers() else read_source(X)
@@ -129,15 +129,15 @@ def read_dataset(
 
 
 def read_features(X: Any, y: Any, sample_weight: Any, labels: bool, **options: Any) -> Dataset:
-    """For a model of one target from a matrix of features."""
+    """Read the data of a model that predicts one target from a matrix of features."""
     data = read_dataset(X, y, sample_weight, labels=labels, **options)
-    assert data.y is not None
     columns = [column for column in data.schema.columns or () if column.row_shape is not None]
     require_cells((data.all_rows, len(columns) if isinstance(data.X, Table) else require_matrix(data.X).shape[1]))
-    return replace(data, y=one_column(data.y))
+    return replace(data, y=one_column(data.targets))
 
 
 def require_cells(shape: tuple[int, int]) -> None:
+    """Refuse an empty `X`, in the words that scikit-learn's checks expect."""
     if not all(shape):
         raise ValueError(
             f"X has {shape[0]} rows and {shape[1]} feature(s) (shape={shape}) while a minimum of 1 is required."
@@ -145,7 +145,7 @@ def require_cells(shape: tuple[int, int]) -> None:
 
 
 def read_batch(X: Any, y: Any, sample_weight: Any, classes: Any, earlier: np.ndarray | None, **options: Any) -> Dataset:
-    """For a classifier whose first batch fixes its classes. `earlier` are those, and `classes` the user's list."""
+    """Read a classifier's batch. `earlier` are the classes that its first batch fixed, and `classes` the user's."""
     named = [cells_of(part) for part in (earlier, classes) if part is not None]
     data = read_features(X, y, sample_weight, True, known_classes=np.concatenate(named or [np.empty(0)]), **options)
     if earlier is not None and (new := set(data.axes[CLASSES]) - set(earlier.tolist())):
@@ -171,12 +171,14 @@ def read_targets(y: Any, classes: np.ndarray | None, kept: np.ndarray | None = N
 
 
 def one_column(y: np.ndarray) -> np.ndarray:
+    """`y` as a vector, from a vector or a single column."""
     if y.ndim > 1 and y.shape[1:] != (1,):
         raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
     return y.ravel()
 
 
 def _classes_in(cells: np.ndarray, kept: np.ndarray | None, known: np.ndarray | None) -> np.ndarray:
+    """The sorted classes among the kept labels of all shards, with any that are `known` already."""
     cells = one_column(cells)
     levels = levels_in(cells if kept is None else cells[kept])
     if BLANK in levels:
@@ -193,7 +195,7 @@ def _classes_in(cells: np.ndarray, kept: np.ndarray | None, known: np.ndarray | 
         raise ValueError("X has no rows.")
     if len(levels) < 2 and known is None:
         raise ValueError(f"A classifier needs two classes or more, but y has {len(levels)} class: {listing(levels)}.")
-    if len(levels) > 20 and any(isinstance(level, float) for level in levels):
+    if len(levels) > MAX_FRACTIONAL_LABELS and any(isinstance(level, float) for level in levels):
         raise ValueError(f"y is continuous ({listing(levels, 3)}): a classifier needs labels. Use a regression model.")
     if cells.dtype != object:
         return np.array(levels, cells.dtype)

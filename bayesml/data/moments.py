@@ -1,7 +1,7 @@
 """Summaries of columns that can be pooled: over the shards of a fit, and over the batches of a stream."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+import functools
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,6 +9,11 @@ import scipy.sparse as sp
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.shards import has_peers, stacked
 from bayesml.numerics.threads import in_runs
+
+RUN_SIZE, LEAST_RUN = 2**18, 64  # numbers in a run of rows that stays in the cache, and rows that repay a call
+FAR = 1e-2  # a variance under this share of the squared mean loses two digits or more when taken from raw squares
+ROUNDING = 1e-14  # a spread under this share of the mean is no spread
+LEAST_MOVING = 1e-12  # stands in for a share of zero, in a constant column
 
 
 def shifted(matrix: Matrix, shift: np.ndarray) -> Matrix:
@@ -20,13 +25,9 @@ def shifted(matrix: Matrix, shift: np.ndarray) -> Matrix:
     return matrix - shift
 
 
-def _all_parts(own: Any, earlier: Any) -> list[Any]:
-    shards = [type(own)(*fields) for fields in zip(*map(stacked, own), strict=True)] if has_peers() else [own]
-    return shards if earlier is None else [*shards, earlier]
-
-
 def _sums_and_squares(matrix: Matrix, weights: np.ndarray | None) -> np.ndarray:
-    if sp.issparse(matrix):
+    """The weighted sums of each column and of its squares."""
+    if not isinstance(matrix, np.ndarray):
         counts = np.ones(matrix.shape[0]) if weights is None else weights
         squares = sp.csr_array((matrix.data**2, matrix.indices, matrix.indptr), shape=matrix.shape)
         return np.array([counts @ matrix, counts @ squares])
@@ -36,10 +37,12 @@ def _sums_and_squares(matrix: Matrix, weights: np.ndarray | None) -> np.ndarray:
         weighted = matrix[rows] if weights is None else matrix[rows] * weights[rows, None]
         return [np.einsum("ij->j", weighted), np.einsum("ij,ij->j", weighted, matrix[rows])]
 
-    return np.sum(in_runs(of_run, len(matrix), max(2**18 // matrix.shape[1], 64)), 0)
+    return np.sum(in_runs(of_run, len(matrix), max(RUN_SIZE // matrix.shape[1], LEAST_RUN)), 0)
 
 
 class Moments(NamedTuple):
+    """The total weight of some rows, and the mean and variance of each of their columns."""
+
     weight: float
     mean: np.ndarray
     variance: np.ndarray
@@ -47,6 +50,7 @@ class Moments(NamedTuple):
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
     def of(cls, matrix: Matrix, weights: np.ndarray | None) -> Self:
+        """Measure these rows in one pass, and any columns that are far from zero in a second."""
         weight = float(matrix.shape[0] if weights is None else weights.sum())
 
         def measure(columns: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +60,7 @@ class Moments(NamedTuple):
         rough = cls(weight, *measure(matrix))
         if len(far := np.flatnonzero(rough.is_far)):
             columns = matrix[:, far]
-            first = columns[:1].toarray()[0] if sp.issparse(matrix) else columns[0]  # makes a constant exactly zero
+            first = columns[0] if isinstance(columns, np.ndarray) else columns[:1].toarray()[0]  # zeroes a constant
             remainder, variance = measure(shifted(columns, first))
             rough.mean[far], rough.variance[far] = first + remainder, np.maximum(variance, 0)
         return rough
@@ -65,27 +69,36 @@ class Moments(NamedTuple):
     @np.errstate(over="ignore")
     def is_far(self) -> np.ndarray:
         """Whether a column is so far from zero, like a timestamp, that sums of squares lose its spread."""
-        return ~(self.variance >= 1e-2 * self.mean**2)
+        return ~(self.variance >= FAR * self.mean**2)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def pooled(self, earlier: "Moments | None" = None) -> "Moments":
-        """With those of the other shards, and of earlier batches."""
-        pooled, *others = sorted(_all_parts(self, earlier), key=lambda part: -part.weight)
-        for other in (other for other in others if other.weight):
+    def pooled(self, *others: "Moments") -> "Moments":
+        """The moments of these rows and others together (Chan, Golub and LeVeque 1983)."""
+        pooled, *lighter = sorted([self, *others], key=lambda part: -part.weight)
+        for other in (other for other in lighter if other.weight):
             weight, gap = pooled.weight + other.weight, other.mean - pooled.mean
             share = other.weight / weight
             variance = (1 - share) * (pooled.variance + share * gap**2) + share * other.variance
             pooled = Moments(float(weight), pooled.mean + share * gap, variance)
         return pooled
 
+    def over_shards(self) -> "Moments":
+        """The moments of the rows of all processes."""
+        return Moments.pooled(*map(Moments, *map(stacked, self))) if has_peers() else self
+
+    def magnitude(self, centred: bool) -> np.ndarray:
+        """The root mean square of each column, about its mean or about zero."""
+        return np.sqrt(self.variance) if centred else np.hypot(np.sqrt(self.variance), self.mean)
+
     def unit(self, centred: bool) -> float:
-        """For one column: its spread, or its size where it has none."""
+        """The magnitude of a single column, or its size where it has no spread."""
         mean, sd = abs(self.mean.item()), self.variance.item() ** 0.5
         spread = sd if centred else float(np.hypot(sd, mean))
-        return spread if spread > 1e-14 * mean else mean or 1.0
+        return spread if spread > ROUNDING * mean else mean or 1.0
 
 
 def target_moments(y: np.ndarray, weights: np.ndarray | None) -> Moments:
+    """The moments of `y`, as one column."""
     moments = Moments.of(y.reshape(-1, 1), weights)
     if not np.isfinite(moments.variance).all():
         raise ValueError("y has values too large to square in float64. Rescale it.")
@@ -93,6 +106,7 @@ def target_moments(y: np.ndarray, weights: np.ndarray | None) -> Moments:
 
 
 def target_unit(y: np.ndarray, weights: np.ndarray | None, centred: bool) -> float:
+    """The spread of `y`, by which default priors are scaled. It is never zero."""
     return target_moments(y, weights).unit(centred)
 
 
@@ -104,8 +118,9 @@ class Extremes(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix, weights: np.ndarray, centred: bool) -> Self:
+        """Measure these rows. Unless the columns are to be `centred`, only zero counts as a resting value."""
         ends = np.zeros((2, matrix.shape[1]))
-        if not sp.issparse(matrix):
+        if isinstance(matrix, np.ndarray):
             if centred:
                 ends[:] = matrix.min(0, initial=np.inf), matrix.max(0, initial=-np.inf)
             resting = [np.einsum("i,ij->j", weights, matrix == end) for end in ends[: 1 + centred]]
@@ -120,18 +135,15 @@ class Extremes(NamedTuple):
         stored = [np.bincount(columns, entry_weights * (matrix.data == end[columns]), len(end)) for end in ends]
         return cls(ends, stored + (ends == 0) * unstored)
 
-    def pooled(self, earlier: "Extremes | None") -> "Extremes":
-        pooled, *others = _all_parts(self, earlier)
-        for other in others:
-            ends = np.array([np.minimum(pooled.ends[0], other.ends[0]), np.maximum(pooled.ends[1], other.ends[1])])
-            pooled = Extremes(ends, (pooled.ends == ends) * pooled.resting + (other.ends == ends) * other.resting)
-        return pooled
+    def pooled(self, other: "Extremes") -> "Extremes":
+        """The extremes of these rows and others together."""
+        ends = np.array([np.minimum(self.ends[0], other.ends[0]), np.maximum(self.ends[1], other.ends[1])])
+        return Extremes(ends, (self.ends == ends) * self.resting + (other.ends == ends) * other.resting)
 
+    def over_shards(self) -> "Extremes":
+        """The extremes of the rows of all processes."""
+        return functools.reduce(Extremes.pooled, map(Extremes, *map(stacked, self))) if has_peers() else self
 
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """What the rows so far look like."""
-
-    features: Moments
-    extremes: Extremes | None  # measured only for a prior that needs them
-    target: Moments
+    def moving_share(self, weight: float) -> np.ndarray:
+        """The share of the rows' total `weight` that is away from each column's more common extreme."""
+        return np.maximum(1 - self.resting.max(0) / weight, LEAST_MOVING)

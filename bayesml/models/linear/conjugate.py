@@ -1,10 +1,12 @@
 """The exact posterior of linear regression under Normal or flat priors.
 
-Given the noise it is Gaussian. One basis diagonalises both the data's and the prior's precision, so those Gaussians
-share their axes, and any prior on the noise is integrated out by quadrature in one dimension.
+Given the noise σ it is Gaussian, with precision ZᵀZ / σ² + P (Bishop 2006, section 3.3). One basis diagonalises both
+terms. Along its axes the precision is λ (σ₀ / σ)² + 1 - λ, where λ is the data's share of it at a reference noise σ₀.
+So those Gaussians share their axes, and any prior on σ is integrated out by quadrature in log σ.
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -14,94 +16,134 @@ from bayesml.distributions.base import compiled_log_density
 from bayesml.errors import NoEstimateError
 from bayesml.inference import nuts
 from bayesml.inference.diagnostics import judge
-from bayesml.inference.methods import MCMC
+from bayesml.inference.gaussian import Gaussian
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import independent_shape, sampled
-from bayesml.models.linear.engines import LinearFit, laplace, stalled
+from bayesml.models.linear.engines import LinearFit, laplace, laplace_at, log_evidence
 from bayesml.models.linear.evidence import maximise_evidence, residual_squares
-from bayesml.models.linear.objective import DENSE_LIMIT
-from bayesml.models.linear.posterior import Components, GaussianCoefficients
-from bayesml.numerics.linalg import covariance_root
+from bayesml.models.linear.mode import find_mode, stalled
+from bayesml.models.linear.objective import LinearObjective
+from bayesml.models.linear.posterior import NOISE_NODES, Components, GaussianCoefficients
+from bayesml.models.linear.priors import LinearPriors
+from bayesml.models.linear.row_space import RowSpace, has_few_rows
+from bayesml.models.linear.state import LinearState
+from bayesml.models.linear.steps import TINY, NewtonSolver
+from bayesml.models.linear.wide import FIXED_NOISE
+from bayesml.numerics.newton import Optimum
 from bayesml.posterior import Posterior
 from bayesml.posterior.draws import Draws
 
-NODES = 64
+LOWEST, HIGHEST = -11, 30  # log(σ / σ₀). Below, rounding in λ would show; mass that reaches the top is improper
+NEGLIGIBLE_DEPTH = 25  # a node this far below the peak's log density holds 1e-11 of the mass
+WELL_FILLED, MAX_ZOOMS = 0.8, 12  # the grid is narrowed until this share of its nodes hold mass
+UNSEEN = 1e-12  # a λ that is only rounding: the data say nothing along that axis
 
 
-def fit(problem: Problem) -> Posterior:
-    linear = LinearFit(problem)
-    objective, prior = linear.objective, linear.linear.noise
-    name = "laplace" if problem.method.name == "laplace" else "exact"
-    objective.expect_factors()
-    if not isinstance(prior, Distribution):
-        return dataclasses.replace(laplace(linear).posterior, method=name)
-    guess = linear.linear.guess
-    maximise_evidence(objective, problem.data, learn_scale=False, learn_noise=True, start=guess and guess.position)
-    if objective.size > DENSE_LIMIT:
-        posterior = laplace(linear).posterior
-        note = posterior.findings["approximation"] + " The noise is fixed at the value of greatest evidence."
-        return dataclasses.replace(posterior, method=name, findings={"approximation": note})
-    return _integrate_noise(linear, prior)
+class ClosedForm(NamedTuple):
+    """An exact posterior, with the mode and the information at the reference noise."""
+
+    components: Components
+    log_evidence: float | None
+    mode: Optimum
+    information: np.ndarray
 
 
-def _integrate_noise(linear: LinearFit, prior: Distribution) -> Posterior:
-    objective, mode = linear.objective, linear.mode()
-    reference, rows = objective.noise, objective.target.weight
+def fit(priors: LinearPriors, problem: Problem) -> Posterior:
+    """The exact posterior, or else the diagonal Laplace approximation where rows and columns are both many."""
+    linear = LinearFit(priors, problem, needs_factor=True)
+    if _has_closed_form(linear):
+        return _exact(linear)
+    if priors.noise_prior is None:
+        return laplace(linear)[0]
+    linear.state = maximise_evidence(linear.solver, problem.data, linear.state, learn_scale=False, learn_noise=True)
+    posterior = laplace(linear)[0]
+    return dataclasses.replace(posterior, findings={"approximation": posterior.findings["approximation"] + FIXED_NOISE})
+
+
+def fit_draws(priors: LinearPriors, problem: Problem) -> Posterior:
+    """Independent draws from the closed form, than which no sampler is faster."""
+    linear = LinearFit(priors, problem, needs_factor=True)
+    if not _has_closed_form(linear):
+        return nuts.fit(problem)
+    exact = _exact(linear)
+    assert isinstance(exact.representation, GaussianCoefficients)
+    values = exact.representation.independent_draws(independent_shape(problem.method))
+    drawn = sampled(Draws(exact.representation.context, values), "independent draws", judge(values))
+    return dataclasses.replace(drawn, doubts=exact.doubts + drawn.doubts, state=exact.state)
+
+
+def _has_closed_form(linear: LinearFit) -> bool:
+    return not linear.objective.is_wide or (has_few_rows(linear.objective) and not linear.state.is_batch)
+
+
+def _exact(linear: LinearFit) -> Posterior:
+    if linear.objective.is_wide:
+        space = RowSpace.of(linear.objective)
+        solver = NewtonSolver(space.objective, needs_factor=True)
+        components, evidence, mode, _ = _closed_form(linear, solver, dataclasses.replace(linear.state, start=None))
+        representation = linear.representation(space.lift_components(components), space.null_space)
+        mode = mode._replace(position=space.lift(mode.position, space.offset).ravel())
+        linear.objective.noise = space.objective.noise
+        information = linear.information(mode.position)  # a stream that goes on from here keeps a diagonal
+    else:
+        components, evidence, mode, information = _closed_form(linear, linear.solver, linear.state)
+        representation = linear.representation(components)
+    method = "laplace" if linear.problem.method.name == "laplace" else "exact"
+    return linear.with_state(Posterior(representation, method, {}, evidence, stalled(mode)), mode, information)
+
+
+def _closed_form(linear: LinearFit, solver: NewtonSolver, state: LinearState) -> ClosedForm:
+    objective, data, prior = solver.objective, linear.problem.data, linear.priors.noise_prior
+    if prior is not None:  # the noise of greatest evidence is the reference
+        state = maximise_evidence(solver, data, state, learn_scale=False, learn_noise=True)
+    mode = find_mode(solver, data, state.start, "The posterior")
     information = objective.information(mode.position)
-    factor = objective.factor(mode.position, information)
-    root = covariance_root(factor)
+    gaussian, components = laplace_at(objective, mode, information)
+    if prior is None:
+        return ClosedForm(components, log_evidence(objective, gaussian, mode.value), mode, information)
+    return ClosedForm(*_integrate_noise(objective, gaussian, information, prior), mode, information)
+
+
+def _integrate_noise(
+    objective: LinearObjective, gaussian: Gaussian, information: np.ndarray, prior: Distribution
+) -> tuple[Components, float | None]:
+    """The mixture over the noise and its log evidence, from the Gaussian posterior at the reference noise."""
+    reference, rows, (mode, root, _) = objective.noise, objective.target.weight, gaussian
     from_data, rotation = np.linalg.eigh(root.T @ information @ root)
     from_data, axes = np.clip(from_data, 0, 1)[:, None], root @ rotation
     from_prior = np.sum(axes * objective.penalty.multiply(axes.reshape(len(axes), 1, -1))[:, 0], 0)[:, None]
     from_prior = np.maximum(from_prior, 1 - from_data)  # they differ where a very weak prior is lost to rounding
-    (penalty,), pull = objective.penalty.evaluate(mode.position[:, None, None])
-    # As the noise vanishes, any gap between the slope and minus the pull, or below the least squares, is magnified.
-    is_seen, pull = from_data > 1e-12, (pull.ravel() @ axes)[:, None]
-    slope = is_seen * ((objective.evaluate(mode.position)[1] @ axes)[:, None] - pull)
-    explained = np.sum(slope[is_seen] ** 2 / from_data[is_seen])
-    squares = max(residual_squares(objective, mode.position) / reference**2, explained)
+    (penalty,), penalty_gradient = objective.penalty.evaluate(mode[:, None, None])
+    # As the noise vanishes it magnifies any rounding in the sum of the two gradients, or below the least squares.
+    is_seen, prior_gradient = from_data > UNSEEN, (penalty_gradient.ravel() @ axes)[:, None]
+    loss_gradient = is_seen * ((objective.evaluate(mode)[1] @ axes)[:, None] - prior_gradient)
+    explained = np.sum(loss_gradient[is_seen] ** 2 / from_data[is_seen])
+    squares = max(residual_squares(objective, mode) / reference**2, explained)
 
     def given(log_noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The log density of the data and the log noise, and the Gaussian's shift and variance along each axis."""
         ratio = (reference / np.exp(log_noise)) ** 2
         precision = from_data * ratio + from_prior
-        shift = -(ratio * slope + pull) / precision
+        shift = -(ratio * loss_gradient + prior_gradient) / precision
         energy = ratio * squares / 2 + penalty - np.sum(precision * shift**2 - np.log(precision), 0) / 2
         log_prior = np.asarray(compiled_log_density(prior, np.exp(log_noise))) + log_noise
         return log_prior - energy - rows * (log_noise + np.log(2 * np.pi) / 2), shift, 1 / precision
 
-    lowest = np.log(reference) - 11  # below this, rounding in `from_data` would show
-    low, high = lowest, np.log(reference) + 30
-    for _ in range(12):  # zoom in on where the mass is
-        grid = np.linspace(low, high, NODES)
+    low, high = np.log(reference) + LOWEST, np.log(reference) + HIGHEST
+    for _ in range(MAX_ZOOMS):
+        grid = np.linspace(low, high, NOISE_NODES)
         log_joint = given(grid)[0]
-        held = np.flatnonzero(log_joint > log_joint.max() - 25)
+        held = np.flatnonzero(log_joint > log_joint.max() - NEGLIGIBLE_DEPTH)
         low, high = grid.take([held[0] - 1, held[-1] + 1], mode="clip")
-        if len(held) > 0.8 * NODES:
+        if len(held) > WELL_FILLED * NOISE_NODES:
             break
-    if held[-1] == NODES - 1 and high > np.log(reference) + 29:
+    if held[-1] == NOISE_NODES - 1 and high > np.log(reference) + HIGHEST - 1:
         raise NoEstimateError(
             "The posterior is improper: there are too few rows for flat priors on both the coefficients and the noise."
         )
-    grid, spacing = np.linspace(low, high, NODES, retstep=True)
+    grid, spacing = np.linspace(low, high, NOISE_NODES, retstep=True)
     log_joint, shift, variances = given(grid)
-    weights = np.maximum(np.exp(log_joint - logsumexp(log_joint)), 1e-300)
-    means = linear.working(mode.position[:, None] + axes @ shift)
-    components = Components(means, variances, linear.working(axes), np.exp(grid), weights)
-    log_normaliser, log_evidence = objective.penalty.log_normaliser, None
-    if log_normaliser is not None and prior.is_proper:
-        log_evidence = float(logsumexp(log_joint) + np.log(spacing) + log_normaliser - np.log(np.diag(factor)).sum())
-    posterior = Posterior(linear.law(components), "exact", log_evidence=log_evidence, doubts=stalled(mode))
-    return linear.remembering(posterior, mode, information)
-
-
-def fit_draws(problem: Problem) -> Posterior:
-    """No sampler is faster than independent draws from the closed form."""
-    settings, exact = problem.method, fit(problem)
-    assert isinstance(settings, MCMC)
-    assert isinstance(exact.representation, GaussianCoefficients)
-    if "approximation" in exact.findings:
-        return nuts.fit(problem)
-    values = exact.representation.independent_draws(independent_shape(settings))
-    drawn = sampled(Draws(exact.representation.context, values), "independent draws", judge(values))
-    return dataclasses.replace(drawn, state=exact.state)
+    weights = np.maximum(np.exp(log_joint - logsumexp(log_joint)), TINY)
+    means = objective.working(mode[:, None] + axes @ shift)
+    evidence = log_evidence(objective, gaussian, -logsumexp(log_joint) - np.log(spacing)) if prior.is_proper else None
+    return Components(means, variances, objective.working(axes), np.exp(grid), weights), evidence

@@ -9,23 +9,23 @@ from bayesml.models.linear.design import Design
 
 @dataclass(frozen=True, eq=False)
 class Curvature:
-    """In row i's predictors it is diag(weights[i]) - weights[i] probabilities[i]ᵀ. Both are (rows, classes)."""
+    """The Hessian Zᵀ C Z, where row i's block of C is diag(weights[i]) - weights[i] probabilities[i]ᵀ.
+
+    Both arrays are (rows, classes). Only a Categorical has the second term.
+    """
 
     design: Design
     weights: np.ndarray
     probabilities: np.ndarray | None = None
 
-    @property
-    def _own(self) -> np.ndarray:
-        return self.weights if self.probabilities is None else self.weights * (1 - self.probabilities)
-
     def on(self, design: Design, rows: slice, factor: float) -> "Curvature":
-        """From some of the rows, in the precision of their design."""
+        """The Hessian of some of the rows, times a factor, in the floating-point type of their design."""
         dtype = design.matrix.dtype
         probabilities = None if self.probabilities is None else self.probabilities[rows].astype(dtype)
         return Curvature(design, (factor * self.weights[rows]).astype(dtype), probabilities)
 
     def matrix(self) -> np.ndarray:
+        """The Hessian, formed from one Gram matrix for each pair of classes."""
         if self.probabilities is None:
             return self.design.gram(self.weights[:, 0])
         size, n_classes = self.design.basis.size, self.weights.shape[1]
@@ -38,10 +38,11 @@ class Curvature:
         return blocks.reshape(size * n_classes, -1)
 
     def diagonal(self) -> np.ndarray:
-        return self.design.gram_diagonal(self._own)
+        own = self.weights if self.probabilities is None else self.weights * (1 - self.probabilities)
+        return self.design.gram_diagonal(own)
 
     def multiply(self, vector: np.ndarray) -> np.ndarray:
-        """For a vector of (basis size, classes)."""
+        """The Hessian times a vector of (basis size, classes)."""
 
         def respond(rows: slice, changes: np.ndarray) -> tuple[np.ndarray, None]:
             if self.probabilities is not None:

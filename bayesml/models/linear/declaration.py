@@ -1,4 +1,4 @@
-"""From a linear estimator's arguments to a declared model."""
+"""From a linear estimator's arguments and its data to a declared model."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,22 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from bayesml.data.dataset import CLASSES, Dataset
+from bayesml.data.dataset import Dataset
+from bayesml.data.moments import Extremes
 from bayesml.data.schema import FEATURES
 from bayesml.distributions import Distribution, Flat, Laplace, Normal
 from bayesml.distributions.families import Family
 from bayesml.inference.methods import Method
 from bayesml.model import Model
+from bayesml.models.base import Declaration
 from bayesml.models.linear.evidence import maximise_evidence
 from bayesml.models.linear.likelihood import LinearLikelihood
-from bayesml.models.linear.mode import objective_of
-from bayesml.models.linear.objective import DENSE_LIMIT
-from bayesml.models.linear.priors import AnchoredIntercept, Guess, Linear
+from bayesml.models.linear.objective import LinearObjective
+from bayesml.models.linear.priors import (
+    AnchoredIntercept,
+    DependentCoefficients,
+    LinearPriors,
+    class_axes,
+    count_predictors,
+    hyperpriors,
+)
+from bayesml.models.linear.state import LinearState
+from bayesml.models.linear.steps import NewtonSolver
+from bayesml.models.linear.wide import rarity
 from bayesml.models.settings import is_auto, read_noise
 from bayesml.numerics.memory import require_room_for_classes, require_room_for_weights
+from bayesml.parameters import shape_of
 
-INTERCEPT_WIDTH = 10.0
+INTERCEPT_WIDTH = 10.0  # in logits or sds of y: proper, so that there is an evidence, yet outweighed by a row or two
 IGNORED = 1e-13  # the prior scale of a constant column: nothing says what a change in it would mean
+WEIGHT_COPIES, ROW_COPIES = 20, 6  # about how many arrays a fit holds the size of the coefficients, and of the logits
 
 
 @dataclass(frozen=True)
@@ -33,81 +46,71 @@ class ScaledToColumns:
 
 
 def declare_linear(
-    family: Family, data: Dataset, prior: Any, has_intercept: bool, intercept_prior: Any, noise: Any, method: Method
-) -> Model:
-    """Whatever is "auto" is learned here, from the training rows, before the fit."""
-    n_predictors = data.n_classes if family is Family.CATEGORICAL else 1
-    require_room_for_weights(data.X.shape[1], n_predictors, copies=20)
-    require_room_for_classes(data.n_rows, n_predictors, copies=6)
-    features = data.features
-    family.require_valid(data, n_predictors)
-    target, class_axis = data.target_moments(n_predictors), (CLASSES,) * (n_predictors > 1)
-    unit = target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
+    family: Family,
+    data: Dataset,
+    method: Method,
+    before: LinearState | None,
+    *,
+    prior: Any,
+    has_intercept: bool,
+    intercept_prior: Any,
+    noise: Any,
+) -> Declaration:
+    """The model for these rows, and for those that a stream has seen `before`. Whatever is "auto" is learned here."""
+    n_predictors, axes = count_predictors(family, data), class_axes(family)
+    require_room_for_weights(data.n_features, n_predictors, copies=WEIGHT_COPIES)
+    require_room_for_classes(data.n_rows, n_predictors, copies=ROW_COPIES)
+    state = LinearState.of(data, family, before)
+    features = dataclasses.replace(data.features, moments=state.features)
+    unit = state.target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
     learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
-        change = features.typical_change(
-            has_intercept, family.has_labels and data.X.shape[1] * n_predictors > DENSE_LIMIT
-        )
-        scale = (
-            (1 if learn_scale else prior.scale)
-            * unit
-            * np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
-        )
-        prior = Normal(0.0, scale[:, None] if class_axis else scale)
-    entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *class_axis))
+        extremes = _extremes(data, has_intercept, before)
+        state = dataclasses.replace(state, extremes=extremes, scale=before.scale if before and learn_scale else None)
+        change = features.typical_change(has_intercept, extremes)
+        change /= rarity(family, data.n_features * n_predictors, extremes, state.features.weight)
+        per_change = np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
+        scale = (1 if learn_scale else prior.scale) * unit * per_change
+        prior = Normal(0.0, scale[:, None] if axes else scale)
+    entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *axes))
     if has_intercept and is_auto(intercept_prior, "intercept_prior"):
-        centre = family.typical_predictor(target)
-        entries["intercept"] = AnchoredIntercept(
-            Normal(centre, INTERCEPT_WIDTH * unit, shape=class_axis or None), features.mean
-        )
+        at_centre = Normal(family.typical_predictor(state.target), INTERCEPT_WIDTH * unit, shape=axes or None)
+        entries["intercept"] = AnchoredIntercept(at_centre, features.mean)
     elif has_intercept:
-        entries["intercept"] = dataclasses.replace(intercept_prior, shape=class_axis or None)
-    is_noise_auto = family is Family.GAUSSIAN and isinstance(noise, str)
+        entries["intercept"] = dataclasses.replace(intercept_prior, shape=axes or None)
+    for name in ("coef", "intercept"):
+        if isinstance(entries.get(name), Distribution):
+            shape_of(entries[name], data.axes)  # refuses arguments of the wrong shape
     if family is Family.GAUSSIAN:
         entries["noise"] = read_noise(noise, unit)
-
-    def structure(guess: Guess | None) -> Linear:
-        coef = entries["coef"] if isinstance(entries["coef"], Distribution) else None
-        return Linear(family, n_predictors, coef, entries.get("intercept"), entries.get("noise"), guess)
-
-    guess = Guess(np.empty(0), unit)
+    is_noise_auto = family is Family.GAUSSIAN and isinstance(noise, str)
     fix_noise = is_noise_auto and method.name in ("map", "laplace") and type(entries["coef"]) in (Normal, Flat, Laplace)
     if learn_scale or fix_noise:
-        stand_in = structure(guess)
-        if isinstance(stand_in.coef, Laplace):
-            stand_in = dataclasses.replace(stand_in, coef=Normal(stand_in.coef.loc, stand_in.coef.variance**0.5))
-        stretch, guess = maximise_evidence(
-            objective_of(stand_in, data), data, learn_scale, isinstance(stand_in.noise, Distribution)
-        )
+        priors = LinearPriors(family, _normal_stand_in(entries["coef"]), entries.get("intercept"), entries.get("noise"))
+        solver = NewtonSolver(LinearObjective.of(priors, data, state), needs_factor=True)
+        state = maximise_evidence(solver, data, state, learn_scale, priors.noise_prior is not None)
         if learn_scale:
-            entries["coef"] = dataclasses.replace(entries["coef"], scale=stretch * entries["coef"].scale)
+            entries["coef"] = dataclasses.replace(entries["coef"], scale=state.scale * entries["coef"].scale)
         if fix_noise:
-            entries["noise"] = guess.noise
-    return Model(entries, LinearLikelihood(family, has_intercept), structure=structure(guess))
+            entries["noise"] = state.noise
+    return Declaration(Model(entries, LinearLikelihood(family, has_intercept)), data, state)
 
 
-@dataclass(frozen=True, eq=False)
-class DependentCoefficients:
-    """A prior that depends on earlier entries, given the shape of the coefficients."""
-
-    prior: Any
-    shape: tuple[str, ...]
-
-    def __call__(self, p: Any) -> Any:
-        if callable(self.prior):
-            declared = self.prior(p)
-            return dataclasses.replace(declared, shape=self.shape) if isinstance(declared, Distribution) else declared
-        return dataclasses.replace(
-            self.prior, shape=self.shape, **{name: p[f"coef_{name}"] for name in _nested(self.prior)}
-        )
+def _extremes(data: Dataset, centred: bool, before: LinearState | None) -> Extremes:
+    """The extremes of the columns over all the rows so far."""
+    if before and before.extremes is None:
+        raise ValueError('The earlier rows were fitted under a given prior, so prior="auto" cannot go on from them.')
+    own = Extremes.of(data.matrix, data.row_weights, centred).over_shards()
+    return own.pooled(before.extremes) if before and before.extremes else own
 
 
-def _nested(prior: Distribution) -> list[str]:
-    """The arguments for which a prior was given in place of a number."""
-    return [name for name in ("df", "loc", "scale") if isinstance(getattr(prior, name, None), Distribution)]
+def _normal_stand_in(prior: Distribution) -> Distribution:
+    """The prior under which the noise is learned: for a Laplace, a Normal of the same mean and variance."""
+    return Normal(prior.loc, prior.variance**0.5) if type(prior) is Laplace else prior
 
 
 def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:
+    """The entry for "coef", after any entries on which it depends."""
     if isinstance(prior, Mapping):
         if "coef" not in prior or {"intercept", "noise"} & set(prior):
             raise ValueError(
@@ -120,6 +123,6 @@ def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:
         raise ValueError(
             "per= is for a declared Model. Here, give the column a categorical type, and each level gets a coefficient."
         )
-    if hyperpriors := {f"coef_{name}": getattr(prior, name) for name in _nested(prior)}:
-        return hyperpriors | {"coef": DependentCoefficients(prior, shape)}
+    if above := hyperpriors(prior):
+        return {**above, "coef": DependentCoefficients(prior, shape)}
     return {"coef": dataclasses.replace(prior, shape=shape)}

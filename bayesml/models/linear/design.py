@@ -1,23 +1,25 @@
 """The design matrix of a linear model, standardised without being copied."""
 
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import TypeVar
 
 import jax
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.data.features import Features
-from bayesml.data.moments import shifted
+from bayesml.data.moments import Moments, shifted
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.shards import local_devices, total
 from bayesml.numerics.sparse import row_run
 from bayesml.numerics.threads import CORES, in_parallel
 
-BLOCK = 2**18  # numbers in one block of intermediate results, which then stays in the cache
+CACHE_BLOCK = 2**18  # numbers in one block of intermediate results, which then stays in the cache
+GRAM_COLUMNS = 256  # a block of a Gram product is sized for no more: it keeps the 1,024 rows that BLAS needs for speed
+SINGLE_SCALE = 1e12  # columns on a scale within this factor of 1 have squares, and sums of them, that fit in float32
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +32,13 @@ class Basis:
     has_intercept: bool
 
     @classmethod
-    def of(cls, features: Features, has_intercept: bool) -> "Basis":
-        magnitude = features.magnitude(has_intercept)
-        scale = np.where(features.is_level | (magnitude == 0), 1.0, magnitude)
-        return cls(features.mean * has_intercept, scale, features.shift * has_intercept, has_intercept)
+    def of(cls, features: Moments, levels: Sequence[slice], has_intercept: bool) -> "Basis":
+        """Standardised coordinates. Levels are not scaled, and nothing is centred unless there is an intercept."""
+        scale, centre = features.magnitude(has_intercept), features.mean * has_intercept
+        scale[scale == 0] = 1.0
+        for span in levels:
+            scale[span] = 1.0
+        return cls(centre, scale, centre * features.is_far, has_intercept)
 
     @property
     def size(self) -> int:
@@ -48,7 +53,7 @@ class Basis:
 
 
 class Design:
-    """Products with the standardised features of some rows. Coefficients are (basis.size, columns).
+    """Products with Z, the standardised features of some rows. Coefficients are (basis.size, columns).
 
     In a sharded fit, each sum over rows is over those of all processes.
     """
@@ -70,31 +75,34 @@ class Design:
     def single_precision(self) -> "Design":
         """A float32 copy, for Hessians that only steer a search. Extreme units stay in float64."""
         basis = self.basis
-        if not 1e-12 < basis.scale.min() <= basis.scale.max() < 1e12:
+        if not 1 / SINGLE_SCALE < basis.scale.min() <= basis.scale.max() < SINGLE_SCALE:
             return self
         rounded = Basis(
             self._offset.astype("f4"), basis.scale.astype("f4"), np.zeros(len(basis.scale), "f4"), basis.has_intercept
         )
         return Design(self.matrix.astype(np.float32), rounded)
 
+    def standardised(self) -> np.ndarray:
+        """A dense copy of Z, without the intercept's column."""
+        matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
+        return (matrix - self._offset) / self.basis.scale
+
     def apply(self, working: np.ndarray) -> np.ndarray:
+        """Z times the coefficients: each row's linear predictors."""
         coef, constant = self.basis.split(working, self.basis.shift)
         return self.matrix @ coef + constant
 
     def _is_threaded(self, columns: int) -> bool:
-        """SciPy's products use one core, and BLAS takes twice as long as `einsum` over a large matrix and a vector."""
-        if self._is_sparse:
-            return self.matrix.nnz * columns > BLOCK
-        return columns == 1 and self.matrix.size > 8 * BLOCK and not self._devices
+        """Whether a product is worth sharing among the cores. SciPy's sparse ones use only one."""
+        return self._is_sparse and self.matrix.size * columns > CACHE_BLOCK
 
     def blocks(self, columns: int) -> list[tuple[slice, Matrix]]:
-        """Runs of rows, for `columns` results a row."""
-        if (columns := 0 if self._devices else columns) not in self._blocks:
-            count = len(self._devices) or -(-self.n_rows * columns // BLOCK)
-            if self._is_threaded(columns):
-                count = CORES
-            elif self._is_sparse:
-                count = 1
+        """The runs of rows for a product with so many columns: one for each device or core, or cache-sized ones."""
+        columns = 0 if self._devices else columns  # devices hold one copy, whatever the product
+        if columns not in self._blocks:
+            count = len(self._devices) or -(-self.n_rows * columns // CACHE_BLOCK)
+            if self._is_sparse:
+                count = CORES if self._is_threaded(columns) else 1
             size = max(-(-self.n_rows // max(count, 1)), 1)
             spans = [slice(start, min(start + size, self.n_rows)) for start in range(0, self.n_rows or 1, size)]
             runs = [row_run(self.matrix, rows) for rows in spans]
@@ -103,30 +111,27 @@ class Design:
         return self._blocks[columns]
 
     def sweep(
-        self, working: np.ndarray, respond: Callable[[slice, np.ndarray], tuple[np.ndarray | None, Any]]
-    ) -> tuple[np.ndarray, list[Any]]:
+        self, working: np.ndarray, respond: Callable[[slice, np.ndarray], tuple[np.ndarray | None, T]]
+    ) -> tuple[np.ndarray, list[T]]:
         """One pass over the rows. `respond(rows, predictors)` gives residuals, or None, and any other result.
 
         Returns the transposed design times the residuals, and the other results, block by block.
         """
         coef, constant = self.basis.split(working, self.basis.shift)
 
-        is_threaded = self._is_threaded(working.shape[1])
-        times = partial(np.einsum, "ij,jk->ik") if is_threaded and not self._is_sparse else operator.matmul
-
-        def visit(block: tuple[slice, Matrix]) -> tuple[Any, Any, Any]:
+        def visit(block: tuple[slice, Matrix]) -> tuple[np.ndarray | float, np.ndarray | float, T]:
             rows, matrix = block
-            predictors = np.require(times(matrix, coef), requirements="W")
+            predictors = np.require(matrix @ coef, requirements="W")
             predictors += constant
             residuals, other = respond(rows, predictors)
             if residuals is None:
                 return 0.0, 0.0, other
-
-            product = np.asarray(residuals.T @ matrix).T if self._devices else times(matrix.T, residuals)
+            product = np.asarray(residuals.T @ matrix).T if self._devices else matrix.T @ residuals
             return product, np.einsum("ik->k", residuals), other
 
         blocks = self.blocks(working.shape[1])
-        visited = list((in_parallel if is_threaded or self._devices else map)(visit, blocks))
+        is_parallel = self._is_threaded(working.shape[1]) or self._devices
+        visited = in_parallel(visit, blocks) if is_parallel else list(map(visit, blocks))
         result, totals = np.empty_like(working), np.zeros_like(working[0]) + sum(part for _, part, _ in visited)
         products = np.einsum("j,k->jk", -self._offset, totals, out=result[: len(coef)])
         for product, _, _ in visited:
@@ -140,7 +145,7 @@ class Design:
         size, roots = self.matrix.shape[1], np.sqrt(weights, dtype=self.matrix.dtype)
         gram = np.zeros((self.basis.size, self.basis.size))
         inner, sums = gram[:size, :size], np.zeros(size)
-        for rows, matrix in self.blocks(1 if self._is_sparse else min(size, 256)):
+        for rows, matrix in self.blocks(1 if self._is_sparse else min(size, GRAM_COLUMNS)):
             scaled = sp.diags_array(roots[rows]) @ matrix if self._is_sparse else matrix * roots[rows, None]
             inner += (scaled.T @ scaled).toarray() if self._is_sparse else np.asarray(scaled.T @ scaled)
             sums += np.asarray(roots[rows] @ scaled)
@@ -154,7 +159,7 @@ class Design:
 
     @cached_property
     def _squares(self) -> Matrix:
-        return self.matrix.power(2) if self._is_sparse else self.matrix**2
+        return self.matrix**2 if isinstance(self.matrix, np.ndarray) else self.matrix.power(2)
 
     def gram_diagonal(self, weights: np.ndarray) -> np.ndarray:
         """The diagonal of `gram` for each column of weights."""

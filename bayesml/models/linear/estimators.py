@@ -1,20 +1,23 @@
 """Linear, logistic and Poisson regression."""
 
+import abc
 import dataclasses
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import Tags
 
 from bayesml.data.dataset import Dataset, read_batch, read_features
 from bayesml.distributions.families import Family
 from bayesml.inference.methods import Method
-from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
 from bayesml.models.linear.declaration import declare_linear
-from bayesml.models.linear.likelihood import Batch
+from bayesml.models.linear.state import LinearState
 
 
 class LinearEstimator(BayesianEstimator):
+    """What the linear estimators share: their arguments, their declaration, and `partial_fit`."""
+
     _MAY_SHARD = True
 
     def __init__(
@@ -32,21 +35,23 @@ class LinearEstimator(BayesianEstimator):
         self.method = method
         self.random_state = random_state
 
+    @abc.abstractmethod
     def _family(self, data: Dataset) -> Family:
-        raise NotImplementedError
+        """How `y` depends on the linear predictor."""
 
-    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> tuple[Model, Dataset]:
-        return self._model_for(read_features(X, y, sample_weight, self._has_labels), method)
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
+        return self._declaration(read_features(X, y, sample_weight, self._has_labels), method)
 
-    def _model_for(self, data: Dataset, method: Method) -> tuple[Model, Dataset]:
-        priors = self.prior, bool(self.fit_intercept), self.intercept_prior, getattr(self, "noise", None)
-        return declare_linear(self._family(data), data, *priors, method), data
+    def _declaration(self, data: Dataset, method: Method, before: LinearState | None = None) -> Declaration:
+        priors = {"prior": self.prior, "intercept_prior": self.intercept_prior, "noise": getattr(self, "noise", None)}
+        return declare_linear(
+            self._family(data), data, method, before, has_intercept=bool(self.fit_intercept), **priors
+        )
 
-    def _declare_batch(
-        self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None
-    ) -> tuple[Model, Dataset]:
+    def _declare_batch(self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None) -> Declaration:
         fitted = self._fitted if self.__sklearn_is_fitted__() else None
-        if fitted and fitted.state is None:
+        state = fitted.state if fitted and isinstance(fitted.state, LinearState) else None
+        if fitted and state is None:
             raise ValueError(
                 f"partial_fit goes on from a Gaussian posterior, and this fit by {fitted.method!r} kept none. Start "
                 'the stream with partial_fit, or fit with method="auto" under a Normal prior.'
@@ -57,10 +62,11 @@ class LinearEstimator(BayesianEstimator):
             data = read_batch(X, y, sample_weight, classes, before.classes if before else None, learn_schema=grow)
         else:
             data = read_features(X, y, sample_weight, False, learn_schema=grow)
-        memory = fitted.state if fitted else None
-        if memory and before and data.X.shape[1] > len(before.schema.feature_names):
-            memory = memory.widened(data.schema.places_of(before.schema), data.X.shape[1])
-        return Declaration(*self._model_for(dataclasses.replace(data, earlier=memory), method), Batch())
+        if state and before and data.n_features > len(before.schema.feature_names):
+            state = state.widened(data.schema.places_of(before.schema), data.n_features)
+        declaration = self._declaration(data, method, state)
+        assert isinstance(declaration.state, LinearState)
+        return declaration._replace(state=dataclasses.replace(declaration.state, is_batch=True))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch, with the posterior so far as its prior. New levels may appear.
@@ -75,12 +81,13 @@ class LinearEstimator(BayesianEstimator):
         return np.array(self._fitted.estimate["coef"])
 
     @property
-    def intercept_(self) -> Any:
+    def intercept_(self) -> float | np.ndarray:
+        """The estimated intercept, or zero if there is none."""
         return float(self._fitted.estimate.get("intercept", 0.0))
 
 
 class LogisticRegression(BayesianClassifier, LinearEstimator):
-    """coef ~ prior, and y ~ Bernoulli(logits=X @ coef + intercept), or Categorical for more than two classes.
+    """Logistic regression: y ~ Bernoulli(logits=X @ coef + intercept), or Categorical for more than two classes.
 
     Parameters
     ----------
@@ -92,9 +99,28 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
         "auto" is a wide Normal on the linear predictor at the centre of the data. `Flat()` with a Normal prior gives
         scikit-learn's objective.
     fit_intercept : bool
+        Whether the model has an intercept.
     method : str or settings from `bm.inference`
         "auto" is Laplace, or MCMC where Laplace fails its check and sampling takes only seconds.
     random_state : int, generator or None
+        The seed of any draws.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, features) for two classes, and (classes, features) for more
+        The estimated coefficient of each feature or level.
+    intercept_ : ndarray of shape (1,) or (classes,)
+        The estimated intercepts, or zeros.
+    classes_ : ndarray
+        The labels, in the order of the columns of `predict_proba`.
+    posterior_ : Posterior
+        The result of the fit, with its summary and diagnostics.
+    model_ : Model
+        The declared model, with any learned prior in place.
+    n_features_in_ : int
+        The number of columns in `X`.
+    feature_names_in_ : ndarray
+        Their names, where `X` had them.
 
     Examples
     --------
@@ -116,16 +142,48 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
 
     @property
     def coef_(self) -> np.ndarray:
-        """As (1, features) for two classes, and (classes, features) for more."""
+        """The estimated coefficients, as (1, features) for two classes, and (classes, features) for more."""
         return np.atleast_2d(super().coef_.T)
 
     @property
     def intercept_(self) -> np.ndarray:
+        """The estimated intercept for each row of `coef_`."""
         return self._fitted.estimate.get("intercept", 0.0) + np.zeros(len(self.coef_))
 
 
 class PoissonRegression(BayesianRegressor, LinearEstimator):
-    """coef ~ prior, and y ~ Poisson(log_rate=X @ coef + intercept). The parameters are those of `LogisticRegression`.
+    """Poisson regression, for counts: y ~ Poisson(log_rate=X @ coef + intercept).
+
+    Parameters
+    ----------
+    prior : "auto", distribution or dict
+        "auto" is a Normal whose scale follows each column's spread and is chosen by the evidence. A distribution
+        applies to the coefficients as they are, in the data's units. For a hierarchical scale, give a prior in its
+        place, as in `Normal(0, HalfNormal(1))`, or a dict of entries, as for `Model`, that defines "coef".
+    intercept_prior : "auto" or distribution
+        "auto" is a wide Normal on the linear predictor at the centre of the data. `Flat()` with a Normal prior gives
+        scikit-learn's objective.
+    fit_intercept : bool
+        Whether the model has an intercept.
+    method : str or settings from `bm.inference`
+        "auto" is Laplace, or MCMC where Laplace fails its check and sampling takes only seconds.
+    random_state : int, generator or None
+        The seed of any draws.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (features,)
+        The estimated coefficient of each feature or level.
+    intercept_ : float
+        The estimated intercept, or zero.
+    posterior_ : Posterior
+        The result of the fit, with its summary and diagnostics.
+    model_ : Model
+        The declared model, with any learned prior in place.
+    n_features_in_ : int
+        The number of columns in `X`.
+    feature_names_in_ : ndarray
+        Their names, where `X` had them.
 
     Examples
     --------
@@ -137,22 +195,48 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
     def _family(self, data: Dataset) -> Family:
         return Family.POISSON
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = True
         return tags
 
 
 class LinearRegression(BayesianRegressor, LinearEstimator):
-    """coef ~ prior, and y ~ Normal(X @ coef + intercept, noise). Under Normal or flat priors the posterior is exact.
-
-    The other parameters are those of `LogisticRegression`.
+    """Linear regression: y ~ Normal(X @ coef + intercept, noise).
 
     Parameters
     ----------
+    prior : "auto", distribution or dict
+        "auto" is a Normal whose scale follows each column's spread and is chosen by the evidence. A distribution
+        applies to the coefficients as they are, in the data's units. For a hierarchical scale, give a prior in its
+        place, as in `Normal(0, HalfNormal(1))`, or a dict of entries, as for `Model`, that defines "coef".
     noise : "auto", float or distribution
         The known standard deviation of the noise, or a prior for it. "auto" is a weak prior; for "map" and "laplace"
         it is the value of greatest evidence.
+    intercept_prior : "auto" or distribution
+        "auto" is a wide Normal on the linear predictor at the centre of the data. `Flat()` with a Normal prior gives
+        scikit-learn's objective.
+    fit_intercept : bool
+        Whether the model has an intercept.
+    method : str or settings from `bm.inference`
+        Under Normal or flat priors "auto" is exact, unless there are over 3,000 coefficients and many rows too.
+    random_state : int, generator or None
+        The seed of any draws.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (features,)
+        The estimated coefficient of each feature or level.
+    intercept_ : float
+        The estimated intercept, or zero.
+    posterior_ : Posterior
+        The result of the fit, with its summary and diagnostics.
+    model_ : Model
+        The declared model, with any learned prior in place.
+    n_features_in_ : int
+        The number of columns in `X`.
+    feature_names_in_ : ndarray
+        Their names, where `X` had them.
 
     Examples
     --------

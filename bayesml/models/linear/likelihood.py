@@ -1,49 +1,70 @@
 """The likelihood of a generalised linear model, which offers the linear engines."""
 
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from bayesml.data.table import SparseMatrix, Table
 from bayesml.distributions import Distribution
 from bayesml.distributions.families import Family
 from bayesml.inference.problem import Engine, Problem
-from bayesml.posterior.posterior import State
+from bayesml.models.linear import conjugate, engines, sampler
+from bayesml.models.linear.priors import LinearPriors, read_priors
+from bayesml.models.linear.state import LinearState
+from bayesml.numerics.arrays import Array
+from bayesml.posterior import Posterior
 
-
-class Batch(State):
-    """Marks a batch of a stream."""
+LinearEngine = Callable[[LinearPriors, Problem], Posterior]
 
 
 @dataclass(frozen=True)
 class LinearLikelihood:
+    """y ~ family(X @ coef + intercept), with a "noise" as well if the family is Gaussian."""
+
     family: Family
     has_intercept: bool
 
-    def __call__(self, p: Any, X: Any) -> Distribution:
-        predictor = X @ p["coef"]
-        return self.family(predictor + p["intercept"] if self.has_intercept else predictor, p.get("noise"))
-
-    def engine_for(self, problem: Problem) -> Engine | None:
-        from functools import partial
-
-        from bayesml.models.linear import conjugate, engines, sampler
-
-        kind, name = problem.model.structure.kind if problem.model.structure else "", problem.method.name
-        is_batch = isinstance(problem.state, Batch)
-        points = {
-            "mle": partial(engines.fit_mle, remember=is_batch),
-            "map": partial(engines.fit_map, remember=is_batch),
-        }
-        exact = {"exact": conjugate.fit, "auto": conjugate.fit} | ({} if is_batch else {"mcmc": conjugate.fit_draws})
-        table = {
-            "linear": points | {"laplace": engines.fit_laplace, "mcmc": sampler.fit, "auto": sampler.fit_if_needed},
-            "conjugate": points | exact | {"laplace": conjugate.fit},
-            "conjugate given the noise": {"mle": points["mle"]} | exact,
-        }
-        if is_batch:
-            table["linear"] = points | dict.fromkeys(("laplace", "auto"), engines.fit_laplace_unchecked)
-            return table.get(kind, {}).get(name, engines.refuse_batch)
-        table |= {"lasso": points | {"map": engines.fit_lasso}, "linear with any prior": {"mle": engines.fit_mle}}
-        return table.get(kind, {}).get(name)
+    def __call__(self, p: Mapping[str, Array], X: Array | Table | SparseMatrix) -> Distribution:
+        predictor = X @ p["coef"] + p["intercept"] if self.has_intercept else X @ p["coef"]
+        return self.family(predictor, p["noise"]) if self.family is Family.GAUSSIAN else self.family(predictor)
 
     def describe(self) -> str:
         return self.family.value.format("X @ coef + intercept" if self.has_intercept else "X @ coef")
+
+    def engine_for(self, problem: Problem) -> Engine | None:
+        """A linear engine, if one applies. No other engine can take a batch of a stream, so there it is an error."""
+        state = problem.state_as(LinearState)
+        is_batch = state is not None and state.is_batch
+        priors = read_priors(problem, self.family, self.has_intercept) if type(self) is LinearLikelihood else None
+        if priors and (engine := _engines(priors, is_batch).get(problem.method.name)):
+            return functools.partial(engine, priors)
+        return _refuse_batch if is_batch else None
+
+
+def _engines(priors: LinearPriors, is_batch: bool) -> dict[str, LinearEngine]:
+    """The engines that apply under these priors, by method."""
+    found: dict[str, LinearEngine] = {"mle": engines.fit_mle}
+    if not priors.are_gaussian:
+        if priors.are_lasso:
+            found["map"] = engines.fit_lasso
+        return {} if is_batch else found
+    if priors.noise_prior is None:
+        found["map"] = engines.fit_map
+    if priors.family is Family.GAUSSIAN:
+        found |= {"exact": conjugate.fit, "auto": conjugate.fit, "mcmc": conjugate.fit_draws}
+        if priors.noise_prior is None:
+            found["laplace"] = conjugate.fit
+    elif is_batch:
+        found |= {"laplace": engines.fit_laplace_update, "auto": engines.fit_laplace_update}
+    else:
+        found |= {"laplace": engines.fit_laplace, "auto": sampler.fit_if_needed, "mcmc": sampler.fit}
+    if is_batch:
+        found.pop("mcmc", None)
+    return found
+
+
+def _refuse_batch(problem: Problem) -> Posterior:
+    raise ValueError(
+        'partial_fit carries a Gaussian from batch to batch, so it needs Normal, flat or "auto" priors, and '
+        'method="auto", "laplace", "map" or "mle". With a prior for the noise, use "auto".'
+    )

@@ -1,98 +1,95 @@
-"""From data and priors to an objective and its mode, with the reason when there is none."""
+"""The mode of a linear model, or the reason why it has none, with the columns to blame."""
 
 import numpy as np
 
 from bayesml.data.dataset import Dataset
-from bayesml.distributions.derivatives import RowTerms
 from bayesml.distributions.families import Family
 from bayesml.errors import NoEstimateError, listing
-from bayesml.models.linear.design import Basis, Design
-from bayesml.models.linear.diagonal import DiagonalUpdate
-from bayesml.models.linear.objective import DENSE_LIMIT, LinearObjective, SingularHessian
-from bayesml.models.linear.penalty import Penalty
-from bayesml.models.linear.priors import Linear
-from bayesml.models.linear.state import Memory
-from bayesml.numerics.linalg import flat_coordinates
-from bayesml.numerics.newton import Optimum
+from bayesml.models.linear.objective import LinearObjective, SingularHessian, hessian_times
+from bayesml.models.linear.steps import TOLERANCE, NewtonSolver
+from bayesml.numerics.linalg import dot, flat_coordinates
+from bayesml.numerics.newton import Optimum, recedes
 from bayesml.numerics.shards import total
 
+COLLINEAR = 2e-12  # an eigenvalue of the scaled Hessian that is only rounding, just over the least pivot allowed
+NEARLY_FLAT = 1e-10  # a looser one, to find the columns to blame once a factorisation has failed
+SHORT_MOVE = 0.1  # in a linear predictor: too short to change a row's curvature as much as `recedes` looks for
+PROBE_TOLERANCE, PROBE_LOST = 1e-9, 1e-2  # a close solve gives a probe back far better than this, if it can at all
+LEAST_SHARE = 1e-2  # of the largest in a direction, for a column to be named
+
 REMEDY = 'A proper prior gives an answer: use method="map" or "auto" with prior="auto" or a Normal.'
+STALLED = "Newton's method did not converge. Look for extreme values in X, or use a tighter prior."
 
 
-def objective_of(linear: Linear, data: Dataset, with_prior: bool = True) -> LinearObjective:
-    y = linear.family.require_valid(data, linear.n_predictors)
-    basis = Basis.of(data.features, linear.intercept is not None)
-    priors = (linear.coef, linear.intercept) if with_prior else (None, None)
-    penalty = Penalty.of(*priors, basis, linear.n_predictors, list(data.schema.level_features.values()))
-    terms = RowTerms(linear.family, y, data.features.weights)
-    noise = linear.noise if isinstance(linear.noise, float) else linear.guess.noise if linear.guess else 1.0
-    kind, earlier = LinearObjective, data.earlier.loss_in(basis) if isinstance(data.earlier, Memory) else None
-    if earlier and penalty.mean.size > DENSE_LIMIT:
-        kind, earlier = DiagonalUpdate, earlier.as_diagonal()
-    target = data.target_moments(linear.n_predictors)
-    return kind(Design(data.features.matrix, basis), terms, penalty, target, noise, earlier)
+def stalled(optimum: Optimum) -> tuple[str, ...]:
+    """A doubt, unless the search converged."""
+    return () if optimum.converged else (STALLED,)
 
 
 def find_mode(
-    objective: LinearObjective, data: Dataset, start: np.ndarray | None, what: str, tolerance: float = 1e-10
+    solver: NewtonSolver, data: Dataset, start: np.ndarray | None, what: str, tolerance: float = TOLERANCE
 ) -> Optimum:
-    """`what` names the result for an error. Under a flat prior it is checked to exist and to be unique."""
+    """The mode, which `what` names in an error. Under a flat prior it is checked to exist and to be unique."""
+    objective = solver.objective
     has_flat_intercept = objective.penalty.has_intercept and objective.penalty.is_flat[-1]
     if objective.terms.family is Family.POISSON and has_flat_intercept and not objective.target.mean.any():
         raise NoEstimateError(f"{what} does not exist: every count is zero, so the intercept falls without limit.")
-    if not objective.needs_full_rank or isinstance(objective, DiagonalUpdate):
-        return objective.optimum(start, tolerance)
-    if objective.size > DENSE_LIMIT:
-        _refuse_collinear(objective, data, what)
+    if not objective.has_flat_prior:
+        return solver.optimum(start, tolerance)
+    if objective.is_wide:
+        _refuse_collinear(solver, data, what)
     try:
-        optimum = objective.optimum(start, min(tolerance, 1e-10))
+        optimum = solver.optimum(start, min(tolerance, TOLERANCE))
     except SingularHessian as singular:
-        _refuse_collinear(objective, data, what)
-        if objective.terms.family is Family.GAUSSIAN:
-            raise _collinear(objective, data, what, flat_coordinates(singular.args[0], 1e-10)) from None
-        raise _separated(objective, data, what, flat_coordinates(singular.args[0], 1e-10).astype(float)) from None
-    # An exact Newton step that moves every predictor by less than 1 proves that the optimum is finite. Under
-    # separation the decrement vanishes while each step still moves some predictor by about 1.
-    step = optimum.step.reshape(objective.shape)
-    if objective.terms.family is not Family.GAUSSIAN and total(np.sum(np.abs(objective.design.apply(step)) > 0.1)):
-        raise _separated(objective, data, what, step)
+        _refuse_collinear(solver, data, what)
+        error = _collinear if objective.is_gaussian else _separated
+        raise error(objective, data, what, flat_coordinates(singular.args[0], NEARLY_FLAT)) from None
+    if not objective.is_gaussian and _is_at_infinity(objective, optimum):
+        raise _separated(objective, data, what, optimum.step)
     return optimum
 
 
-def _refuse_collinear(objective: LinearObjective, data: Dataset, what: str) -> None:
+def _is_at_infinity(objective: LinearObjective, optimum: Optimum) -> bool:
+    """Whether the optimum recedes. One product with X usually rules that out, and spares four passes."""
+    step = optimum.step
+
+    def curvature_along_step(position: np.ndarray) -> float:
+        return dot(step, hessian_times(objective.curvature(position), objective.penalty, step))
+
+    moved_rows = total(np.sum(np.abs(objective.design.apply(step.reshape(objective.shape))) > SHORT_MOVE))
+    return bool(moved_rows) and recedes(optimum, curvature_along_step)
+
+
+def _refuse_collinear(solver: NewtonSolver, data: Dataset, what: str) -> None:
+    objective = solver.objective
     origin = np.zeros(objective.size)  # where all rows have curvature
-    if objective.size <= DENSE_LIMIT:
-        flat = flat_coordinates(objective.hessian(origin), 2e-12)
-    else:
+    if not objective.is_wide:
+        flat = flat_coordinates(objective.hessian(origin), COLLINEAR)
+    elif not (flat := objective.diagonal(origin) <= 0).any():
         # Solving H x = H v gives back v, except along directions that H does not see.
-        diagonal = objective.diagonal(origin)
-        probe = np.random.default_rng(0).standard_normal(objective.shape)
-        image = objective.curvature(origin).multiply(probe) + objective.penalty.multiply(probe[..., None])[..., 0]
-        flat = (
-            diagonal <= 0
-            if (diagonal <= 0).any()
-            else np.abs(objective.solve(origin, image.ravel(), 1e-9) - probe.ravel()) > 1e-2
-        )
+        probe = np.random.default_rng(0).standard_normal(objective.size)
+        image = hessian_times(objective.curvature(origin), objective.penalty, probe)
+        flat = np.abs(solver.solve(origin, image, PROBE_TOLERANCE) - probe) > PROBE_LOST
     if flat.any():
         raise _collinear(objective, data, what, flat) from None
 
 
-def _columns(objective: LinearObjective, data: Dataset, strength: np.ndarray) -> list[str]:
+def _columns(objective: LinearObjective, data: Dataset, direction: np.ndarray) -> list[str]:
     """The features with a share in a direction, the largest first."""
     names = data.schema.feature_names
-    sizes = np.abs(strength.reshape(objective.shape).astype(float)).max(1)[: len(names)]
-    return [names[place] for place in np.argsort(-sizes, kind="stable") if sizes[place] > 1e-2 * sizes.max()]
+    sizes = np.abs(direction.reshape(objective.shape).astype(float)).max(1)[: len(names)]
+    return [names[place] for place in np.argsort(-sizes, kind="stable") if sizes[place] > LEAST_SHARE * sizes.max()]
 
 
-def _collinear(objective: LinearObjective, data: Dataset, what: str, flat: np.ndarray) -> NoEstimateError:
-    columns = _columns(objective, data, flat)
+def _collinear(objective: LinearObjective, data: Dataset, what: str, direction: np.ndarray) -> NoEstimateError:
+    columns, n_rows = _columns(objective, data, direction), objective.all_rows
     cause = (
         f"column {listing(columns)} is constant"
         if len(columns) == 1
         else f"columns {listing(columns)} are collinear or constant"
     )
-    if (n_rows := data.all_rows) < objective.shape[0] and not data.earlier:
-        cause += f" (X has {objective.shape[0]} coefficients and only {n_rows} row{'s' * (n_rows > 1)})"
+    if n_rows < objective.shape[0] and not objective.earlier:
+        cause += f" (X has {objective.shape[0]} coefficients and only {n_rows} {'rows' if n_rows > 1 else 'row'})"
     return NoEstimateError(f"{what} is not unique: {cause}, so many coefficients fit equally well. {REMEDY}")
 
 

@@ -6,54 +6,44 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesml.distributions import Distribution, Normal
+from bayesml.distributions import Normal
 from bayesml.models.linear.design import Basis
-from bayesml.models.linear.priors import AnchoredIntercept
-from bayesml.parameters import broadcasts_to
+from bayesml.models.linear.priors import AnchoredIntercept, LinearPriors
 
 
-def mean_and_sd(prior: Distribution | None, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """With the classes on a last axis, of length one unless there are more than two. Only a Normal has a finite sd."""
+def loc_and_scale(prior: object, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A Normal prior's arguments in a shape whose last axis is the classes, or one. Any other prior counts as flat."""
     loc, scale = (prior.loc, prior.scale) if isinstance(prior, Normal) else (0.0, np.inf)
     declared = shape if shape[-1] > 1 else shape[:-1]
-    if not broadcasts_to(np.broadcast(loc, scale).shape, declared):
-        raise ValueError(
-            f"The prior has shape {np.broadcast(loc, scale).shape}, but the parameter has shape {declared}."
-        )
     return np.broadcast_to(loc, declared).reshape(shape), np.broadcast_to(scale, declared).reshape(shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """Arrays are (basis size, classes), and operands have one more axis, over several points.
+    """The form (w - mean)ᵀ P (w - mean) / 2, where P is diagonal but for the intercept's anchor and the gauge.
+
+    Arrays are (basis size, classes), and operands have one more axis, over several points.
 
     The likelihood cannot see a constant added to all the levels of a column, or to all the classes. Where the prior is
-    flat too, those directions are held at zero, which identifies the fit and treats every level and class alike.
+    flat too, those directions (the gauge) are held at zero, which treats every level and class alike.
     """
 
     mean: np.ndarray
     precision: np.ndarray  # for the intercept, that of the predictor at the anchor
     anchor: np.ndarray | None  # that point's standardised features, unless it is the centre of the data
-    free_levels: Sequence[slice]
+    free_levels: Sequence[slice]  # the columns of levels whose prior is flat
     has_intercept: bool
 
     @classmethod
-    def of(
-        cls,
-        coef: Distribution | None,
-        intercept: Distribution | AnchoredIntercept | None,
-        basis: Basis,
-        n_classes: int,
-        levels: Sequence[slice],
-    ) -> "Penalty":
-        """A prior that is None, or is not Normal, counts as flat."""
-        mean, sd = (part * basis.scale[:, None] for part in mean_and_sd(coef, (len(basis.scale), n_classes)))
+    def of(cls, priors: LinearPriors, basis: Basis, n_classes: int, levels: Sequence[slice]) -> "Penalty":
+        """The penalty of these priors, of which any that is not Normal counts as flat."""
+        coef, intercept = priors.coef, priors.intercept
+        mean, sd = (part * basis.scale[:, None] for part in loc_and_scale(coef, (len(basis.scale), n_classes)))
         anchor = None
         if basis.has_intercept:
-            point, prior = (
-                (intercept.anchor, intercept.at_anchor) if isinstance(intercept, AnchoredIntercept) else (0, intercept)
-            )
-            own_mean, own_sd = mean_and_sd(prior, (n_classes,))
+            prior = intercept.at_anchor if isinstance(intercept, AnchoredIntercept) else intercept
+            point = intercept.anchor if isinstance(intercept, AnchoredIntercept) else 0.0
+            own_mean, own_sd = loc_and_scale(prior, (n_classes,))
             features = (point - basis.centre) / basis.scale
             anchor = features if isinstance(prior, Normal) and features.any() else None
             mean, sd = np.vstack([mean, own_mean - (0 if anchor is None else anchor @ mean)]), np.vstack([sd, own_sd])
@@ -68,7 +58,7 @@ class Penalty:
         return bool(self.free_levels) or (self.mean.shape[1] > 1 and bool(self.is_flat.any()))
 
     def identified(self, working: np.ndarray) -> np.ndarray:
-        """Without the directions that nothing determines."""
+        """These coefficients without the directions that nothing determines."""
         if not self.has_gauge:
             return working
         working = working.copy()
@@ -82,6 +72,7 @@ class Penalty:
         return working
 
     def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        """P times the vectors. Along the gauge P is the identity."""
         if self.has_gauge and not self.is_flat[0]:  # the same as below, when only the intercepts are flat
             product = self.precision[..., None] * vectors
             product[-1] = vectors[-1].mean(0)
@@ -94,17 +85,19 @@ class Penalty:
         return self.identified(product) + vectors - identified if self.has_gauge else product
 
     def add_to(self, hessian: np.ndarray) -> np.ndarray:
+        """The Hessian plus P. It may overwrite its argument."""
         if self.anchor is None and not self.has_gauge:
             hessian.flat[:: len(hessian) + 1] += self.precision.ravel()
             return hessian
         return hessian + self.multiply(np.eye(len(hessian)).reshape(*self.mean.shape, -1)).reshape(hessian.shape)
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value and the gradient at each point."""
         offsets = points - self.identified(self.mean[..., None])
         gradients = self.multiply(offsets)
         return np.einsum("dkb,dkb->b", offsets, gradients) / 2, gradients
 
     @property
     def log_normaliser(self) -> float | None:
-        """Half the log determinant of the precision, or None for an improper prior."""
-        return None if self.is_flat.any() else float(np.log(self.precision).sum() / 2)
+        """The log density at the mean, or None for an improper prior."""
+        return None if self.is_flat.any() else float(np.log(self.precision / (2 * np.pi)).sum() / 2)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesml.data.schema import Unseen
-from bayesml.data.table import Rows, feature_matrix, take_rows
+from bayesml.data.table import Rows, Table, feature_matrix, take_rows
 from bayesml.distributions.families import Family
 from bayesml.models.linear.design import Basis, Design
 from bayesml.numerics.padding import padded_blocks
@@ -27,6 +27,11 @@ from bayesml.posterior.representation import (
 )
 from bayesml.posterior.unseen import no_prior_for
 
+NOISE_NODES = 64  # in log σ. An even grid converges geometrically on a smooth peak, but each node is a component
+QUADRATURE_NODES = 128  # about the most that a predictive mixture holds for one row
+LEAST_ROW_SIZE = 32  # numbers that a row is taken to need, which keeps the padding of a block small
+NOISE_CDF_POINTS = 2000  # about 30 between nodes, so that straight lines between them add no visible error
+
 
 class Components(NamedTuple):
     """Gaussians over the working coefficients that share their axes. Only an unknown noise makes more than one."""
@@ -38,19 +43,43 @@ class Components(NamedTuple):
     weights: np.ndarray
 
 
-def named(layout: Layout, coef: np.ndarray, intercept: np.ndarray, noise: Any = None) -> Arrays:
-    """From (features, classes, ...) and (classes, ...) to the model's own shapes, with the further axes first."""
+class NullSpace(NamedTuple):
+    """The directions that few rows do not see, where the coefficients keep their prior: S (I - V Vᵀ) S."""
+
+    sd: np.ndarray  # the diagonal of S, as (basis size, 1). It is zero for the intercept
+    row_space: np.ndarray  # S V, as (basis size, about rows), for an orthonormal V
+
+    def variances(self) -> np.ndarray:
+        """What it adds to the variance of each working coefficient."""
+        return np.maximum(self.sd**2 - np.einsum("dr,dr->d", self.row_space, self.row_space)[:, None], 0)
+
+    def predictor_variances(self, design: Design) -> np.ndarray:
+        """What it adds to the variance of each row's linear predictor."""
+        seen = np.sum(design.apply(self.row_space) ** 2, 1, keepdims=True)
+        return np.maximum(design.apply_squared(self.sd**2) - seen, 0)
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        normals = rng.standard_normal((len(self.sd), count))
+        seen = self.row_space.T @ (normals / np.where(self.sd > 0, self.sd, 1))
+        return self.sd * normals - self.row_space @ seen
+
+
+def named(layout: Layout, coef: np.ndarray, intercept: np.ndarray, noise: np.ndarray | float = np.nan) -> Arrays:
+    """Arrays of (features, classes, ...) and (classes, ...) in the model's own shapes, with the further axes first."""
     parts = {"coef": np.moveaxis(coef, (0, 1), (-2, -1)), "intercept": np.moveaxis(intercept, 0, -1), "noise": noise}
     return {name: np.reshape(parts[name], coef.shape[2:] + part.shape) for name, part in layout.parameters.items()}
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianCoefficients(Representation):
+    """A linear model's posterior or point estimate, in the working coordinates of `basis`."""
+
     context: Context
     family: Family
     basis: Basis
     components: Components
     level_priors: dict[Hashable, tuple[np.ndarray, np.ndarray]]  # mean and sd of an unseen level, by column and class
+    null_space: NullSpace | None = None  # an independent part of every component, which its axes do not span
 
     @property
     def is_point(self) -> bool:  # type: ignore[override]
@@ -60,7 +89,8 @@ class GaussianCoefficients(Representation):
         if self.family is not Family.GAUSSIAN:
             return self
         means, _, _, noise, weights = self.components
-        return replace(self, components=Components(means @ weights[:, None], None, None, noise[:1], np.ones(1)))
+        at_mean = Components(means @ weights[:, None], None, None, noise[:1], np.ones(1))
+        return replace(self, components=at_mean, null_space=None)
 
     def estimate(self) -> Arrays:
         means, _, _, noise, weights = self.components
@@ -70,12 +100,15 @@ class GaussianCoefficients(Representation):
         """The distributions of the coefficients and of the intercepts, each flattened."""
         means, variances, axes, noise, weights = self.components
         assert variances is not None
+        origin = Design(np.zeros((1, len(self.basis.scale))), self.basis)
         if axes is None:
             spread = variances.reshape(self.basis.size, -1)
-            origin = Design(np.zeros((1, len(self.basis.scale))), self.basis)
             spreads = [spread[: len(self.basis.scale)] / self.basis.scale[:, None] ** 2, origin.apply_squared(spread)]
         else:
             spreads = [part**2 @ variances for part in self.basis.split(axes)]
+        if self.null_space:
+            spreads[0] += (self.null_space.variances()[: len(spreads[0])] / self.basis.scale[:, None] ** 2)[..., None]
+            spreads[1] += self.null_space.predictor_variances(origin)
         coef, intercept = (
             NormalMixture(mean.reshape(-1, len(noise)).T, spread.reshape(-1, len(noise)).T, 0 * noise, np.log(weights))
             for mean, spread in zip(self.basis.split(means), spreads, strict=True)
@@ -83,19 +116,20 @@ class GaussianCoefficients(Representation):
         return coef, intercept
 
     def _named_flat(self, coef: np.ndarray, intercept: np.ndarray, noise: np.ndarray) -> Arrays:
-        return named(
-            self.context.layout, np.reshape(coef, (-1, len(intercept))), np.asarray(intercept), np.asarray(noise)
-        )
+        return named(self.context.layout, coef.reshape(-1, len(intercept)), intercept, noise)
 
     def sd(self) -> Arrays:
         _, _, _, noise, weights = self.components
-        coef, intercept = (
-            np.sqrt(weights @ (m.mean_spread + (m.loc - weights @ m.loc) ** 2)) for m in self._marginals()
-        )
+
+        def sd_of(marginal: NormalMixture) -> np.ndarray:
+            means = np.asarray(marginal.loc)
+            return np.sqrt(weights @ (np.asarray(marginal.mean_spread) + (means - weights @ means) ** 2))
+
+        coef, intercept = map(sd_of, self._marginals())
         return self._named_flat(coef, intercept, np.sqrt(weights @ (noise - weights @ noise) ** 2))
 
     def quantile(self, probability: float) -> Arrays:
-        coef, intercept = (marginal.mean_quantiles(np.array([probability]))[0] for marginal in self._marginals())
+        coef, intercept = (np.asarray(m.mean_quantiles(np.array([probability])))[0] for m in self._marginals())
         return self._named_flat(coef, intercept, self._noise_at(np.interp(probability, *self._noise_cdf)))
 
     @cached_property
@@ -104,27 +138,34 @@ class GaussianCoefficients(Representation):
         from scipy.interpolate import PchipInterpolator
 
         cumulative = np.append(0, np.cumsum(self.components.weights))
-        places = np.linspace(-0.5, len(cumulative) - 1.5, 2000)
+        places = np.linspace(-0.5, len(cumulative) - 1.5, NOISE_CDF_POINTS)
         return PchipInterpolator(np.arange(len(cumulative)) - 0.5, cumulative)(places), places
 
     def _noise_at(self, place: np.ndarray) -> np.ndarray:
+        """The noise at a fractional component."""
         noise = self.components.noise
         return np.exp(np.interp(place, np.arange(len(noise)), np.log(noise)))
 
     def sample_working(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Independent draws: coefficients (basis size, classes, count) and noise."""
+        """Independent draws of the coefficients, as (basis size, classes, count), and of the noise.
+
+        A noise between two nodes blends their Gaussians.
+        """
         means, variances, axes, _, weights = self.components
         place = np.interp(rng.random(count), *self._noise_cdf) if len(weights) > 1 else np.zeros(count)
         blend = np.maximum(1 - np.abs(np.arange(len(weights))[:, None] - np.clip(place, 0, len(weights) - 1)), 0)
         drawn = means @ blend
         if variances is not None:
             deviations = np.sqrt(variances @ blend) * rng.standard_normal((len(variances), count))
-            drawn += (deviations if axes is None else axes.reshape(-1, axes.shape[-1]) @ deviations).reshape(
-                drawn.shape
-            )
+            if axes is not None:
+                deviations = axes.reshape(-1, axes.shape[-1]) @ deviations
+            drawn += deviations.reshape(drawn.shape)
+        if self.null_space:
+            drawn[:, 0] += self.null_space.sample(count, rng)
         return drawn, self._noise_at(place)
 
     def independent_draws(self, shape: tuple[int, int]) -> Arrays:
+        """Draws of the model's parameters, for so many chains and draws."""
         require_room_for_draws(math.prod(shape) * self.components.means[..., 0].size)
         working, noise = self.sample_working(math.prod(shape), np.random.default_rng(self.context.seed))
         values = named(self.context.layout, *self.basis.split(working), noise)
@@ -139,28 +180,33 @@ class GaussianCoefficients(Representation):
             mean, sd = self.level_priors[name]
             if not (self.is_point or np.isfinite(sd).all()):
                 raise no_prior_for(name, levels)
+            assert isinstance(X, Table)
             span = self.context.schema.level_features[name]
             yield name, np.maximum(X.encoded(name) - (span.stop - span.start), -1), mean, np.where(self.is_point, 0, sd)
 
     def _designs(self, X: Rows, numbers_per_row: int) -> Iterator[tuple[int, np.ndarray, Design]]:
+        """Padded blocks of rows: how many are real, their indices, and their design."""
         matrix = feature_matrix(X)
         stored_per_row = matrix.size // matrix.shape[0]
-        for count, rows in padded_blocks(matrix.shape[0], BLOCK // max(numbers_per_row, stored_per_row, 32)):
-            whole = not isinstance(matrix, np.ndarray) or count < len(rows)
-            yield count, rows, Design(matrix[rows] if whole else matrix[rows[0] : rows[-1] + 1], self.basis)
+        for count, rows in padded_blocks(
+            matrix.shape[0], BLOCK // max(numbers_per_row, stored_per_row, LEAST_ROW_SIZE)
+        ):
+            is_view = isinstance(matrix, np.ndarray) and count == len(rows)
+            yield count, rows, Design(matrix[rows[0] : rows[-1] + 1] if is_view else matrix[rows], self.basis)
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
         means, _, axes, noise, _ = self.components
-        nodes = 1 if self.is_point else SOFTMAX_NODES if self.family is Family.CATEGORICAL else 128
+        nodes = 1 if self.is_point else SOFTMAX_NODES if self.family is Family.CATEGORICAL else QUADRATURE_NODES
         for count, rows, design in self._designs(X, means.shape[1] * max(nodes, 0 if axes is None else axes.shape[-1])):
             loc = design.apply(means.reshape(len(means), -1)).reshape(len(rows), -1, len(noise))
-            added_variance = np.zeros(loc.shape[:2])
+            added_variance = self.null_space.predictor_variances(design) if self.null_space else np.zeros(loc.shape[:2])
             for _, which, mean, sd in self._unseen_rows(take_rows(X, rows) if unseen else None, unseen):
                 loc[which >= 0] += mean[:, None]
                 added_variance[which >= 0] += sd**2
             yield Block(self._mixture(design, loc, added_variance), rows, count)
 
     def _mixture(self, design: Design, loc: np.ndarray, added_variance: np.ndarray) -> PredictiveMixture:
+        """The prediction for rows whose predictors have the means `loc`, as (rows, classes, components)."""
         _, variances, axes, noise, weights = self.components
         if variances is None:
             return self._at_points(loc, noise)
@@ -176,11 +222,11 @@ class GaussianCoefficients(Representation):
             return latent_softmax(loc[..., 0], spread)
         if self.family is Family.GAUSSIAN:
             return NormalMixture(loc[:, 0].T, spread.T, noise, np.log(weights))
-        return (LogNormalRate if self.family is Family.POISSON else LatentGaussian)(
-            self.family, loc[:, 0, 0], np.sqrt(spread[:, 0])
-        )
+        latent = LogNormalRate if self.family is Family.POISSON else LatentGaussian
+        return latent(self.family, loc[:, 0, 0], np.sqrt(spread[:, 0]))
 
     def _at_points(self, predictors: np.ndarray, noise: np.ndarray) -> EqualMixture:
+        """An equal mixture of the likelihoods at predictors of (rows, classes, points)."""
         stacked = np.moveaxis(predictors, -1, 0) if self.family is Family.CATEGORICAL else predictors[:, 0].T
         return EqualMixture(self.family(stacked, noise), predictors.shape[:1])
 

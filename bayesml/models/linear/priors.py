@@ -1,13 +1,21 @@
-"""The structure of a generalised linear model."""
+"""The linear models' own prior entries, and the record into which their engines read `model.prior`."""
 
+import dataclasses
+import numbers
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesml.distributions import Distribution, Flat, Laplace, Normal
+from bayesml.data.dataset import CLASSES, Dataset
+from bayesml.data.schema import FEATURES
+from bayesml.distributions import Distribution, Flat, Laplace, MultivariateNormal, Normal
 from bayesml.distributions.families import Family
 from bayesml.distributions.supports import Interval
+from bayesml.inference.problem import Problem
+from bayesml.numerics.arrays import Array, ArrayLike
+from bayesml.parameters import broadcasts_to
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,53 +25,129 @@ class AnchoredIntercept:
     at_anchor: Normal
     anchor: np.ndarray
 
-    def __call__(self, p: Any) -> Normal:
+    def __call__(self, p: Mapping[str, Array]) -> Normal:
         return Normal(self.at_anchor.loc - self.anchor @ p["coef"], self.at_anchor.scale, shape=self.at_anchor.shape)
 
     def describe(self) -> str:
         return f"{self.at_anchor.describe()} at the centre of the data"
 
 
-class Guess(NamedTuple):
-    """Where an earlier search on the same data ended. It only saves time."""
-
-    position: np.ndarray
-    noise: float
-    scale: float | None = None  # of the prior, where that was learned
-
-
 @dataclass(frozen=True, eq=False)
-class Linear:
-    """y ~ family(X @ coef + intercept)."""
+class DependentCoefficients:
+    """A prior for the coefficients that depends on earlier entries, with the shape that the data give it."""
+
+    prior: Distribution | Callable[[Mapping[str, ArrayLike]], Distribution | ArrayLike]
+    shape: tuple[str, ...]
+
+    def __call__(self, p: Mapping[str, ArrayLike]) -> Distribution | ArrayLike:
+        if isinstance(self.prior, Distribution):
+            arguments: dict[str, Any] = {name.removeprefix("coef_"): p[name] for name in hyperpriors(self.prior)}
+            return dataclasses.replace(self.prior, shape=self.shape, **arguments)
+        declared = self.prior(p)
+        return dataclasses.replace(declared, shape=self.shape) if isinstance(declared, Distribution) else declared
+
+
+def hyperpriors(prior: Distribution) -> dict[str, Distribution]:
+    """An entry such as "coef_scale" for each argument that was given a prior in place of a number."""
+    arguments = {f"coef_{name}": getattr(prior, name, None) for name in ("df", "loc", "scale")}
+    return {name: argument for name, argument in arguments.items() if isinstance(argument, Distribution)}
+
+
+class LinearPriors(NamedTuple):
+    """The priors of y ~ family(X @ coef + intercept). A parameter that the model lacks has None."""
 
     family: Family
-    n_predictors: int  # one for each class of a Categorical, otherwise one
-    coef: Distribution | None  # None where the prior depends on other parameters
+    coef: Distribution | DependentCoefficients
     intercept: Distribution | AnchoredIntercept | None
-    noise: Distribution | float | None = None
-    guess: Guess | None = None
+    noise: Distribution | float | None
 
     @property
-    def kind(self) -> str:
-        priors = [self.coef] + (
-            [] if self.intercept is None else [getattr(self.intercept, "at_anchor", self.intercept)]
-        )
-        if not all(prior is None or _is_unbounded(prior) for prior in priors) or _is_bounded_noise(self.noise):
-            return "bounded linear"
-        noise_is_known = not isinstance(self.noise, Distribution)
-        if all(type(prior) in (Normal, Flat) for prior in priors):
-            if self.family is not Family.GAUSSIAN:
-                return "linear"
-            return "conjugate" if noise_is_known else "conjugate given the noise"
-        if type(self.coef) is Laplace and noise_is_known and all(type(prior) in (Normal, Flat) for prior in priors[1:]):
-            return "lasso"
-        return "linear with any prior"
+    def noise_prior(self) -> Distribution | None:
+        return self.noise if isinstance(self.noise, Distribution) else None
+
+    @property
+    def _has_gaussian_intercept(self) -> bool:
+        return self.intercept is None or type(self.intercept) in (Normal, Flat, AnchoredIntercept)
+
+    @property
+    def are_gaussian(self) -> bool:
+        """Whether the coefficients and the intercept have Normal or flat priors. A subclass may be anything."""
+        return type(self.coef) in (Normal, Flat) and self._has_gaussian_intercept
+
+    @property
+    def are_lasso(self) -> bool:
+        """Whether the MAP estimate is an L1-penalised fit."""
+        return type(self.coef) is Laplace and self._has_gaussian_intercept and self.noise_prior is None
+
+    def flattened(self) -> "LinearPriors":
+        """The priors under which the mode is the MLE."""
+        return self._replace(coef=Flat(), intercept=None if self.intercept is None else Flat())
 
 
-def _is_unbounded(prior: Any) -> bool:
-    support = prior.support
-    return not isinstance(support, Interval) or (support.low is None and support.high is None)
+def count_predictors(family: Family, data: Dataset) -> int:
+    """The number of linear predictors in a row: one for each class of a Categorical, and otherwise one."""
+    return data.n_classes if family is Family.CATEGORICAL else 1
 
 
-def _is_bounded_noise(noise: Any) -> bool:
-    return isinstance(noise, Distribution) and tuple(map(float, noise.support.bounds)) != (0, np.inf)
+def class_axes(family: Family) -> tuple[str, ...]:
+    """The named axes of the intercept, which follow the features in the coefficients."""
+    return (CLASSES,) if family is Family.CATEGORICAL else ()
+
+
+def read_priors(problem: Problem, family: Family, has_intercept: bool) -> LinearPriors | None:
+    """The model's priors, or None unless the data and every entry are as the linear engines need them."""
+    entries, data = problem.model.prior, problem.data
+    if problem.model.rows != "independent" or not _is_regression_data(data, family):
+        return None
+    coef, intercept, noise = (entries.get(name) for name in ("coef", "intercept", "noise"))
+    names, axes = list(entries), class_axes(family)
+    if ("intercept" in names) != has_intercept or ("noise" in names) != (family is Family.GAUSSIAN):
+        return None
+    if type(coef) is DependentCoefficients:  # only the MLE goes on from here, and it ignores the entries above
+        if problem.method.name != "mle":
+            return None
+        found = problem.layout.parameters["coef"]
+        is_bounded = found.is_bounded_below or found.is_bounded_above
+        if found.axes != (FEATURES, *axes) or found.free_shape != found.shape or is_bounded:
+            return None
+    elif set(names) - {"coef", "intercept", "noise"} or not _is_real_prior(coef, (FEATURES, *axes), data):
+        return None
+    if type(intercept) is AnchoredIntercept:
+        is_placed = np.shape(intercept.anchor) == (data.n_features,) and names.index("coef") < names.index("intercept")
+        if not (is_placed and type(intercept.at_anchor) is Normal and _is_real_prior(intercept.at_anchor, axes, data)):
+            return None
+    elif has_intercept and not _is_real_prior(intercept, axes, data):
+        return None
+    if isinstance(noise, numbers.Real) and 0 < float(noise) < np.inf:
+        noise = float(noise)
+    elif "noise" in names and not _is_prior_on(noise, (0, np.inf), (), data):
+        return None
+    return LinearPriors(family, entries["coef"], intercept, noise)
+
+
+def _is_regression_data(data: Dataset, family: Family) -> bool:
+    """Whether there is a matrix of features, and one target of the right kind for each row."""
+    has_suitable_classes = (
+        data.n_classes > 1 if family is Family.CATEGORICAL else family.has_labels or not data.n_classes
+    )
+    return data.n_features > 0 and np.ndim(data.targets) == 1 and has_suitable_classes
+
+
+def _is_real_prior(entry: object, axes: tuple[str, ...], data: Dataset) -> bool:
+    return _is_prior_on(entry, (-np.inf, np.inf), axes, data)
+
+
+def _is_prior_on(entry: object, bounds: tuple[float, float], axes: tuple[str, ...], data: Dataset) -> bool:
+    """Whether an entry is a fixed distribution for an array with these axes, whose elements span these bounds."""
+    if (
+        not isinstance(entry, Distribution)
+        or entry.per is not None
+        or (entry.shape or ()) != axes
+        or hyperpriors(entry)
+    ):
+        return False
+    if not isinstance(entry.support, Interval) and type(entry) is not MultivariateNormal:
+        return False
+    shape = tuple(data.n_features if axis == FEATURES else data.n_classes for axis in axes)
+    has_bounds = all(np.all(own == end) for own, end in zip(entry.support.bounds, bounds, strict=True))
+    return has_bounds and broadcasts_to(entry.value_shape, shape)

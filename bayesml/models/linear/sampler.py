@@ -1,7 +1,11 @@
 """Sampling a logistic or Poisson posterior by split Hamiltonian Monte Carlo (Shahbaba et al. 2014).
 
-In the coordinates that make the Laplace approximation standard, the Gaussian part of the motion is a rotation, which is
-exact. Only the remainder needs kicks, so a nearly Gaussian posterior costs about one gradient a draw.
+In coordinates q that make the Laplace approximation standard, the energy splits as |q|² / 2 + R(q). With momenta p, the
+motion under the first part is a rotation of (q, p), which is exact. A step of length ε is
+
+    p ← p - (ε / 2) ∇R(q),    rotate (q, p) by the angle ε,    p ← p - (ε / 2) ∇R(q).
+
+A quarter turn gives an independent draw of a Gaussian, so a nearly Gaussian posterior costs about one gradient a draw.
 All the chains advance in one matrix product.
 """
 
@@ -12,36 +16,45 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesml.inference import nuts, sampling
-from bayesml.inference.methods import MCMC
+from bayesml.inference.gaussian import Gaussian
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import Plan, Run, tuned_log_step
 from bayesml.inference.target import Target
-from bayesml.models.linear.engines import Approximation, LinearFit, check_laplace, laplace
-from bayesml.models.linear.objective import DENSE_LIMIT
+from bayesml.models.linear.engines import LinearFit, check_laplace, laplace
 from bayesml.models.linear.posterior import named
+from bayesml.models.linear.priors import LinearPriors
 from bayesml.numerics.shards import is_sharded
 from bayesml.posterior import Posterior
 
-CHAINS, WARMUP, DRAWS = 16, 60, 250
-ACCEPTANCE = 0.8
-MAX_KICKS = 32
-SECONDS_TO_SAMPLE = 3e6  # a gradient's cost, in multiplications, under which "auto" is willing to sample
+PLAN = Plan(chains=16, warmup=60, draws=250)  # chains share one product, so many short ones are cheap
+AFFORDABLE_GRADIENT = 3e6  # multiplications. Under this, sampling takes seconds, and "auto" is willing to
+QUARTER_TURN = np.pi / 2
+TARGET_ACCEPTANCE, DIVERGENCE = 0.8, 1000  # as in Stan. The second is an error in the energy
+LEAST_STEP, MAX_STEPS = 1e-3, 32  # bound the cost of a draw where the Gaussian is no help; NUTS then takes over
+JITTER = 0.2  # of each chain's step, so that no length resonates
+SHORT_CHANCE, SHORT_STEP = 0.02, 0.2  # now and then a short step frees a chain that is stuck at a steep wall
+START_MARGIN, MAX_HALVINGS = 5, 20  # a start may be this far above twice a typical draw's energy, or it is drawn in
+GOOD_STEP = 1.2  # an accepted step near a quarter turn shows that the Gaussian fits
+MAX_REFITS, LEAST_WARMUP_TO_REFIT = 3, 20  # fewer iterations give too few draws for a covariance
+PRIOR_DRAWS = 10  # for each coefficient: the weight of the current covariance against that of the draws
+LEAST_VARIANCE = 1e-2  # of the current one, so that stuck chains cannot collapse it
 
 
 class SplitHMC:
-    """Positions are the columns of a matrix, in standard coordinates."""
+    """Chains of split HMC. Their positions are the columns of a matrix, in standard coordinates."""
 
     name = "split HMC"
 
-    def __init__(self, fit: LinearFit, centre: np.ndarray, root: np.ndarray, count: int, bar: tqdm) -> None:
-        self.fit, self.objective, self.rng, self.bar = fit, fit.objective, fit.problem.rng, bar
+    def __init__(self, fit: LinearFit, gaussian: Gaussian, count: int, bar: tqdm) -> None:
+        self.objective, self.rng, self.bar = fit.objective, fit.problem.rng, bar
         self.context = fit.problem.context(fit.layout)
-        self.centre, self.root, self.step = centre, root, np.pi / 2
-        self.position = self.rng.standard_normal((len(centre), count))
-        least = self.objective.evaluate(centre)[0]
-        for _ in range(20):  # a start far up a steep wall would reject every move
+        self.centre, self.root, self.step = gaussian.mean, gaussian.root, QUARTER_TURN
+        self.position = self.rng.standard_normal((len(self.centre), count))
+        highest = self.objective.evaluate(self.centre)[0] + len(self.centre) + START_MARGIN
+        for _ in range(MAX_HALVINGS):  # a start far up a steep wall would reject every move
             self.energy, self.force = self._remainder(self.position)
-            if not (is_too_far := ~(self.energy < least + len(centre) + 5)).any():
+            is_too_far = ~(self.energy < highest)
+            if not is_too_far.any():
                 break
             self.position[:, is_too_far] /= 2
 
@@ -49,21 +62,21 @@ class SplitHMC:
         return self.centre[:, None] + self.root @ position
 
     def _remainder(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The whole energy, and the force beyond that of the standard normal."""
+        """The whole energy, and the force -∇R beyond that of the standard normal."""
         energy, gradient = self.objective.evaluate_many(self._coefficients(position))
         return energy, position - self.root.T @ gradient
 
     @np.errstate(all="ignore")
     def _transition(self) -> dict[str, np.ndarray]:
+        """Move every chain by about a quarter turn, and return the statistics of the move."""
         chains = self.position.shape[1]
-        # A quarter turn forgets the start. Random lengths, one for each chain, keep any one from resonating.
-        kicks = min(int(np.pi / 2 / self.step + self.rng.random()) or 1, MAX_KICKS)
-        angle = (
-            min(self.step, np.pi / 2) * self.rng.uniform(0.8, 1.2, chains) * (0.2 if self.rng.random() < 0.02 else 1)
-        )
+        steps = min(int(QUARTER_TURN / self.step + self.rng.random()) or 1, MAX_STEPS)  # rounded at random
+        angle = self.step * self.rng.uniform(1 - JITTER, 1 + JITTER, chains)
+        if self.rng.random() < SHORT_CHANCE:
+            angle *= SHORT_STEP
         position, force, momentum = self.position, self.force, self.rng.standard_normal(self.position.shape)
         before = self.energy + np.sum(momentum**2, 0) / 2
-        for _ in range(kicks):
+        for _ in range(steps):
             momentum = momentum + angle / 2 * force
             position, momentum = (
                 np.cos(angle) * position + np.sin(angle) * momentum,
@@ -78,41 +91,44 @@ class SplitHMC:
         self.energy = np.where(accepted, energy, self.energy)
         self.bar.update(chains)
         stats = {"lp": -self.energy, "energy": before + np.where(accepted, error, 0), "acceptance_rate": acceptance}
-        return stats | {"diverging": error > 1000, "n_steps": np.full(chains, kicks), "step_size": angle}
+        return stats | {"diverging": error > DIVERGENCE, "n_steps": np.full(chains, steps), "step_size": angle}
 
     def _run(self, count: int, tuning: bool = False) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Coefficients as (size, chain, draw), and statistics as (chain, draw)."""
+        """Advance the chains, giving coefficients as (size, chain, draw), and statistics as (chain, draw)."""
         positions, stats = [], []
         for iteration in range(count):
             stats.append(self._transition())
             positions.append(self.position)
             if tuning:
-                miss = stats[-1]["acceptance_rate"].mean() - ACCEPTANCE - 2 * stats[-1]["diverging"].mean()
-                self.step = float(np.clip(np.exp(tuned_log_step(np.log(self.step), miss, iteration)), 1e-3, np.pi / 2))
+                miss = stats[-1]["acceptance_rate"].mean() - TARGET_ACCEPTANCE - 2 * stats[-1]["diverging"].mean()
+                step = np.exp(tuned_log_step(np.log(self.step), miss, iteration))
+                self.step = float(np.clip(step, LEAST_STEP, QUARTER_TURN))
         coefficients = self._coefficients(np.stack(positions, -1).reshape(len(self.centre), -1))
-        return coefficients.reshape(*self.position.shape, count), {
-            name: np.stack([s[name] for s in stats], 1) for name in stats[0]
-        }
+        by_name = {name: np.stack([each[name] for each in stats], 1) for name in stats[0]}
+        return coefficients.reshape(*self.position.shape, count), by_name
 
     def draw(self, count: int) -> Run:
         coefficients, stats = self._run(count)
-        working = self.fit.working(coefficients).reshape(*self.objective.shape, -1, count)
-        return Run(named(self.fit.layout, *self.objective.design.basis.split(working)), stats)
+        working = self.objective.working(coefficients).reshape(*self.objective.shape, -1, count)
+        return Run(named(self.context.layout, *self.objective.design.basis.split(working)), stats)
 
     def shorten_steps(self) -> None:
         self.step /= 2
 
     def warm_up(self, count: int) -> None:
         """Tune the step. If the Laplace fit proves poor, move the Gaussian to where the draws are, and tune again."""
-        for _ in range(3 if count >= 20 else 0):
-            draws = self._run(count // 2, tuning=True)[0][..., count // 6 :].reshape(len(self.centre), -1)
-            if self.step > 1.2:
+        for _ in range(MAX_REFITS if count >= LEAST_WARMUP_TO_REFIT else 0):
+            run = self._run(count // 2, tuning=True)[0]
+            draws = run[..., run.shape[-1] // 3 :].reshape(len(self.centre), -1)  # the first third is still settling
+            if self.step > GOOD_STEP:
                 return
             coefficients, centre = self._coefficients(self.position), draws.mean(1)
             standard = np.linalg.solve(self.root, draws - centre[:, None])
             # Few draws estimate a large covariance badly, so it is shrunk towards a multiple of the current one.
-            spread, trust = standard @ standard.T / draws.shape[1], draws.shape[1] / (draws.shape[1] + 10 * len(centre))
-            spread = trust * spread + (1 - trust) * np.eye(len(centre)) * max(np.trace(spread) / len(centre), 1e-2)
+            spread = standard @ standard.T / draws.shape[1]
+            trust = draws.shape[1] / (draws.shape[1] + PRIOR_DRAWS * len(centre))
+            spherical = np.eye(len(centre)) * max(np.trace(spread) / len(centre), LEAST_VARIANCE)
+            spread = trust * spread + (1 - trust) * spherical
             self.centre, self.root = centre, self.root @ np.linalg.cholesky(spread)
             self.position = np.linalg.solve(self.root, coefficients - centre[:, None])
             self.energy, self.force = self._remainder(self.position)
@@ -120,30 +136,28 @@ class SplitHMC:
             self._run(count, tuning=True)
 
 
-def _sample(fit: LinearFit, approximation: Approximation) -> Posterior:
-    problem, (gaussian, centre, root) = fit.problem, approximation
-    plan = Plan(CHAINS, WARMUP, DRAWS).overridden_by(problem.method)
-    posterior = sampling.sample(functools.partial(SplitHMC, fit, centre, root), plan, len(centre))
+def _sample(fit: LinearFit, approximation: Posterior, gaussian: Gaussian) -> Posterior:
+    """Split HMC, or NUTS if a default run does not mix. A stream can go on from the Laplace `approximation`."""
+    plan = PLAN.overridden_by(fit.problem.method)
+    posterior = sampling.sample(functools.partial(SplitHMC, fit, gaussian), plan, fit.objective.size)
     if posterior.doubts and plan.may_extend and not fit.objective.penalty.has_gauge and not is_sharded():
-        posterior = nuts.sample(Target(problem, "posterior"))
-    return dataclasses.replace(posterior, state=gaussian.state)
+        posterior = nuts.sample(Target(fit.problem, "posterior"))
+    return dataclasses.replace(posterior, state=approximation.state)
 
 
-def fit(problem: Problem) -> Posterior:
-    assert isinstance(problem.method, MCMC)
-    linear = LinearFit(problem)
-    if linear.objective.size > DENSE_LIMIT:
-        return nuts.fit(problem)
-    return _sample(linear, laplace(linear))
+def fit(priors: LinearPriors, problem: Problem) -> Posterior:
+    """Sample the posterior: by NUTS where there is no Hessian to standardise by."""
+    linear = LinearFit(priors, problem)
+    return nuts.fit(problem) if linear.objective.is_wide else _sample(linear, *laplace(linear))
 
 
-def fit_if_needed(problem: Problem) -> Posterior:
+def fit_if_needed(priors: LinearPriors, problem: Problem) -> Posterior:
     """Laplace, unless it fails its check and sampling takes only seconds."""
-    linear = LinearFit(problem)
-    approximation = laplace(linear)
-    posterior, check = approximation.posterior, check_laplace(linear, approximation)
+    linear = LinearFit(priors, problem)
+    posterior, gaussian = laplace(linear)
+    check = check_laplace(linear, gaussian)
     notes = {"caution": check.doubts("The Laplace approximation")[0]} if check.is_poor else {}
-    if check.is_poor and linear.gradient_cost < SECONDS_TO_SAMPLE:
-        posterior = _sample(linear, approximation)
+    if check.is_poor and linear.gradient_cost < AFFORDABLE_GRADIENT:
+        posterior = _sample(linear, posterior, gaussian)
         notes = {"choice": "the Laplace approximation failed its check, so the posterior was sampled"}
     return dataclasses.replace(posterior, findings=posterior.findings | check.findings | notes)

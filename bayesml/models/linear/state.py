@@ -1,7 +1,7 @@
-"""What a linear model keeps of its rows for `partial_fit`: their loss as a quadratic, apart from the prior.
+"""What a linear fit carries forward: summaries of the columns, a starting point, and the loss of earlier batches.
 
-Prior plus quadratic is the posterior so far, and so the next batch's prior. Kept apart, the prior can go on being
-learned, and a column that has not varied yet is not written off.
+A stream keeps its rows' loss as a quadratic, apart from the prior. Prior plus quadratic is the posterior so far. Kept
+apart, the prior can go on being learned, and a column that has not varied yet is not written off.
 """
 
 from dataclasses import dataclass, replace
@@ -9,8 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesml.data.moments import Extremes, Moments, Profile
+from bayesml.data.dataset import Dataset
+from bayesml.data.moments import Extremes, Moments, target_moments
+from bayesml.distributions.families import Family
 from bayesml.models.linear.design import Basis
+from bayesml.models.linear.priors import count_predictors
+from bayesml.posterior.posterior import State
 
 
 class Quadratic(NamedTuple):
@@ -31,53 +35,34 @@ class Quadratic(NamedTuple):
         return self.curvature.reshape(self.origin.size, -1)
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values and gradients, for points on a last axis."""
+        """Its values and gradients at points that lie along a last axis."""
         offsets, slope = points - self.origin[..., None], self.gradient[..., None]
-        bend = self.curvature[..., None] * offsets if self.is_diagonal else np.tensordot(self.curvature, offsets, 2)
-        return self.value + np.einsum("dkb,dkb->b", offsets, slope + bend / 2), slope + bend
+        change = self.curvature[..., None] * offsets if self.is_diagonal else np.tensordot(self.curvature, offsets, 2)
+        return self.value + np.einsum("dkb,dkb->b", offsets, slope + change / 2), slope + change
 
     def as_diagonal(self) -> "Quadratic":
         return self if self.is_diagonal else self._replace(curvature=np.einsum("dkdk->dk", self.curvature))
 
 
-@dataclass(frozen=True, eq=False)
-class Memory(Profile):
+class EarlierBatches(NamedTuple):
+    """The loss of the rows already fitted, in the coordinates of the last fit."""
+
     basis: Basis
     loss: Quadratic
-    scale: float | None  # of the prior, where that is learned
     base_rate: np.ndarray  # on the predictor's scale, as it stood when the average row was taken in
 
-    def widened(self, places: np.ndarray, n_features: int) -> "Memory":
-        """With its features at these places among more. The others were zero in all its rows."""
-
-        def spread(values: np.ndarray, fill: float = 0.0, axis: int = 0) -> np.ndarray:
-            values, extra = np.moveaxis(values, axis, 0), values.shape[axis] - len(places)  # the intercept stays last
-            wider = np.full((n_features + extra, *values.shape[1:]), fill, float)
-            wider[np.append(places, n_features + np.arange(extra))] = values
-            return np.moveaxis(wider, 0, axis)
-
-        (weight, mean, variance), basis, loss, seen = self.features, self.basis, self.loss, self.extremes
-        curvature = spread(loss.curvature if loss.is_diagonal else spread(loss.curvature, axis=2))
-        return replace(
-            self,
-            features=Moments(weight, spread(mean), spread(variance)),
-            extremes=Extremes(spread(seen.ends, 0, 1), spread(seen.resting, weight, 1)) if seen else None,
-            basis=Basis(spread(basis.centre), spread(basis.scale, 1), spread(basis.shift), basis.has_intercept),
-            loss=loss._replace(origin=spread(loss.origin), gradient=spread(loss.gradient), curvature=curvature),
-        )
-
     def loss_in(self, basis: Basis) -> Quadratic:
-        """In the coordinates of a later batch. A diagonal stays one, as if its rows had the same centre."""
+        """The loss in the coordinates of a later batch. A diagonal stays one, as if its rows had the same centre."""
         if basis.has_intercept != self.basis.has_intercept:
             raise ValueError("fit_intercept has changed since the earlier rows were fitted. Start again with fit.")
         loss, size = self.loss, len(basis.scale)
         stretch = np.append(self.basis.scale / basis.scale, np.ones(int(basis.has_intercept)))
         slide = (self.basis.centre - basis.centre) / basis.scale
 
-        def pulled(slopes: np.ndarray) -> np.ndarray:
-            result = (stretch * slopes.T).T
+        def by_chain_rule(derivatives: np.ndarray) -> np.ndarray:
+            result = (stretch * derivatives.T).T
             if basis.has_intercept:
-                result[:size] += np.multiply.outer(slide, slopes[-1])
+                result[:size] += np.multiply.outer(slide, derivatives[-1])
             return result
 
         origin = loss.origin / stretch[:, None]
@@ -85,5 +70,53 @@ class Memory(Profile):
         if loss.is_diagonal:
             curvature = stretch[:, None] ** 2 * loss.curvature
         else:
-            curvature = np.ascontiguousarray(pulled(pulled(loss.curvature).transpose(2, 3, 0, 1)))
-        return loss._replace(origin=origin, gradient=pulled(loss.gradient), curvature=curvature)
+            curvature = np.ascontiguousarray(by_chain_rule(by_chain_rule(loss.curvature).transpose(2, 3, 0, 1)))
+        return loss._replace(origin=origin, gradient=by_chain_rule(loss.gradient), curvature=curvature)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearState(State):
+    """The state of a linear fit. Its summaries cover all shards and all batches, with the one being fitted."""
+
+    features: Moments
+    target: Moments  # of `y`, or of a 0/1 column for each class of a Categorical
+    extremes: Extremes | None = None  # of the features, measured only for a prior that needs them
+    earlier: EarlierBatches | None = None
+    scale: float | None = None  # of the prior, where that is learned: the next batch's search starts from it
+    start: np.ndarray | None = None  # the mode at which the search for the prior ended
+    noise: float | None = None  # and its noise
+    is_batch: bool = False  # whether the rows being fitted came through `partial_fit`
+
+    @classmethod
+    def of(cls, data: Dataset, family: Family, before: "LinearState | None" = None) -> "LinearState":
+        """Check `y` and measure the rows, adding them to those that a stream has seen `before`."""
+        features, n_classes = data.features.moments, count_predictors(family, data)
+        y = family.require_valid(data, n_classes)
+        target = target_moments(y, data.weights)
+        if n_classes > 1:
+            shares = np.bincount(y.astype(int), data.weights, n_classes) / (target.weight or 1)
+            target = Moments(target.weight, shares, shares * (1 - shares))
+        if before is None:
+            return cls(features, target.over_shards())
+        return cls(features.pooled(before.features), target.over_shards().pooled(before.target), None, before.earlier)
+
+    def widened(self, places: np.ndarray, n_features: int) -> "LinearState":
+        """The same state with its features at these places among more. The others were zero in all its rows."""
+
+        def spread(values: np.ndarray, fill: float = 0.0, axis: int = 0) -> np.ndarray:
+            values, extra = np.moveaxis(values, axis, 0), values.shape[axis] - len(places)  # the intercept stays last
+            wider = np.full((n_features + extra, *values.shape[1:]), fill, float)
+            wider[np.append(places, n_features + np.arange(extra))] = values
+            return np.moveaxis(wider, 0, axis)
+
+        assert self.earlier
+        (weight, mean, variance), (basis, loss, base_rate), seen = self.features, self.earlier, self.extremes
+        curvature = spread(loss.curvature if loss.is_diagonal else spread(loss.curvature, axis=2))
+        loss = loss._replace(origin=spread(loss.origin), gradient=spread(loss.gradient), curvature=curvature)
+        basis = Basis(spread(basis.centre), spread(basis.scale, 1), spread(basis.shift), basis.has_intercept)
+        return replace(
+            self,
+            features=Moments(weight, spread(mean), spread(variance)),
+            extremes=Extremes(spread(seen.ends, 0, 1), spread(seen.resting, weight, 1)) if seen else None,
+            earlier=EarlierBatches(basis, loss, base_rate),
+        )

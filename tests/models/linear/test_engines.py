@@ -1,5 +1,7 @@
 """The linear engine against scikit-learn, statsmodels, closed forms and the generic engine."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,19 +12,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
-from scipy.special import logsumexp
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import bayesml as bm
 import models
+from bayesml.models.linear.posterior import GaussianCoefficients
 from benchmarks import held_out
 
 FLAT = {"intercept_prior": bm.Flat()}
 
 
+def without_engines(model):
+    """The same model, with a likelihood that offers no engines."""
+    return dataclasses.replace(model, likelihood=lambda p, X: model.likelihood(p, X))
+
+
 def generic(estimator):
-    return bm.Model(estimator.model_.prior, estimator.model_.likelihood)
+    return without_engines(estimator.model_)
 
 
 @pytest.mark.parametrize("kind", ["logistic", "multiclass"])
@@ -156,12 +164,16 @@ def test_error_bars_cover_data_from_the_prior(kind, rng):
         mean = {"logistic": special.expit, "linear": np.array, "poisson": np.exp}[kind](score[150:])
         lower, upper = (end[:, 1] if kind == "logistic" else end for end in predictive.mean_interval(0.9))
         mean_hits.append((lower <= mean) & (mean <= upper))
-        if kind != "logistic":
+        if kind == "linear":
             lower, upper = predictive.interval(0.9)
             hits.append((lower <= y[150:]) & (y[150:] <= upper))
-    print(kind, np.mean(mean_hits), hits and np.mean(hits))
+        elif kind == "poisson":  # an interval of whole numbers must overcover, but the randomised cdf is uniform
+            counts = np.arange(y[150:].max() + 1)[:, None]
+            masses = np.exp([predictive.log_density(np.full(20, count)) for count in counts[:, 0]])
+            cdf = np.sum(masses * ((counts < y[150:]) + rng.random(20) * (counts == y[150:])), 0)
+            hits.append(np.abs(cdf - 0.5) < 0.45)
     assert 0.88 <= np.mean(mean_hits) <= 0.92
-    assert kind == "logistic" or 0.88 <= np.mean(hits) <= (0.92 if kind == "linear" else 1)
+    assert kind == "logistic" or 0.88 <= np.mean(hits) <= 0.92
 
 
 @given(st.integers(0, 10_000))
@@ -259,23 +271,119 @@ def test_a_hierarchical_scale_equals_quadrature(prior, rng):
     assert abs(draws.mean() - np.average(grid, weights=weights)) < 4 * draws.std() / 400**0.5
 
 
-@pytest.mark.parametrize(("n_rows", "width"), [(300, 600), (200, 4000)])
-@pytest.mark.parametrize("resample", [False, True])
-def test_more_columns_than_rows_keep_honest_bars(n_rows, width, resample, rng):
-    X = rng.normal(size=(n_rows + 500, width))
+@pytest.mark.parametrize("width", [300, 3100])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_more_columns_than_rows_keep_honest_bars(width, repeats, rng):
+    """The columns share ten factors. With `repeats` some rows of X recur, each time with its own noise."""
+    hits, loadings = [], rng.normal(size=(10, width)) / 10**0.5
+    for _ in range(12):
+        X = rng.normal(size=(450, width)) + rng.normal(size=(450, 10)) @ loadings
+        X[:150] = X[rng.integers(150, size=150)] if repeats else X[:150]
+        y = rng.normal(X @ rng.normal(0, width**-0.5, width))
+        lower, upper = bm.LinearRegression().fit(X[:150], y[:150]).predictive(X[150:]).interval(0.9)
+        hits.append((lower <= y[150:]) & (y[150:] <= upper))
+    assert 0.85 < np.mean(hits) < 0.95
+
+
+@pytest.mark.parametrize("width", [200, 3100])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_more_columns_than_rows_equal_the_dense_closed_form(width, repeats, rng):
+    """The truth is a Gaussian process over the rows, on a fine grid of the noise."""
+    X = rng.normal(size=(65, width)) + rng.normal(size=(65, 1))
     y = rng.normal(X @ rng.normal(0, width**-0.5, width))
-    rows = rng.integers(n_rows, size=n_rows) if resample else np.arange(n_rows)
-    fitted = bm.LinearRegression().fit(X[rows], y[rows])
-    least = 0.78 if resample else 0.84  # exact repeats tell the model, wrongly, that there is no noise
-    assert least < bm.checks.coverage(fitted, X[n_rows:], y[n_rows:], [0.9])["observed"][0] < 0.97
-    if width < 3000 and not resample:
-        prior, noises = fitted.model_.prior, np.linspace(0.002, 3, 1500)
-        scaled = (X[rows] - X[rows].mean(0)) * prior["coef"].scale
-        variances, axes = np.linalg.eigh(scaled @ scaled.T + prior["intercept"].at_anchor.scale ** 2)
-        sds = np.sqrt(variances + noises[:, None] ** 2)
-        joint = stats.norm.logpdf((y[rows] - y[rows].mean()) @ axes, 0, sds).sum(1)
-        joint += stats.gamma.logpdf(noises, 0.5, scale=1 / prior["noise"].rate)
-        assert fitted.posterior_.log_evidence == pytest.approx(logsumexp(joint) + np.log(0.002), abs=0.1)
+    rows = rng.integers(60, size=60) if repeats else np.arange(60)
+    X, y, new = X[rows], y[rows] + rng.normal(0, 0.05, 60), X[60:]
+    fitted = bm.LinearRegression().fit(X, y)
+    prior, noises = fitted.model_.prior, np.geomspace(1e-9, 10, 4000)[:, None]
+    own, other = (np.c_[(Z - X.mean(0)) * prior["coef"].scale, np.full(len(Z), 10 * y.std())] for Z in (X, new))
+    variances, axes = np.linalg.eigh(own @ own.T)
+    variances, rotated, cross = variances.clip(0) + noises**2, (y - y.mean()) @ axes, other @ own.T @ axes
+    joint = stats.norm.logpdf(rotated, 0, variances**0.5).sum(1)
+    joint += (stats.gamma.logpdf(noises, 0.5, scale=2 * y.std()) + np.log(noises * np.log(noises[1] / noises[0])))[:, 0]
+    weights, means = special.softmax(joint), y.mean() + rotated / variances @ cross.T
+    spread = np.sum(other**2, 1) - 1 / variances @ cross.T**2 + (means - weights @ means) ** 2
+    assert fitted.posterior_.method == "exact"
+    assert fitted.posterior_.log_evidence == pytest.approx(special.logsumexp(joint), abs=0.01)
+    assert_allclose(fitted.predict(new), weights @ means, atol=2e-3)
+    assert_allclose(fitted.predictive(new).mean_sd, np.sqrt(weights @ spread), rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"intercept_prior": bm.Normal(1, 2)}, {"intercept_prior": bm.Flat()}, {"fit_intercept": False}]
+)
+def test_few_rows_keep_the_correlations_of_many_coefficients(settings, rng):
+    X = np.pad(rng.normal(1, 1, (20, 30)), ((0, 0), (0, 3000)))  # the empty columns leave the others' posterior alone
+    y, counts, new = rng.normal(X[:, 0]), rng.integers(1, 4, 20), X[:3] + X[3:6]
+    estimator = bm.LinearRegression(bm.Normal(0.3, 0.5), noise=0.7, **settings)
+    wide = clone(estimator).fit(sp.csr_array(X), y, counts).posterior_
+    narrow = clone(estimator).fit(X[:, :30], y, counts).posterior_
+    assert wide.method == "exact"
+    assert wide.log_evidence == pytest.approx(narrow.log_evidence)
+    for statistic, of_prior in (("estimate", 0.3), ("sd", 0.5)):
+        found, expected = getattr(wide, statistic), getattr(narrow, statistic)
+        assert_allclose(found["coef"], np.append(expected["coef"], np.full(3000, of_prior)))
+        assert_allclose(found.get("intercept", 0), expected.get("intercept", 0))
+    expected = narrow.predictive(new[:, :30]).mean_sd
+    assert_allclose(wide.predictive(sp.csr_array(new)).mean_sd, expected)
+    drawn = wide.draws["coef"] @ new.T + wide.draws.get("intercept", np.zeros((1, 1)))[..., None]
+    assert_allclose(drawn.std((0, 1)), expected, rtol=0.05)
+
+
+@pytest.mark.parametrize("noise", ["auto", 1.0])
+def test_a_diagonal_posterior_is_not_called_exact(noise, rng):
+    X = sp.random_array((3200, 3200), density=0.002, format="csr", rng=rng)
+    posterior = bm.LinearRegression(noise=noise).fit(X, rng.normal(X @ rng.normal(size=3200))).posterior_
+    assert posterior.method == "laplace"
+    assert "diagonal" in posterior.diagnostics["approximation"]
+
+
+@pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
+@pytest.mark.parametrize(("kind", "width"), [("logistic", 2), ("linear", 2), ("linear", 3100)])
+def test_the_settings_of_mcmc_are_obeyed(kind, width, rng):
+    X = rng.normal(size=(20, width))
+    fitted = ESTIMATORS[kind](method=bm.inference.MCMC(draws=30, chains=3)).fit(X, targets(kind, X[:, 0], rng))
+    assert fitted.posterior_.method == "mcmc"
+    assert fitted.posterior_.draws["coef"].shape == (3, 30, width)
+
+
+class ShiftedNormal(bm.Normal):
+    def log_density(self, value):
+        return super().log_density(value - 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_recognised"),
+    [
+        ({"coef": bm.Normal(1, 0.1, shape="features")}, True),
+        ({"coef": bm.Laplace(0, 0.1, shape="features")}, True),
+        ({"intercept": bm.Normal(3, 0.1), "noise": 2}, True),
+        ({"coef": ShiftedNormal(0, 0.1, shape="features")}, False),
+        ({"coef": lambda p: bm.Normal(0, 0.1, shape="features")}, False),
+        ({"coef": bm.Normal(0, 0.1, shape=2)}, False),
+        ({"intercept": 3.0}, False),
+        ({"noise": bm.Uniform(2, 3)}, False),
+        ({"extra": bm.Normal(4, 1)}, False),
+    ],
+)
+def test_a_changed_declaration_is_fitted_as_declared(changes, is_recognised, rng):
+    X = rng.normal(2, 1, (60, 2))
+    y = rng.normal(X[:, 0])
+    model = bm.LinearRegression(method="map").fit(X[:30], y[:30]).model_
+    model = dataclasses.replace(model, prior=model.prior | changes)
+    fast, slow = bm.fit(model, X, y, "map"), bm.fit(without_engines(model), X[::-1], y[::-1], "map")
+    assert isinstance(fast.representation, GaussianCoefficients) == is_recognised
+    pd.testing.assert_frame_equal(fast.summary(), slow.summary(), atol=1e-6)
+    assert_allclose(fast.predictive(X).mean, slow.predictive(X).mean, atol=1e-6)
+
+
+def test_the_mle_ignores_a_hierarchical_prior_but_not_its_bounds(table, rng):
+    X, score = table
+    plain = bm.LinearRegression(method="mle").fit(X, y := rng.normal(score))
+    assert_allclose(bm.LinearRegression(bm.Normal(0, bm.HalfNormal(1)), method="mle").fit(X, y).coef_, plain.coef_)
+    positive = {"s": bm.HalfNormal(1), "coef": lambda p: bm.HalfNormal(p["s"])}
+    bounded = bm.LinearRegression(positive, noise=1, method="mle").fit(X[["age", "dose"]], y)
+    assert plain.coef_[4] < 0
+    assert bounded.coef_[1] == pytest.approx(0, abs=1e-6)
 
 
 def test_a_wide_classifier_is_not_flattened_by_its_error_bars(rng):

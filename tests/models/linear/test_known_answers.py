@@ -76,7 +76,7 @@ def test_saturation(logit, y, log_density, gradient):
 def test_not_identified():
     X = pd.DataFrame({"a": [1], "b": [1]})
     estimator = bm.LinearRegression(bm.Normal(0, 1), noise=1, fit_intercept=False).fit(X, [2])
-    declared = bm.Model(estimator.model_.prior, estimator.model_.likelihood)
+    declared = bm.Model(estimator.model_.prior, lambda p, X: estimator.model_.likelihood(p, X))
     for model in (estimator.model_, declared):
         with pytest.raises(bm.NoEstimateError, match=r"(?=.*\ba\b\W)(?=.*\bb\b)"):
             bm.fit(model, X, [2], "mle")
