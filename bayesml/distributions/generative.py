@@ -1,18 +1,20 @@
 """A likelihood for the label and the features together."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from bayesml.data.table import SparseMatrix, Table
 from bayesml.distributions import supports
-from bayesml.distributions.base import Distribution, log_density_of
+from bayesml.distributions.base import POSITIVE, Distribution, argument, log_density_of
 from bayesml.distributions.discrete import Bernoulli, Categorical
 from bayesml.distributions.inversion import is_discrete
 from bayesml.distributions.supports import Shape, Support
-from bayesml.distributions.words import BagOfWords
+from bayesml.distributions.words import BagOfWords, TracedRows, dense_rows
 from bayesml.numerics.arrays import ArrayLike
 
 
@@ -25,11 +27,15 @@ class Generative(Distribution):
     features : distribution, or dict from column to distribution
         The distribution of a row of `X`, or of each named column, with a first axis over the classes. A missing cell
         or an unseen level is skipped.
+    temperature : number, or one for each row, optional
+        A calibration. Prediction divides the log of the posterior predictive p(x | y) by it; the fit ignores it.
     """
 
     label: Categorical | Bernoulli
-    features: Distribution | Mapping[Hashable, Distribution]
-    log_joint: ArrayLike = None  # (rows, classes), filled in by the model
+    features: Distribution | Mapping[Hashable, Distribution] | None
+    temperature: ArrayLike | None = argument(POSITIVE, default=None)
+    log_label: jax.Array | None = None  # log p(y) as (rows, classes), once it is `given` an X
+    log_features: jax.Array | None = None  # likewise log p(x | y)
 
     def __check_init__(self) -> None:
         if not isinstance(self.label, Categorical | Bernoulli):
@@ -40,45 +46,68 @@ class Generative(Distribution):
         return self.label.n_classes
 
     def given(self, X: Any) -> "Generative":
-        total = self.label.log_density(jnp.arange(float(self.n_classes))) + jnp.zeros((X.shape[0], 1))
-        parts = self.features.items() if isinstance(self.features, Mapping) else [(None, self.features)]
-        for name, distribution in parts:
+        """The same distribution, evaluated for every class at these rows."""
+        features = jnp.zeros((X.shape[0], self.n_classes))
+        parts = {None: self.features} if isinstance(self.features, Distribution) else self.features or {}
+        for name, distribution in parts.items():
             if distribution.value_shape[:1] not in ((), (1,), (self.n_classes,)):
                 raise ValueError(
                     f"Generative's features need a first axis over the {self.n_classes} classes; the "
                     f"{type(distribution).__name__} has shape {distribution.value_shape}."
                 )
-            total += _by_class(
-                distribution, X if name is None else X.encoded(name) if isinstance(X, Table) else X[:, name]
-            )
-        return dataclasses.replace(self, log_joint=total)
+            cells = X if name is None else X.encoded(name) if isinstance(X, Table) else X[:, name]
+            features += _by_class(distribution, cells)
+        label = jnp.broadcast_to(self.label.log_density(jnp.arange(float(self.n_classes))), features.shape)
+        temperature = None if self.temperature is None else jnp.broadcast_to(self.temperature, X.shape[:1])
+        return dataclasses.replace(self, temperature=temperature, log_label=label, log_features=features)
+
+    @property
+    def _terms(self) -> tuple[jax.Array, jax.Array]:
+        assert self.log_label is not None
+        assert self.log_features is not None
+        return self.log_label, self.log_features
+
+    @property
+    def log_joint(self) -> jax.Array:
+        """The log p(y, x) from which `y` is predicted, as (rows, classes), after any leading axis of posterior draws.
+
+        With a temperature T, each class is shifted so that its average over the draws is E[p(y)] E[p(x | y)]^(1/T).
+        Dividing a log moment by T divides a variance by T, so the draws of log p(x | y) are scaled by the root of T.
+        """
+        label, features = self._terms
+        if self.temperature is None:
+            return label + features
+        temperature = jnp.expand_dims(self.temperature, -1)
+        over_draws = functools.partial(jax.nn.logsumexp, axis=tuple(range(features.ndim - 2)))
+        wanted = over_draws(label) + (over_draws(label + features) - over_draws(label)) / temperature
+        scaled = label + features / jnp.sqrt(temperature)
+        return jnp.where(jnp.isneginf(scaled), -jnp.inf, scaled - over_draws(scaled) + wanted)
 
     @property
     def value_shape(self) -> Shape:
-        return self.log_joint.shape[:1]
+        return self._terms[1].shape[:1]
 
     @property
     def support(self) -> Support:
         return supports.Integers(0.0, self.n_classes - 1.0)
 
-    def log_density(self, value: ArrayLike) -> ArrayLike:
-        return jnp.sum(jnp.where(value[:, None] == jnp.arange(self.n_classes), self.log_joint, 0), -1)
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        label, features = self._terms
+        return jnp.sum(jnp.where(jnp.expand_dims(value, -1) == jnp.arange(self.n_classes), label + features, 0), -1)
 
 
-def _by_class(distribution: Distribution, rows: Any) -> ArrayLike:
+def _by_class(distribution: Distribution, rows: TracedRows) -> jax.Array:
+    """The log density of the rows' cells in each class, as (rows, classes)."""
     if isinstance(rows, SparseMatrix):
         if not isinstance(distribution, BagOfWords):
             raise ValueError("For a sparse X, Generative's features must be a BagOfWords.")
         return distribution.log_density_by_class(rows)
-    values = (rows @ jnp.eye(rows.shape[1]) if isinstance(rows, Table) else rows.astype(float))[:, None]
+    values = dense_rows(rows)[:, None]
     if distribution.support.event_ndim:
         return log_density_of(distribution, values)
-    is_skipped = jnp.isnan(values) | (
-        values >= distribution.n_classes if isinstance(distribution, Categorical) else False
-    )
-    terms = jnp.where(
-        is_skipped,
-        0,
-        log_density_of(distribution, jnp.where(is_skipped, 0.0 if is_discrete(distribution.support) else 0.5, values)),
-    )
+    is_skipped = jnp.isnan(values)
+    if isinstance(distribution, Categorical):
+        is_skipped |= values >= distribution.n_classes
+    stand_in = 0.0 if is_discrete(distribution.support) else 0.5  # inside the usual supports, for a finite gradient
+    terms = jnp.where(is_skipped, 0, log_density_of(distribution, jnp.where(is_skipped, stand_in, values)))
     return terms.sum(tuple(range(2, terms.ndim)))

@@ -4,8 +4,7 @@ from bayesml.models.declared import Classifier, Regressor
 from bayesml.models.factorization.estimators import MatrixFactorization
 from bayesml.models.gaussian_process.estimators import GaussianProcessClassifier, GaussianProcessRegressor
 from bayesml.models.linear.estimators import LinearRegression, LogisticRegression, PoissonRegression
-from bayesml.models.naive_bayes.table import NaiveBayes
-from bayesml.models.naive_bayes.text import BurstyNaiveBayes, MultinomialNaiveBayes
+from bayesml.models.naive_bayes.estimators import BurstyNaiveBayes, MultinomialNaiveBayes, NaiveBayes
 
 __all__ = [
     "BurstyNaiveBayes",

@@ -1,16 +1,19 @@
-"""Columns that naive Bayes reads in a way of its own."""
+"""How naive Bayes reads the columns of a table: as numbers, counts, levels, flags or bins."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from bayesml.data.columns import (
-    BLANK,
-    Column,
-)
+from bayesml.data.columns import BLANK, Column, holds_numbers, levels_in, require_true_levels
+from bayesml.data.table import Table
 from bayesml.errors import listing
+from bayesml.numerics.shards import refuse_if_sharded
+
+FAMILIES = ("gaussian", "categorical", "bernoulli", "poisson", "binned")
+BINS = 10  # deciles: more would follow a density more closely, with fewer rows in each
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class BinnedColumn(Column):
 
     @classmethod
     def between(cls, name: Hashable, edges: np.ndarray) -> "BinnedColumn":
+        """The column whose bins lie between these edges, and beyond the first and the last."""
         ends = itertools.pairwise([-np.inf, *edges, np.inf])
         return cls(
             name, tuple(f"({low:.6g}, {high:.6g}]" for low, high in ends), allows_blanks=True, edges=tuple(edges)
@@ -33,7 +37,7 @@ class BinnedColumn(Column):
 
 @dataclass(frozen=True)
 class FlagColumn(Column):
-    """0 or 1, whether or not both occur."""
+    """A column whose levels are 0 and 1, whether or not both occur."""
 
     levels: tuple[Hashable, ...] | None = (0, 1)
 
@@ -44,3 +48,61 @@ class FlagColumn(Column):
                 f"Column {self.name!r} is Bernoulli, so it takes 0, 1 or a blank; it has {listing(others)}."
             )
         return codes, unseen
+
+
+def read_families(families: Any, names: list[Hashable], is_positional: bool) -> dict[Hashable, Any]:
+    """The user's `families` argument by column name. Each is a family's name, a list of bin edges, or None."""
+    given = families if isinstance(families, Mapping) else dict.fromkeys(names, families)
+    given = {f"x{name}" if is_positional and not isinstance(name, str) else name: kind for name, kind in given.items()}
+    if unknown := [name for name in given if name not in names]:
+        raise ValueError(f"families names {listing(unknown)}, but the columns of X are {listing(names, 20)}.")
+    given = {name: kind.lower() if isinstance(kind, str) else kind for name, kind in given.items()}
+    if unknown := [kind for kind in given.values() if isinstance(kind, str) and kind not in FAMILIES]:
+        raise ValueError(f"A family must be one of {listing(FAMILIES)}, or a list of bin edges; got {unknown[0]!r}.")
+    return given
+
+
+def learn_column(name: Hashable, cells: np.ndarray, family: Any, is_categorical: bool) -> Column:
+    """The column that reads these cells as the family asks, or for None as their type suggests."""
+    if family is None:
+        is_flag = cells.dtype == bool or (cells.dtype == object and set(map(type, cells)) <= {bool, np.bool_})
+        family = "categorical" if is_categorical or is_flag or not holds_numbers(cells) else "gaussian"
+        if not is_categorical and not holds_numbers(cells):
+            require_true_levels(name, levels_in(cells), len(cells))
+    numeric = Column(name, allows_blanks=True)
+    if not isinstance(family, str):
+        return BinnedColumn.between(name, np.unique(np.asarray(family, float)))
+    if family == "binned":
+        refuse_if_sharded('The family "binned", unless it is given as a list of edges,')
+        values = numeric.numbers(cells).astype(float)
+        values = values[~np.isnan(values)]
+        edges = np.quantile(values, np.arange(1, BINS) / BINS, method="inverted_cdf") if len(values) else values
+        return BinnedColumn.between(name, np.unique(edges[edges < values.max(initial=-np.inf)]))
+    if family == "bernoulli":
+        return FlagColumn(name)
+    return with_new_levels(Column(name, ()), cells) if family == "categorical" else numeric
+
+
+def with_new_levels(column: Column, cells: np.ndarray) -> Column:
+    """A categorical column with any new levels among these cells. A blank is no level, and other columns are fixed."""
+    if type(column) is not Column or column.levels is None:
+        return column
+    levels = levels_in(np.array([*column.levels, *column.codes(cells)[1]], object))
+    return Column(column.name, tuple(level for level in levels if level is not BLANK))
+
+
+def side_by_side(X: Table, columns: Sequence[Hashable]) -> np.ndarray:
+    """Some numeric columns as one matrix, with NaN for a blank."""
+    arrays = dict(zip(X.names, X.arrays, strict=True))
+    return np.array([arrays[name] for name in columns], float).T
+
+
+def read_counts(X: Table, columns: Sequence[Hashable]) -> np.ndarray:
+    """Some Poisson columns as one matrix, if they hold only counts and blanks."""
+    values = side_by_side(X, columns)
+    if (is_bad := (values < 0) | (values > np.floor(values))).any():
+        row, column = np.argwhere(is_bad)[0].tolist()
+        raise ValueError(
+            f"Column {columns[column]!r} is Poisson, so it takes counts; row {row} is {values[row, column]:g}."
+        )
+    return values

@@ -1,47 +1,41 @@
-"""What every conjugate family of features provides."""
+"""What every conjugate posterior in a naive Bayes model provides."""
 
 import abc
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import gammaln
+from scipy.stats.distributions import rv_frozen
 
-from bayesml.data.table import Rows
-from bayesml.model import Model
+from bayesml.models.naive_bayes.priors import Numbers
 from bayesml.posterior.representation import Arrays
 
+R = TypeVar("R")  # the form in which a family reads rows
 
-class Conjugate(abc.ABC):
-    """Sufficient statistics by class and, once it is `under` a model, their prior. Scores are (rows, classes)."""
 
-    @abc.abstractmethod
-    def pooled(self, others: Sequence[Self], membership: np.ndarray) -> Self:
-        """Statistics for new classes. `membership` is (new classes, the classes of self and then of the others)."""
+class PlugIn(NamedTuple):
+    """The log likelihood at an estimate, as (rows, classes). With smoothing ε → 0 it is `finite + zeros · log ε`."""
 
-    @abc.abstractmethod
-    def under(self, model: Model) -> Self: ...
+    finite: np.ndarray
+    zeros: np.ndarray | None = None  # how many of the row's factors have probability zero, if any can
 
-    @abc.abstractmethod
-    def log_moment(self, X: Rows, power: float) -> np.ndarray:
-        """The log posterior mean of each row's likelihood to this power. At 1 it is the exact predictive."""
+
+class ConjugateParameters(abc.ABC):
+    """The closed-form posterior of parameters that are independent of all the others. Results are by their names."""
 
     @abc.abstractmethod
-    def plug_in(self, X: Rows, with_prior: bool) -> tuple[np.ndarray, Any]:
-        """The log likelihood at the mode. With smoothing ε → 0 it would gain log ε times the second result."""
-
-    @abc.abstractmethod
-    def mode(self, with_prior: bool) -> Arrays: ...
+    def mode(self, with_prior: bool) -> Arrays:
+        """The MAP estimate, or without the prior the MLE."""
 
     def require_mode(self, with_prior: bool) -> None:
-        """Raise if there is none."""
+        """Raise if that estimate does not exist."""
         self.mode(with_prior)
 
     @abc.abstractmethod
     def mean(self) -> Arrays: ...
 
     @abc.abstractmethod
-    def marginals(self) -> dict[str, Any]:
-        """Each parameter's marginal posterior, as a SciPy distribution."""
+    def marginals(self) -> dict[str, rv_frozen]: ...
 
     @abc.abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Arrays: ...
@@ -49,6 +43,29 @@ class Conjugate(abc.ABC):
     @abc.abstractmethod
     def log_evidence(self) -> float: ...
 
+
+class ConjugateFeatures(ConjugateParameters, Generic[R]):
+    """The posterior of some features' parameters in each class, which can score new rows as (rows, classes)."""
+
     @abc.abstractmethod
-    def contrast(self, limit: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """For two classes: promising features, and draws (count, features) of their evidence for the first, in nats."""
+    def log_moment(self, X: R, power: float) -> np.ndarray:
+        """log E[p(x | θ)^power] over the posterior, up to a term that all classes share. Power 1 is the predictive."""
+
+    @abc.abstractmethod
+    def plug_in(self, X: R, with_prior: bool) -> PlugIn:
+        """The log likelihood at the `mode`."""
+
+    @abc.abstractmethod
+    def contrast(
+        self, sides: np.ndarray, limit: int, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The places of some features, and `count` draws of the log likelihood ratio that each gives, in columns.
+
+        The ratio is of the first side to the second, for 0/1 `sides` of (2, classes). Where features are many, only the
+        `limit` most promising are drawn.
+        """
+
+
+def log_rising(start: Numbers, steps: Numbers) -> np.ndarray:
+    """The log rising factorial, log Γ(start + steps) - log Γ(start)."""
+    return np.log(start) if np.ndim(steps) == 0 and steps == 1 else gammaln(start + steps) - gammaln(start)

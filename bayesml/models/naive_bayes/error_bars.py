@@ -1,62 +1,108 @@
-"""Error bars on class probabilities, from three moments of each class's joint likelihood.
+"""Class probabilities that are known exactly, with error bars from three moments of each class's joint likelihood.
 
-Given a new row, the posterior is a mixture over its class, in which that class's parameters have seen the row. Each
-class's log joint is taken as a constant minus a gamma variable, matched to the exact moments at powers 1/2, 1 and 3/2.
-Seeing the row tilts that gamma into another, and the probabilities then average to the exact predictive.
+Over the posterior, each class's log joint is taken to be L = ceiling - scale · G, with G ~ Gamma(shape). Then
+
+    K(t) = log E[exp(t L)] = t · ceiling - shape · log(1 + t · scale),
+
+and the three unknowns are matched to the exact K at t = 1/2, 1 and 3/2. Given the new row, the posterior is a mixture
+over its class, in which that class's parameters have seen the row. Seeing it tilts G by exp(L), which divides the
+scale by 1 + scale. The probabilities softmax(L), drawn from that mixture, average to the exact predictive.
 """
 
 import functools
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gammaincinv, softmax
+from scipy.special import gammaincinv, log_softmax, softmax
 from scipy.stats.qmc import Sobol
 
+from bayesml.distributions import Categorical
+from bayesml.distributions.supports import Shape
+from bayesml.numerics.arrays import Array, ArrayLike
+from bayesml.numerics.quantiles import quantiles_of
 from bayesml.numerics.threads import in_runs
+from bayesml.posterior.mixture import PredictiveMixture
 
-DRAWS = 1024
 POWERS = (0.5, 1.0, 1.5)
-_SCALES = np.geomspace(1e-3, 1e6, 200)
-_SHAPES = np.geomspace(0.02, 1e5, 160)
+DRAWS = 1024  # a power of two, at which Sobol points are balanced
+CACHED_DRAWS = 2**16  # over the rows and classes of a block: as many as stay in the processor's cache
+LEAST_CURVATURE = 1e-12  # of K, which rounding can make negative where the log joint is all but certain
+# Grids for interpolation. The scales run from a nearly Gaussian L to where K's shape no longer changes, and the shapes
+# from a G that is nearly always zero to a nearly Gaussian one.
+SCALES, SHAPES = np.geomspace(1e-3, 1e6, 200), np.geomspace(0.02, 1e5, 160)
+
+
+class ClassProbabilities(PredictiveMixture):
+    """The prediction for some rows. `log_moment(t)` gives K(t) as (rows, classes), and `logits` is K(1)."""
+
+    logits: np.ndarray
+    log_moment: Callable[[float], np.ndarray]
+    n_samples: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.logits.shape[:1]
+
+    def components(self, near: ArrayLike | None = None) -> tuple[Categorical, np.ndarray]:
+        return Categorical(logits=self.logits[None]), np.zeros(1)
+
+    def mean(self) -> np.ndarray:
+        return softmax(self.logits, 1)
+
+    def log_density(self, y: Array) -> np.ndarray:
+        return np.sum(log_softmax(self.logits, 1), 1, where=np.asarray(y)[:, None] == np.arange(self.logits.shape[1]))
+
+    def mean_variance(self) -> np.ndarray:
+        return np.concatenate(self._over_draws(lambda draws: draws.var(-1)))
+
+    def mean_quantiles(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.hstack(self._over_draws(lambda draws: quantiles_of(draws, probabilities)))
+
+    def sample(self, key: Array) -> np.ndarray:
+        uniforms = np.random.default_rng(np.asarray(key)).random((len(self.logits), self.n_samples))
+        return sum((uniforms > end[:, None] for end in np.cumsum(self.mean(), 1).T[:-1]), np.zeros_like(uniforms))
+
+    def _over_draws(self, statistic: Callable[[np.ndarray], np.ndarray]) -> list[np.ndarray]:
+        """A statistic of each block of drawn probabilities, which are (rows, classes, draws)."""
+        ceiling, shape, scale = _matched_gammas(*(self.logits if t == 1 else self.log_moment(t) for t in POWERS))
+        place = np.interp(np.log(shape), np.log(SHAPES), np.arange(len(SHAPES)))
+        below = np.minimum(place.astype(int), len(SHAPES) - 2)
+        ends, n_classes = np.cumsum(self.mean(), 1), self.logits.shape[1]
+        *orders, picks = _strata(n_classes + 1)
+
+        def of_run(run: slice) -> np.ndarray:
+            rows = np.s_[run, :, None]
+            lower, upper = (_standard_quantiles()[below[rows] + step, orders] for step in (0, 1))
+            gammas = shape[rows] + np.sqrt(shape[rows]) * (lower + (place[rows] - below[rows]) * (upper - lower))
+            has_seen_row = np.diff((picks + 0.5) / DRAWS < ends[rows], axis=1, prepend=False)
+            return statistic(softmax(ceiling[rows] - gammas * scale[rows] / (1 + scale[rows] * has_seen_row), 1))
+
+        return in_runs(of_run, len(ends), CACHED_DRAWS // (DRAWS * n_classes))
+
+
+def _matched_gammas(half: np.ndarray, one: np.ndarray, more: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ceiling, shape and scale that give these values of K. The ratio of K's second differences fixes the scale."""
+    at_half, at_one = np.maximum(one - 2 * half, LEAST_CURVATURE), more - 2 * one + half
+    grid_at_half, grid_at_one = _second_differences(SCALES)
+    scale = np.exp(np.interp(-at_one / at_half, -grid_at_one / grid_at_half, np.log(SCALES)))
+    shape = at_half / _second_differences(scale)[0]
+    return one + shape * np.log1p(scale), shape, scale
 
 
 def _second_differences(scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of -log(1 + scale · power), at the powers 1/2 and 1."""
+    """The second differences of -log(1 + t · scale), about t = 1/2 and t = 1."""
     half, one, more = (np.log1p(scale * power) for power in POWERS)
     return 2 * half - one, 2 * one - half - more
 
 
 @functools.cache
 def _standard_quantiles() -> np.ndarray:
-    """(shapes, draws), each row with mean 0 and variance 1."""
-    shapes = _SHAPES[:, None]
+    """Evenly spaced quantiles of the standardised gamma distribution, as (shapes, draws)."""
+    shapes = SHAPES[:, None]
     return (gammaincinv(shapes, (np.arange(DRAWS) + 0.5) / DRAWS) - shapes) / np.sqrt(shapes)
 
 
 @functools.cache
 def _strata(count: int) -> np.ndarray:
-    """Evenly spread orderings of the draws, as (count, draws)."""
+    """`count` orderings of the draws that are jointly evenly spread, as (count, draws)."""
     return (Sobol(count, rng=0).random(DRAWS).T * DRAWS).astype(int)
-
-
-def over_probability_draws(
-    statistic: Callable[[np.ndarray], np.ndarray], half: np.ndarray, one: np.ndarray, more: np.ndarray
-) -> list[np.ndarray]:
-    """From log moments of (rows, classes), a statistic of each block of draws of (rows, classes, draws)."""
-    first, second = np.maximum(one - 2 * half, 1e-12), more - 2 * one + half
-    scale = np.exp(np.interp(-second / first, -np.divide(*_second_differences(_SCALES)[::-1]), np.log(_SCALES)))
-    shape = first / _second_differences(scale)[0]
-    place = np.interp(np.log(shape), np.log(_SHAPES), np.arange(len(_SHAPES))).clip(0, len(_SHAPES) - 1.001)
-    ceiling, ends = one + shape * np.log1p(scale), np.cumsum(softmax(one, 1), 1)
-    n_classes = one.shape[1]
-    *orders, picks = _strata(n_classes + 1)
-
-    def of_run(run: slice) -> np.ndarray:
-        rows = np.s_[run, :, None]
-        below, share = np.divmod(place[rows], 1)
-        lower, upper = (_standard_quantiles()[below.astype(int) + above, orders] for above in (0, 1))
-        gammas = shape[rows] + np.sqrt(shape[rows]) * (lower + share * (upper - lower))
-        is_own = np.diff((picks + 0.5) / DRAWS < ends[rows], axis=1, prepend=False)
-        return statistic(softmax(ceiling[rows] - gammas * scale[rows] / (1 + scale[rows] * is_own), 1))
-
-    return in_runs(of_run, len(one), 2**6 // n_classes)

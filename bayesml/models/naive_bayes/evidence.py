@@ -1,8 +1,15 @@
-"""What naive Bayes learns before its fit: concentrations by the evidence, and a temperature from left-out rows."""
+"""What naive Bayes learns before its fit: concentrations by the evidence, and a temperature from left-out rows.
+
+Each is one positive number, found as the mode of its likelihood times a log-normal hyperprior. The evidence of a row
+of counts n under Dirichlet(α) is Π αⱼ⁽ⁿʲ⁾ / (Σα)⁽ᴺ⁾, in rising factorials (Minka 2000, "Estimating a Dirichlet
+distribution"). The temperature T maximises Σ log softmax(log p(y) + log p(x | y) / T) at the true labels of rows that
+were not counted (Guo, Pleiss, Sun and Weinberger 2017, "On calibration of modern neural networks").
+"""
 
 import contextlib
-import dataclasses
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -12,85 +19,118 @@ from bayesml.data.dataset import Dataset
 from bayesml.data.table import take_rows
 from bayesml.errors import NoEstimateError
 from bayesml.inference.problem import Problem
-from bayesml.models.naive_bayes import engines as counts
-from bayesml.models.naive_bayes.posterior import ConjugatePosterior
-from bayesml.models.naive_bayes.shares import log_rising
-from bayesml.models.naive_bayes.words import BurstyTally
+from bayesml.models.naive_bayes.conjugate import log_rising
+from bayesml.models.naive_bayes.counting import count_rows
+from bayesml.models.naive_bayes.engines import conditioned
+from bayesml.models.naive_bayes.features import FeatureFamilies
+from bayesml.models.naive_bayes.priors import read_priors
+from bayesml.models.naive_bayes.state import DocumentSizes, NaiveBayesState
 from bayesml.numerics.shards import place_of, total
 
-FOLDS, ENOUGH_ROWS = 5, 4000
+# The hyperpriors' sds on the log scale. Two of them span a factor of 55 for a concentration, and 7 for a temperature.
+CONCENTRATION_LOG_SD, TEMPERATURE_LOG_SD = 2.0, 1.0
+USUAL_DOCUMENT_CONCENTRATION = 100.0  # the hyperprior's median: repeats become common in a text of that many words
+LOG_RANGE = 14  # the search covers a factor of a million each way from the hyperprior's median
+# It finds the logarithm closely and then rounds it, so that batches and shards, whose sums differ in their last
+# digits, learn the very same number.
+LOG_TOLERANCE, LOG_DECIMALS = 1e-9, 5
+JEFFREYS_COUNT = 0.5  # added to each word of the corpus, so that an unseen word has a share
+# The corpus is made of the training documents themselves, so on few of them the evidence trusts it without bound.
+MAX_COUNTS_PER_WORD = 2.0
+FOLDS = 5  # more would score each row under more nearly all the others, at one more count of the rows each
+ENOUGH_ROWS = 4000  # left out, to fix one number to a few percent; further folds are skipped
+FOLD_PERIOD = 10**5  # the random assignment to folds repeats after this many rows, so that no shard makes it whole
+ROWS_PER_DOUBTFUL_ROW = 10  # roughly: only a row whose class was in doubt says anything about the temperature
 
 
-def _most_probable(log_density: Callable[[float], float], usual: float, log_sd: float) -> float:
-    """The best positive number, under a log-normal hyperprior that matters only when there is little data."""
+def _most_probable(log_likelihood: Callable[[float], float], median: float, log_sd: float) -> float:
+    """The most probable positive number, under a log-normal hyperprior that matters only when there is little data."""
 
     def loss(offset: float) -> float:
-        return (offset / log_sd) ** 2 / 2 - log_density(usual * np.exp(offset))
+        return (offset / log_sd) ** 2 / 2 - log_likelihood(median * np.exp(offset))
 
-    return float(
-        usual * np.exp(minimize_scalar(loss, bounds=(-14, 14), method="bounded", options={"xatol": 1e-9}).x.round(5))
-    )
+    best = minimize_scalar(loss, bounds=(-LOG_RANGE, LOG_RANGE), method="bounded", options={"xatol": LOG_TOLERANCE})
+    return float(median * np.exp(best.x.round(LOG_DECIMALS)))
 
 
 def symmetric_concentration(tables: Sequence[np.ndarray]) -> float:
-    """One concentration for all the tables, each (classes, levels)."""
+    """The one concentration of greatest evidence for all the tables, each (classes, levels)."""
     flat = np.concatenate([np.ravel(table, "K") for table in tables])
     values, repeats = np.unique(flat[flat > 0], return_counts=True)
     totals = np.concatenate([table.sum(1) for table in tables])
     widths = np.concatenate([np.full(len(table), table.shape[1]) for table in tables])
-    return _most_probable(lambda a: repeats @ log_rising(a, values) - log_rising(a * widths, totals).sum(), 1.0, 2.0)
+
+    def log_evidence(concentration: float) -> float:
+        return repeats @ log_rising(concentration, values) - log_rising(concentration * widths, totals).sum()
+
+    return _most_probable(log_evidence, 1.0, CONCENTRATION_LOG_SD)
 
 
-def towards_corpus(tally: BurstyTally) -> np.ndarray:
-    """Concentrations in proportion to each word's frequency in the whole corpus."""
-    table = tally.counts
-    corpus = table.sum(0) + 0.5
+def corpus_concentrations(table: np.ndarray) -> np.ndarray:
+    """Concentrations in proportion to each word's frequency in the corpus, with a total chosen by the evidence."""
+    corpus = table.sum(0) + JEFFREYS_COUNT
     corpus /= corpus.sum()
     classes, words = np.nonzero(table)
     seen, shares, totals = table[classes, words], corpus[words], table.sum(1)
-    strength = _most_probable(
-        lambda m: log_rising(m * shares, seen).sum() - log_rising(m, totals).sum(), len(corpus), 2.0
-    )
-    return min(strength, 2.0 * len(corpus)) * corpus  # the corpus is these same few documents, which flatters it
+
+    def log_evidence(strength: float) -> float:
+        return log_rising(strength * shares, seen).sum() - log_rising(strength, totals).sum()
+
+    strength = _most_probable(log_evidence, len(corpus), CONCENTRATION_LOG_SD)
+    return min(strength, MAX_COUNTS_PER_WORD * len(corpus)) * corpus
 
 
-def cohesion(tally: BurstyTally) -> float:
-    """The concentration at which documents of these lengths would hold as many distinct words as they do."""
-    lengths, documents = np.array(list(tally.by_length.items())).T
-    distinct = tally.distinct.sum()
-    return _most_probable(lambda s: distinct * np.log(s) - documents @ log_rising(s, lengths), 100.0, 2.0)
+def document_concentration(sizes: DocumentSizes) -> float:
+    """The concentration s at which documents of these lengths would hold as many distinct words as they do.
+
+    Where every word is rare, a document of n words with k distinct ones has a likelihood of sᵏ / s⁽ⁿ⁾ (Elkan 2006).
+    """
+    lengths, documents = np.array(list(sizes.by_length.items())).T
+
+    def log_likelihood(concentration: float) -> float:
+        return sizes.distinct * np.log(concentration) - documents @ log_rising(concentration, lengths)
+
+    return _most_probable(log_likelihood, USUAL_DOCUMENT_CONCENTRATION, CONCENTRATION_LOG_SD)
 
 
-def temperature(problem: Problem, earlier: ConjugatePosterior | None) -> float:
-    """The best for rows that were not counted: a later batch before it joins, or else folds of the first."""
-    data = problem.data
-    if earlier is not None and earlier.temperature is not None:
-        # About a tenth of the earlier rows were uncertain enough to say anything of the temperature.
-        usual, log_sd = earlier.temperature, (1 + earlier.labels.counts.sum() / 10) ** -0.5
-        scored = [_scores(problem, np.arange(0), np.arange(data.n_rows), earlier)]
-    else:
-        usual, log_sd, scored = 1.0, 1.0, []
-        first_row, n_rows = place_of(data.n_rows)
-        fold = problem.rng.permutation(min(n_rows, 10**5)).take(first_row + np.arange(data.n_rows), mode="wrap") % FOLDS
-        for number in range(min(FOLDS, n_rows, -(-FOLDS * ENOUGH_ROWS // n_rows))):
-            with contextlib.suppress(NoEstimateError):
-                scored.append(_scores(problem, np.flatnonzero(fold != number), np.flatnonzero(fold == number)))
-    return _most_probable(lambda value: total(sum((score(value) for score in scored), 0.0)), usual, log_sd)
+def cross_validated_temperature(features: FeatureFamilies, problem: Problem) -> float:
+    """The temperature that best predicts each fold of the rows from the others."""
+    data, scores = problem.data, []
+    first_row, n_rows = place_of(data.n_rows)
+    order = problem.rng.permutation(min(n_rows, FOLD_PERIOD))
+    fold = order.take(first_row + np.arange(data.n_rows), mode="wrap") % FOLDS
+    for number in range(min(FOLDS, n_rows, math.ceil(FOLDS * ENOUGH_ROWS / n_rows))):
+        counted = count_rows(features, _subset(data, np.flatnonzero(fold != number)))
+        with contextlib.suppress(NoEstimateError):
+            scores.append(_log_score(features, problem, counted, _subset(data, np.flatnonzero(fold == number))))
+    return _most_probable(lambda value: total(sum((score(value) for score in scores), 0.0)), 1.0, TEMPERATURE_LOG_SD)
 
 
-def _scores(
-    problem: Problem, counted: np.ndarray, left_out: np.ndarray, earlier: ConjugatePosterior | None = None
+def updated_temperature(features: FeatureFamilies, problem: Problem, earlier: NaiveBayesState, before: float) -> float:
+    """The temperature after a new batch, which is scored under the earlier rows. They also say how far it may move."""
+    score = _log_score(features, problem, earlier, problem.data)
+    precision = TEMPERATURE_LOG_SD**-2 + earlier.class_counts.sum() / ROWS_PER_DOUBTFUL_ROW
+    return _most_probable(lambda value: total(score(value)), before, precision**-0.5)
+
+
+def _subset(data: Dataset, rows: np.ndarray) -> Dataset:
+    return Dataset(data.schema, take_rows(data.X, rows), data.targets[rows], data.row_weights[rows], data.classes)
+
+
+def _log_score(
+    features: FeatureFamilies, problem: Problem, counted: NaiveBayesState, left_out: Dataset
 ) -> Callable[[float], float]:
-    """The log likelihood of some rows' labels, as a function of the temperature."""
-    data = problem.data
-    assert data.y is not None
-    weights = data.row_weights
-    part = Dataset(data.schema, take_rows(data.X, counted), data.y[counted], weights[counted], data.classes)
-    law = counts.conditioned(dataclasses.replace(problem, data=part), earlier)
-    if not len(left_out):
-        return lambda value: 0.0
-    X, y = law.read(take_rows(data.X, left_out)), data.y[left_out].astype(int)
-    label, features, _ = law.evidence_for_classes(X)
-    is_possible = np.isfinite((label + features)[np.arange(len(y)), y])  # no temperature mends a zero
-    features, y, weights = (features / law.growth(X))[is_possible], y[is_possible], weights[left_out][is_possible]
-    return lambda value: weights @ log_softmax(label + features / value, 1)[np.arange(len(y)), y] if len(y) else 0.0
+    """The log likelihood of the left-out labels given the counted rows, as a function of the temperature."""
+    priors = read_priors(problem.model.prior, features, problem.data.axes)
+    assert priors is not None
+    posterior = conditioned(replace(features, skipped=counted.constant_columns()), priors, None, problem, counted)
+    if not left_out.n_rows:
+        return lambda temperature: 0.0
+    X, y = posterior.read(left_out.X), left_out.targets.astype(int)
+    label, evidence, _ = posterior.log_joint(X)
+    rows = np.flatnonzero(np.isfinite((label + evidence)[np.arange(len(y)), y]))  # no temperature mends a zero
+    if not len(rows):
+        return lambda temperature: 0.0
+    evidence, weights = (evidence / posterior.temperature_scale(X))[rows], left_out.row_weights[rows]
+    true_labels = np.arange(len(rows)), y[rows]
+    return lambda temperature: weights @ log_softmax(label + evidence / temperature, 1)[true_labels]

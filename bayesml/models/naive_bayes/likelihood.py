@@ -1,85 +1,76 @@
-"""The structure of naive Bayes: conjugate features that are independent given the class."""
+"""The likelihood of naive Bayes: a label, and features that are independent given it."""
 
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 
 from bayesml.data.schema import Schema, Source
 from bayesml.distributions import BagOfWords, Categorical, Distribution, Generative, Normal, Poisson
+from bayesml.distributions.words import TracedRows, document_lengths
 from bayesml.inference.problem import Engine, Problem
-
-METHODS = ("mle", "map", "exact", "mcmc", "auto")
-SHARE, WORDS, MEAN, VARIANCE, RATE = "class_share", "words", "mean", "variance", "rate"
-NUMBERS, RATES = "numeric columns", "count columns"  # the axes of the Gaussian and the Poisson parameters
-
-
-def shares_of(column: Hashable) -> str:
-    """The name of a categorical column's parameter."""
-    return f"shares of {column}"
-
-
-def levels_of(column: Hashable) -> str:
-    """The name of that parameter's last axis."""
-    return f"levels of {column}"
-
-
-@dataclass(frozen=True, eq=False)
-class MeanGivenVariance:
-    """The conjugate prior of a Gaussian's mean, worth `strength` observations at `loc`."""
-
-    loc: np.ndarray
-    strength: float
-
-    def __call__(self, p: Any) -> Normal:
-        return Normal(self.loc, (p[VARIANCE] / self.strength) ** 0.5, shape=("classes", NUMBERS))
-
-    def describe(self) -> str:
-        return f"Normal(each column's mean, sqrt(variance / {self.strength:g}))"
+from bayesml.models.naive_bayes import engines
+from bayesml.models.naive_bayes.features import (
+    CLASS_SHARE,
+    CONCENTRATION,
+    MEAN,
+    RATE,
+    VARIANCE,
+    WORDS,
+    FeatureFamilies,
+    shares_of,
+)
+from bayesml.models.naive_bayes.priors import read_priors
+from bayesml.parameters import Values
 
 
 @dataclass(frozen=True)
-class Counts:
-    """Both the likelihood and the structure: either a bag of words, or columns by family."""
+class NaiveBayesLikelihood:
+    """p(y) p(x | y), where each feature has a family with a conjugate prior."""
 
-    kind: ClassVar[str] = "counts"
+    schema: Schema  # how columns are binned and coded is part of the model, so every fit of it reads them this way
+    features: FeatureFamilies
+    temperature: float | None = None  # for prediction. A document's is this times the root of its length.
 
-    schema: Schema  # families read their columns in their own way, so any fit of this model must too
-    has_words: bool = False
-    is_bursty: bool = False
-    categorical: tuple[Hashable, ...] = ()
-    gaussian: tuple[Hashable, ...] = ()
-    poisson: tuple[Hashable, ...] = ()
-    temperature: float | None = None  # divides the features' log likelihood, in prediction only
+    def __call__(self, p: Values, X: TracedRows) -> Generative:
+        label, features = Categorical(p[CLASS_SHARE]), self.features
+        if features.has_words:
+            words = BagOfWords(p[WORDS], p[CONCENTRATION] if features.is_bursty else None)
+            if self.temperature is None:
+                return Generative(label, words)
+            lengths = document_lengths(X, with_repeats=not features.is_bursty)
+            return Generative(label, words, self.temperature * jnp.sqrt(jnp.maximum(lengths, 1)))
+        columns: dict[Hashable, Distribution] = {name: Categorical(p[shares_of(name)]) for name in features.categorical}
+        for j, name in enumerate(features.gaussian):
+            if name not in features.skipped:
+                columns[name] = Normal(jnp.asarray(p[MEAN])[:, j], jnp.sqrt(p[VARIANCE])[:, j])
+        columns |= {name: Poisson(jnp.asarray(p[RATE])[:, j]) for j, name in enumerate(features.poisson)}
+        return Generative(label, columns or None, self.temperature)
 
     def engine_for(self, problem: Problem) -> Engine | None:
-        from bayesml.models.naive_bayes import engines
+        """The closed form, if every prior is the conjugate one.
 
-        return engines.fit if problem.model.structure and problem.method.name in METHODS else None
+        The bursty model has only an approximate one. So its true mode and its true draws are left to the engines for
+        any model, unless the rows come already summarised for the approximation, as `BurstyNaiveBayes` gives them.
+        """
+        model, method = problem.model, problem.method.name
+        is_plain = type(self) is NaiveBayesLikelihood and model.rows == "independent"
+        if not is_plain or method not in engines.CLOSED_FORM_METHODS or problem.data.classes is None:
+            return None
+        if self.features.is_bursty and method in ("mle", "map", "mcmc") and problem.state is None:
+            return None
+        priors = read_priors(model.prior, self.features, problem.data.axes)
+        return functools.partial(engines.fit, self.features, priors, self.temperature) if priors else None
 
     def learn_schema(self, source: Source, rows: np.ndarray | None) -> Schema:
         return self.schema
 
-    def __call__(self, p: Any, X: Any) -> Generative:
-        if self.has_words:
-            return Generative(Categorical(p[SHARE]), BagOfWords(p[WORDS], p.get("concentration")))
-        features: dict[Hashable, Distribution] = {name: Categorical(p[shares_of(name)]) for name in self.categorical}
-        features |= {name: Normal(p[MEAN][:, j], p[VARIANCE][:, j] ** 0.5) for j, name in enumerate(self.gaussian)}
-        features |= {name: Poisson(p[RATE][:, j]) for j, name in enumerate(self.poisson)}
-        return Generative(Categorical(p[SHARE]), features)
-
-    @classmethod
-    def of_table(cls, schema: Schema, poisson: Collection[Hashable]) -> "Counts":
-        levels = {column.name: column.level_names for column in schema.columns or () if column.levels}
-        numeric = [column.name for column in schema.columns or () if column.levels is None]
-        gaussian = [name for name in numeric if name not in poisson]
-        counted = [name for name in numeric if name in poisson]
-        axes: dict[Hashable, list[Any]] = {NUMBERS: gaussian, RATES: counted}
-        axes |= {levels_of(name): labels for name, labels in levels.items()}
-        return cls(replace(schema, more_axes=axes), False, False, tuple(levels), tuple(gaussian), tuple(counted))
-
     def describe(self) -> str:
-        columns = {"Categorical": self.categorical, "Normal": self.gaussian, "Poisson": self.poisson}
-        features = "BagOfWords" if self.has_words else ", ".join(f"{len(c)} {name}" for name, c in columns.items() if c)
-        return f"Generative(label=Categorical({SHARE}), features={features})"
+        features = self.features
+        gaussian = len(features.gaussian) - len(features.skipped)
+        sizes = {"Categorical": len(features.categorical), "Normal": gaussian, "Poisson": len(features.poisson)}
+        listed = "BagOfWords" if features.has_words else ", ".join(f"{n} {name}" for name, n in sizes.items() if n)
+        calibration = "" if self.temperature is None else f", temperature={self.temperature:.4g}"
+        return f"Generative(label=Categorical({CLASS_SHARE}), features={listed}{calibration})"

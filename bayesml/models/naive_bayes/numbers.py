@@ -1,91 +1,59 @@
-"""Conjugate posteriors for numeric columns. Statistics are (classes, columns), and a blank cell is NaN."""
+"""Conjugate posteriors for numeric columns. Parameters are (classes, columns), and a blank cell is NaN."""
 
-import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
 
 import numpy as np
 from scipy import stats
 from scipy.special import gammaln
+from scipy.stats.distributions import rv_frozen
 
-from bayesml.data.table import Rows
+from bayesml.data.table import Table
 from bayesml.errors import NoEstimateError
-from bayesml.model import Model
-from bayesml.models.naive_bayes.conjugate import Conjugate
-from bayesml.models.naive_bayes.likelihood import MEAN, RATE, VARIANCE
-from bayesml.models.naive_bayes.shares import log_rising
+from bayesml.models.naive_bayes.columns import read_counts, side_by_side
+from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, PlugIn, log_rising
+from bayesml.models.naive_bayes.features import MEAN, RATE, VARIANCE
+from bayesml.models.naive_bayes.priors import NormalInverseGamma, Numbers
+from bayesml.models.naive_bayes.state import GaussianStatistics, PoissonStatistics
 from bayesml.posterior.representation import Arrays
 
-
-def side_by_side(X: Rows, columns: Sequence[Hashable]) -> np.ndarray:
-    arrays = dict(zip(X.names, X.arrays, strict=True))
-    return np.array([arrays[name] for name in columns], float).T
-
-
-def read_counts(X: Rows, columns: Sequence[Hashable]) -> np.ndarray:
-    values = side_by_side(X, columns)
-    if (is_bad := (values < 0) | (values > np.floor(values))).any():
-        row, column = np.argwhere(is_bad)[0].tolist()
-        raise ValueError(
-            f"Column {columns[column]!r} is Poisson, so it takes counts; row {row} is {values[row, column]:g}."
-        )
-    return values
+CACHED_TERMS = 2**17  # as many as keep a block and its temporaries in the processor's cache
 
 
 def _summed(values: np.ndarray, n_classes: int, term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """The sum over the cells that are present of `term`, which maps (rows, 1, columns) to (rows, classes, columns)."""
-    step = max(2**17 // (n_classes * values.shape[1]), 1)
+    step = max(CACHED_TERMS // (n_classes * values.shape[1]), 1)
     blocks = (values[start : start + step, None] for start in range(0, len(values), step))
     return np.concatenate([np.sum(term(block), -1, where=~np.isnan(block)) for block in blocks])
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Gaussians(Conjugate):
-    """Unknown means and variances under a normal-inverse-gamma prior."""
+@dataclass(frozen=True, eq=False)
+class GaussianColumns(ConjugateFeatures[Table]):
+    """The posterior of unknown means and variances, under a normal-inverse-gamma prior (m, κ, a, b).
 
-    columns: tuple[Hashable, ...]
-    count: np.ndarray
-    average: np.ndarray
-    squares: np.ndarray  # about the average
-    prior: tuple[Any, Any, Any, Any] = (0, 0, 0, 0)  # location, strength, shape and rate
+    After n cells with average x̄ and sum of squares S, it is normal-inverse-gamma with
 
-    def pooled(self, others: Sequence[Self], membership: np.ndarray) -> Self:
-        count, average, squares = (
-            np.vstack([getattr(p, name) for p in (self, *others)]) for name in ("count", "average", "squares")
-        )
-        origin = np.take_along_axis(average, count.argmax(0)[None], 0)  # keeps a constant column exactly constant
-        total = membership @ count
-        centre = origin + membership @ (count * (average - origin)) / np.where(total > 0, total, 1)
-        spread = np.einsum("nk,nkj->nj", membership, squares + count * (average - centre[:, None]) ** 2)
-        return dataclasses.replace(self, count=total, average=centre, squares=spread)
+        κ' = κ + n,   m' = m + n (x̄ - m) / κ',   a' = a + n / 2,   b' = b + (S + κ n (x̄ - m)² / κ') / 2,
 
-    def for_columns(self, columns: tuple[Hashable, ...]) -> "Gaussians":
-        """With no observations of a column that it lacks."""
-        places = [self.columns.index(name) if name in self.columns else -1 for name in columns]
-        padded = np.pad([self.count, self.average, self.squares], [(0, 0), (0, 0), (0, 1)])
-        return Gaussians(columns, *padded[..., places])
+    and the predictive is a Student-t (Murphy 2007, "Conjugate Bayesian analysis of the Gaussian distribution").
+    """
 
-    def under(self, model: Model) -> Self:
-        mean, variance = model.prior[MEAN], model.prior[VARIANCE]
-        return dataclasses.replace(self, prior=(mean.loc, mean.strength, variance.concentration, variance.rate))
+    statistics: GaussianStatistics
+    prior: NormalInverseGamma
+    is_used: np.ndarray  # for each column. One that the likelihood skips keeps its prior.
 
     @cached_property
-    def _posterior(self) -> tuple[np.ndarray, ...]:
+    def _posterior(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         loc, strength, shape, rate = self.prior
-        weight, gap = strength + self.count, self.average - loc
-        rate = rate + (self.squares + strength * self.count / weight * gap**2) / 2
-        return loc + self.count / weight * gap, weight, shape + self.count / 2, rate
+        n, squares = self.statistics.n * self.is_used, self.statistics.squares * self.is_used
+        weight, gap = strength + n, self.statistics.average - loc
+        return loc + n / weight * gap, weight, shape + n / 2, rate + (squares + strength * n / weight * gap**2) / 2
 
-    @cached_property
-    def _varies(self) -> np.ndarray:
-        """A column that never varied says nothing of the class."""
-        return self.pooled([], np.ones((1, len(self.count)))).squares[0] > 0
+    def _values(self, X: Table) -> np.ndarray:
+        return np.where(self.is_used, side_by_side(X, self.statistics.columns), np.nan)
 
-    def _values(self, X: Rows) -> np.ndarray:
-        return np.where(self._varies, side_by_side(X, self.columns), np.nan)
-
-    def log_moment(self, X: Rows, power: float) -> np.ndarray:
+    def log_moment(self, X: Table, power: float) -> np.ndarray:
         loc, weight, shape, rate = self._posterior
         constant = log_rising(shape, power / 2) - (power * np.log(2 * np.pi * rate) + np.log1p(power / weight)) / 2
         unit = np.sqrt(weight * power / (weight + power) / (2 * rate))
@@ -94,32 +62,31 @@ class Gaussians(Conjugate):
         )
 
     def mode(self, with_prior: bool) -> Arrays:
-        if with_prior:
+        if with_prior:  # the joint density has the variance to the power -(shape + 1 + 1/2)
             loc, _, shape, rate = self._posterior
-            return {VARIANCE: rate / (shape + 1.5), MEAN: loc}
-        if (is_degenerate := (self.squares == 0) & self._varies).any():
+            return {VARIANCE: rate / (shape + 3 / 2), MEAN: loc}
+        columns, n, average, squares = self.statistics
+        if (is_degenerate := (squares == 0) & self.is_used).any():
             raise NoEstimateError(
-                f"The MLE does not exist: column {self.columns[np.argmax(is_degenerate.any(0))]!r} has fewer than two "
+                f"The MLE does not exist: column {columns[np.argmax(is_degenerate.any(0))]!r} has fewer than two "
                 'different values in some class, so its variance there is zero. Use method="map" or "exact".'
             )
-        return {VARIANCE: self.squares / np.where(self.count > 0, self.count, 1), MEAN: self.average}
+        return {VARIANCE: squares / np.where(n > 0, n, 1), MEAN: average}
 
-    def plug_in(self, X: Rows, with_prior: bool) -> tuple[np.ndarray, Any]:
+    def plug_in(self, X: Table, with_prior: bool) -> PlugIn:
         mode = self.mode(with_prior)
-        sd = np.sqrt(np.where(self._varies, mode[VARIANCE], 1))
+        sd = np.sqrt(np.where(self.is_used, mode[VARIANCE], 1))
         constant = -np.log(sd * np.sqrt(2 * np.pi))
-        return _summed(self._values(X), len(sd), lambda x: constant - ((x - mode[MEAN]) / sd) ** 2 / 2), 0
+        return PlugIn(_summed(self._values(X), len(sd), lambda x: constant - ((x - mode[MEAN]) / sd) ** 2 / 2))
 
     def mean(self) -> Arrays:
         loc, _, shape, rate = self._posterior
-        return {VARIANCE: rate / (shape - 1), MEAN: loc}
+        return {VARIANCE: np.divide(rate, shape - 1, out=np.full(rate.shape, np.inf), where=shape > 1), MEAN: loc}
 
-    def marginals(self) -> dict[str, Any]:
+    def marginals(self) -> dict[str, rv_frozen]:
         loc, weight, shape, rate = self._posterior
-        return {
-            VARIANCE: stats.invgamma(shape, scale=rate),
-            MEAN: stats.t(2 * shape, loc, np.sqrt(rate / shape / weight)),
-        }
+        scale = np.sqrt(rate / shape / weight)
+        return {VARIANCE: stats.invgamma(shape, scale=rate), MEAN: stats.t(2 * shape, loc, scale)}
 
     def draw(self, count: int, rng: np.random.Generator) -> Arrays:
         loc, weight, shape, rate = self._posterior
@@ -127,73 +94,74 @@ class Gaussians(Conjugate):
         return {VARIANCE: variance, MEAN: rng.normal(loc, np.sqrt(variance / weight))}
 
     def log_evidence(self) -> float:
-        def log_partition(_: Any, weight: Any, shape: Any, rate: Any) -> np.ndarray:
-            return gammaln(shape) - shape * np.log(rate) - np.log(weight) / 2
+        def log_partition(strength: Numbers, shape: Numbers, rate: Numbers) -> np.ndarray:
+            return gammaln(shape) - shape * np.log(rate) - np.log(strength) / 2
 
-        each = log_partition(*self._posterior) - log_partition(*self.prior) - self.count / 2 * np.log(2 * np.pi)
-        return float(np.sum(each, where=self._varies))
+        gain = log_partition(*self._posterior[1:]) - log_partition(*self.prior[1:])
+        return float(np.sum(gain - self.statistics.n / 2 * np.log(2 * np.pi), where=self.is_used))
 
-    def contrast(self, limit: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        drawn = self.draw(count, rng)
+    def contrast(
+        self, sides: np.ndarray, limit: int, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The expected log likelihood ratio of a number is the Kullback-Leibler divergence of two Gaussians."""
+        drawn = replace(self, statistics=self.statistics.regrouped(sides)).draw(count, rng)
         ratio = drawn[VARIANCE][:, 0] / drawn[VARIANCE][:, 1]
         divergence = (ratio - 1 - np.log(ratio) + np.diff(drawn[MEAN], axis=1)[:, 0] ** 2 / drawn[VARIANCE][:, 1]) / 2
-        return np.flatnonzero(self._varies), divergence[:, self._varies]
+        return np.flatnonzero(self.is_used), divergence[:, self.is_used]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Rates(Conjugate):
-    """Poisson rates under a Gamma prior."""
+@dataclass(frozen=True, eq=False)
+class PoissonColumns(ConjugateFeatures[Table]):
+    """The posterior of Poisson rates under Gamma(a, b): after n cells that sum to k, it is Gamma(a + k, b + n).
 
-    columns: tuple[Hashable, ...]
-    count: np.ndarray
-    events: np.ndarray
-    log_factorials: float
-    prior: tuple[Any, Any] = (1, 0)  # shape and rate
+    The predictive is a negative binomial (Gelman et al., Bayesian Data Analysis, 3rd edition, section 2.6).
+    """
 
-    def pooled(self, others: Sequence[Self], membership: np.ndarray) -> Self:
-        parts = (self, *others)
-        count = membership @ np.vstack([p.count for p in parts])
-        events = membership @ np.vstack([p.events for p in parts])
-        return dataclasses.replace(
-            self, count=count, events=events, log_factorials=sum(p.log_factorials for p in parts)
-        )
-
-    def under(self, model: Model) -> Self:
-        return dataclasses.replace(self, prior=(model.prior[RATE].concentration, model.prior[RATE].rate))
+    statistics: PoissonStatistics
+    prior: tuple[Numbers, Numbers]
 
     @cached_property
     def _posterior(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.prior[0] + self.events, self.prior[1] + self.count
+        shape, rate = self.prior
+        return shape + self.statistics.events, rate + self.statistics.n
 
-    def log_moment(self, X: Rows, power: float) -> np.ndarray:
-        """Without the factorial, which is the same for every class."""
+    def log_moment(self, X: Table, power: float) -> np.ndarray:
         shape, rate = self._posterior
 
         def term(x: np.ndarray) -> np.ndarray:
             return log_rising(shape, power * x) - shape * np.log1p(power / rate) - power * x * np.log(rate + power)
 
-        return _summed(read_counts(X, self.columns), len(shape), term)
+        return _summed(read_counts(X, self.statistics.columns), len(shape), term)
 
-    def _ratio(self, with_prior: bool) -> tuple[np.ndarray, np.ndarray]:
-        shape, rate = self._posterior if with_prior else (self.events + 1, self.count)
-        if (is_empty := (rate == 0) & rate.any(0)).any():
+    def _mode_as_ratio(self, with_prior: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The estimate's numerator and denominator: events, and cells."""
+        columns, n, events, _ = self.statistics
+        if with_prior:
+            events, n = self._posterior[0] - 1, self._posterior[1]
+        if (events < 0).any():
             raise NoEstimateError(
-                f"The MLE does not exist: column {self.columns[np.argmax(is_empty.any(0))]!r} is blank in a class."
+                f"There is no mode: column {columns[np.argmax((events < 0).any(0))]!r} is all zeros in a class, and a "
+                'Gamma prior of shape under 1 is infinite at a zero rate. Use a shape of 1 or more, or method="exact".'
             )
-        return shape - 1, np.where(rate > 0, rate, 1)
+        if (is_empty := (n == 0) & n.any(0)).any():
+            raise NoEstimateError(
+                f"The MLE does not exist: column {columns[np.argmax(is_empty.any(0))]!r} is blank in a class."
+            )
+        return events, np.where(n > 0, n, 1)
 
     def mode(self, with_prior: bool) -> Arrays:
-        return {RATE: np.divide(*self._ratio(with_prior))}
+        return {RATE: np.divide(*self._mode_as_ratio(with_prior))}
 
-    def plug_in(self, X: Rows, with_prior: bool) -> tuple[np.ndarray, Any]:
-        (events, count), values = self._ratio(with_prior), read_counts(X, self.columns)
-        present, zeros = np.nan_to_num(values), events == 0
-        return present @ np.log((events + zeros) / count).T - ~np.isnan(values) @ (events / count).T, present @ zeros.T
+    def plug_in(self, X: Table, with_prior: bool) -> PlugIn:
+        (events, n), values = self._mode_as_ratio(with_prior), read_counts(X, self.statistics.columns)
+        counts, is_zero = np.nan_to_num(values), events == 0
+        finite = counts @ np.log((events + is_zero) / n).T - ~np.isnan(values) @ (events / n).T
+        return PlugIn(finite, counts @ is_zero.T)
 
     def mean(self) -> Arrays:
         return {RATE: np.divide(*self._posterior)}
 
-    def marginals(self) -> dict[str, Any]:
+    def marginals(self) -> dict[str, rv_frozen]:
         shape, rate = self._posterior
         return {RATE: stats.gamma(shape, scale=1 / rate)}
 
@@ -203,9 +171,13 @@ class Rates(Conjugate):
 
     def log_evidence(self) -> float:
         (shape, rate), (prior_shape, prior_rate) = self._posterior, self.prior
-        each = log_rising(prior_shape, self.events) + prior_shape * np.log(prior_rate) - shape * np.log(rate)
-        return float(each.sum() - self.log_factorials)
+        each = log_rising(prior_shape, self.statistics.events) + prior_shape * np.log(prior_rate) - shape * np.log(rate)
+        return float(each.sum() - self.statistics.log_factorials)
 
-    def contrast(self, limit: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        own, rest = np.moveaxis(self.draw(count, rng)[RATE], 1, 0)
-        return np.arange(len(self.columns)), own * np.log(own / rest) - own + rest
+    def contrast(
+        self, sides: np.ndarray, limit: int, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The expected log likelihood ratio of a count is the Kullback-Leibler divergence of two Poissons."""
+        drawn = replace(self, statistics=self.statistics.regrouped(sides)).draw(count, rng)
+        own, rest = np.moveaxis(drawn[RATE], 1, 0)
+        return np.arange(own.shape[1]), own * np.log(own / rest) - own + rest

@@ -1,0 +1,166 @@
+"""From an estimator's arguments and its data to a declared naive Bayes model."""
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.data.columns import Column
+from bayesml.data.dataset import Dataset
+from bayesml.data.schema import Schema, Source
+from bayesml.distributions import Dirichlet, Gamma, InverseGamma
+from bayesml.inference.methods import Method
+from bayesml.inference.problem import Problem
+from bayesml.model import Model
+from bayesml.models.base import Declaration
+from bayesml.models.naive_bayes import evidence
+from bayesml.models.naive_bayes.columns import learn_column, read_families, with_new_levels
+from bayesml.models.naive_bayes.counting import count_rows
+from bayesml.models.naive_bayes.features import (
+    CLASS_SHARE,
+    CONCENTRATION,
+    GAUSSIAN_AXIS,
+    MEAN,
+    POISSON_AXIS,
+    RATE,
+    VARIANCE,
+    FeatureFamilies,
+    levels_of,
+)
+from bayesml.models.naive_bayes.likelihood import NaiveBayesLikelihood
+from bayesml.models.naive_bayes.posterior import ConjugatePosterior
+from bayesml.models.naive_bayes.priors import MeanGivenVariance, Numbers
+from bayesml.models.naive_bayes.state import NaiveBayesState
+from bayesml.numerics.keys import read_seed
+from bayesml.numerics.memory import require_room_for_weights
+from bayesml.parameters import Prior
+
+# The priors of numbers are centred on all the classes pooled, so that units do not matter, and are weak.
+MEAN_ROWS = 0.1  # what the prior of a class's mean is worth: it lets the mean lie about three sds from the pooled one
+VARIANCE_ROWS = 3  # likewise for its variance: the fewest whole rows at which the prior has a mean
+RATE_SHAPE = 1.5  # over 1, so that the mode is positive in a class that has only zeros
+TABLE_COPIES = 5  # of the table of (classes, features), that a fit and a prediction may hold at once
+
+
+class NaiveBayesSettings(NamedTuple):
+    """The arguments that all the naive Bayes estimators take, as the user gave them."""
+
+    prior: Any
+    class_prior: Any
+    calibrate: bool
+    random_state: Any
+
+
+def declare(
+    settings: NaiveBayesSettings,
+    features: FeatureFamilies,
+    data: Dataset,
+    method: Method,
+    earlier: ConjugatePosterior | None,
+) -> Declaration:
+    """The model for these rows and any earlier batches, with the statistics from which its prior was learned."""
+    assert data.X is not None
+    require_room_for_weights(data.X.shape[1], data.n_classes, TABLE_COPIES)
+    if not features.has_words:
+        data = replace(data, schema=_with_axes(data.schema, features))
+    state = count_rows(features, data)
+    before = earlier.state.widened(earlier.context, data, features) if earlier else None
+    if before:
+        state = state.joined(before)
+    features = replace(features, skipped=state.constant_columns())  # a column that never varied says nothing
+    likelihood = NaiveBayesLikelihood(data.schema, features)
+    model = Model(_prior(settings, features, state, method), likelihood)
+    if settings.calibrate:
+        problem = Problem(model, data, method, read_seed(settings.random_state))
+        if earlier and before and earlier.temperature is not None:
+            temperature = evidence.updated_temperature(features, problem, before, earlier.temperature)
+        else:
+            temperature = evidence.cross_validated_temperature(features, problem)
+        model = replace(model, likelihood=replace(likelihood, temperature=temperature))
+    return Declaration(model, data, state)
+
+
+def _prior(settings: NaiveBayesSettings, features: FeatureFamilies, state: NaiveBayesState, method: Method) -> Prior:
+    axes = features.parameter_axes
+    class_concentration = _concentration(settings.class_prior, "class_prior", method)
+    prior: dict[str, Any] = {CLASS_SHARE: Dirichlet(class_concentration, shape=axes[CLASS_SHARE])}
+    if state.tables:
+        concentration = _concentration(settings.prior, "prior", method, functools.partial(_learned_smoothing, state))
+        prior |= {name: Dirichlet(concentration, shape=axes[name]) for name in state.tables}
+    if state.sizes:
+        prior[CONCENTRATION] = evidence.document_concentration(state.sizes)
+    if state.gaussian:
+        _, n, average, squares = state.gaussian.overall()
+        variance = np.divide(squares, n, out=np.ones(n.shape), where=squares > 0)[0]
+        shape = VARIANCE_ROWS / 2
+        prior[VARIANCE] = InverseGamma(shape, (shape - 1) * variance, shape=axes[VARIANCE])
+        prior[MEAN] = MeanGivenVariance(average[0], MEAN_ROWS)
+    if state.poisson:
+        pooled_rate = (state.poisson.events.sum(0) + 1) / (state.poisson.n.sum(0) + 1)  # positive even with no events
+        prior[RATE] = Gamma(RATE_SHAPE, RATE_SHAPE / pooled_rate, shape=axes[RATE])
+    return prior
+
+
+def _concentration(given: Any, argument: str, method: Method, learn: Callable[[], Numbers] | None = None) -> Numbers:
+    """The Dirichlet concentration that an argument asks for. "auto" needs a way to `learn` the smoothing."""
+    if isinstance(given, Dirichlet):
+        return np.asarray(given.concentration)
+    if isinstance(given, str) and given == "uniform":
+        return 1.0
+    if not (isinstance(given, str) and given == "auto" and learn):
+        raise ValueError(f"{argument} must be a bm.Dirichlet, such as bm.Dirichlet(1); got {given!r}.")
+    if method.name == "mle":
+        return 1.0
+    return learn() + 1 if method.name == "map" else learn()  # the mode smooths by one count less than the mean
+
+
+def _learned_smoothing(state: NaiveBayesState) -> Numbers:
+    if state.sizes:
+        return evidence.corpus_concentrations(state.word_counts())
+    return evidence.symmetric_concentration(list(state.tables.values()))
+
+
+def _with_axes(schema: Schema, features: FeatureFamilies) -> Schema:
+    """The schema of a table, with the labels of the axes that the prior names."""
+    axes: dict[Hashable, list[Any]] = {GAUSSIAN_AXIS: list(features.gaussian), POISSON_AXIS: list(features.poisson)}
+    axes |= {levels_of(column.name): column.level_names for column in schema.columns or () if column.levels}
+    return replace(schema, more_axes=axes)
+
+
+def table_features(families: Any, schema: Schema) -> FeatureFamilies:
+    """The family of each column of a table, given the user's `families` argument."""
+    given = read_families(families, [column.name for column in schema.columns or ()], schema.is_positional)
+    return FeatureFamilies.of_table(schema, [name for name, family in given.items() if str(family) == "poisson"])
+
+
+def table_schema(families: Any, earlier: ConjugatePosterior | None, source: Source, rows: np.ndarray | None) -> Schema:
+    """How to read each column of a table. A later batch keeps the earlier reading, and may add levels."""
+    if source.cells is None:
+        if sp.issparse(source.matrix) or np.ndim(source.matrix) != 2:
+            raise ValueError("X must be a table or a dense 2-D array. For sparse counts, use MultinomialNaiveBayes.")
+        source = Source.of_columns(source.matrix)
+    before = earlier.context.schema if earlier else None
+    named = before.named_cells(source) if before else source.cells or {}
+    cells = {name: values if rows is None else values[rows] for name, values in named.items()}
+    if nested := [name for name, values in cells.items() if values.ndim != 1]:
+        raise ValueError(f"Column {nested[0]!r} must hold one value for each row.")
+    is_positional = before.is_positional if before else source.positional
+    given, settled = read_families(families, list(cells), is_positional), _settled_columns(earlier) if earlier else {}
+    columns = [
+        with_new_levels(settled[name], values)
+        if name in settled
+        else learn_column(name, values, given.get(name), name in source.categorical)
+        for name, values in cells.items()
+    ]
+    return Schema(tuple(columns), is_positional=is_positional, times=before.times if before else ())
+
+
+def _settled_columns(earlier: ConjugatePosterior) -> dict[Hashable, Column]:
+    """The columns whose type is known. One that has held only blanks may still turn out to be numbers or levels."""
+    numbers = earlier.state.gaussian
+    blank = [name for name, n in zip(numbers.columns, numbers.n.sum(0), strict=True) if not n] if numbers else []
+    columns = earlier.context.schema.columns or ()
+    return {column.name: column for column in columns if column.levels != () and column.name not in blank}

@@ -1,0 +1,55 @@
+"""Which family each feature of a naive Bayes model has, and the names of the parameters that follow from that."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+
+from bayesml.data.dataset import CLASSES
+from bayesml.data.schema import FEATURES, Schema
+
+CLASS_SHARE, WORDS, CONCENTRATION = "class_share", "words", "concentration"
+MEAN, VARIANCE, RATE = "mean", "variance", "rate"
+GAUSSIAN_AXIS, POISSON_AXIS = "numeric columns", "count columns"
+
+
+def shares_of(column: Hashable) -> str:
+    """The name of a categorical column's parameter."""
+    return f"shares of {column}"
+
+
+def levels_of(column: Hashable) -> str:
+    """The name of the axis over a categorical column's levels."""
+    return f"levels of {column}"
+
+
+@dataclass(frozen=True)
+class FeatureFamilies:
+    """How a row of `X` is modelled within a class: as one bag of words, or column by column."""
+
+    has_words: bool = False
+    is_bursty: bool = False
+    categorical: tuple[Hashable, ...] = ()
+    gaussian: tuple[Hashable, ...] = ()
+    poisson: tuple[Hashable, ...] = ()
+    skipped: tuple[Hashable, ...] = ()  # Gaussian columns that have parameters, but no term in the likelihood
+
+    @classmethod
+    def of_table(cls, schema: Schema, poisson: Collection[Hashable]) -> "FeatureFamilies":
+        """Columns of levels are categorical, and columns of numbers are Gaussian unless they are named in `poisson`."""
+        numeric = [column.name for column in schema.columns or () if column.levels is None]
+        return cls(
+            categorical=tuple(column.name for column in schema.columns or () if column.levels),
+            gaussian=tuple(name for name in numeric if name not in poisson),
+            poisson=tuple(name for name in numeric if name in poisson),
+        )
+
+    @property
+    def parameter_axes(self) -> dict[str, tuple[str, ...]]:
+        """Each unknown parameter, with the names of its axes."""
+        last_axes = {shares_of(column): levels_of(column) for column in self.categorical}
+        if self.has_words:
+            last_axes[WORDS] = FEATURES
+        if self.gaussian:
+            last_axes[VARIANCE] = last_axes[MEAN] = GAUSSIAN_AXIS
+        if self.poisson:
+            last_axes[RATE] = POISSON_AXIS
+        return {CLASS_SHARE: (CLASSES,), **{name: (CLASSES, axis) for name, axis in last_axes.items()}}
