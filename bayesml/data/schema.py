@@ -191,7 +191,7 @@ class Schema:
     def encode(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
         """The rows as a model sees them, and the levels that the schema has not met."""
         if self.columns is not None:
-            return self._encode_table(self.columns, self.named_cells(source), ragged)
+            return self._encode_table(self.named_cells(source), ragged)
         if source.cells is not None and self.row_shape is not None:
             numbers = [Column(name).numbers(cells) for name, cells in source.cells.items()]
             source = Source(matrix=np.column_stack(numbers))
@@ -244,12 +244,9 @@ class Schema:
                 )
         return {name: cells[name] for name in names}
 
-    @staticmethod
-    def _encode_table(
-        columns: tuple[Column, ...], cells: dict[Hashable, np.ndarray], ragged: bool
-    ) -> tuple[Rows, Unseen]:
+    def _encode_table(self, cells: dict[Hashable, np.ndarray], ragged: bool) -> tuple[Table, Unseen]:
         arrays, unseen = [], {}
-        for column in columns:
+        for column in self.table_columns:
             if column.levels is None:
                 arrays.append(column.numbers(cells[column.name]))
             else:
@@ -259,7 +256,7 @@ class Schema:
         if len(lengths) > 1 and not ragged:
             found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
             raise ValueError(f"The columns of X must have the same number of rows: {found}.")
-        return table_of(columns, arrays), {name: levels for name, levels in unseen.items() if levels}
+        return table_of(self.table_columns, arrays), {name: levels for name, levels in unseen.items() if levels}
 
 
 def _wrong_width(shape: tuple[int, ...], expected: int, names: str = "") -> ValueError:
@@ -268,9 +265,8 @@ def _wrong_width(shape: tuple[int, ...], expected: int, names: str = "") -> Valu
             f"X has shape {shape}, but the model was fitted on rows of {expected} features. Reshape your data with "
             "X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one feature."
         )
-    return ValueError(
-        f"X has {shape[1]} features, but bayesml is expecting {expected} features as input, as in fit{names}."
-    )
+    expecting = f"bayesml is expecting {expected} features as input"  # the words that scikit-learn's checks look for
+    return ValueError(f"X has {shape[1]} features, but {expecting}, as in fit{names}.")
 
 
 def _require_finite_matrix(matrix: Matrix) -> None:

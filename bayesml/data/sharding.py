@@ -34,9 +34,7 @@ def pooled_schema(schema: Schema) -> Schema:
     for others in gathered([column.levels for column in columns]):
         for place, (column, levels) in enumerate(zip(columns, others, strict=True)):
             if (levels is None) != (column.levels is None):
-                raise ValueError(
-                    f"Column {column.name!r} has another type in another process. Give it one type in all."
-                )
+                raise ValueError(f"Column {column.name!r} has another type in another process. Use one type in all.")
             if type(column) is Column and levels:
                 columns[place] = column.joined(levels)
     return schema if schema.columns is None else replace(schema, columns=tuple(columns))

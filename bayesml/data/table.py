@@ -30,11 +30,10 @@ class Levels:
 
     def __eq__(self, level: object) -> Any:
         """An array of flags, one for each row, as from NumPy's `==`."""
-        (code,), unseen = self._column.codes(np.array([level], object))
+        column = self._column
+        (code,), unseen = column.codes(np.array([level], object))
         if unseen:
-            raise ValueError(
-                f"column {self._column.name!r} has no level {level!r}, only {listing(self._column.level_names)}."
-            )
+            raise ValueError(f"column {column.name!r} has no level {level!r}, only {listing(column.level_names)}.")
         return self._codes == code
 
     def __ne__(self, level: object) -> Any:
@@ -173,9 +172,7 @@ class SparseMatrix(eqx.Module):
         weights = jnp.asarray(weights)
         if weights.shape[:1] != self.shape[1:]:
             raise ValueError(f"X @ w needs {self.shape[1]} weights, but w has shape {weights.shape}.")
-        if math.prod(self.shape) <= min(
-            DENSE_SPEEDUP * len(self.values), DENSE_BLOCK
-        ):
+        if math.prod(self.shape) <= min(DENSE_SPEEDUP * len(self.values), DENSE_BLOCK):
             return jnp.zeros(self.shape).at[self.rows, self.columns].add(self.values) @ weights
         products = (weights[self.columns].T * self.values).T
         return jax.ops.segment_sum(products, self.rows, self.shape[0])

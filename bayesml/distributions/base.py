@@ -41,7 +41,7 @@ LEAST_UNIFORM = 1e-16  # a uniform draw of exactly zero would have an infinite q
 NORMAL_SCORES = np.linspace(-6.0, 6.0, 25)  # the trapezoid rule converges fast on these, and omits a mass of 2e-9
 LISTED_VALUES = 4  # a longer array is printed as its range
 
-FINITE = Requirement("finite", lambda value: abs(value) < np.inf)
+FINITE = Requirement("finite", lambda value: (value > -np.inf) & (value < np.inf))
 POSITIVE = Requirement("positive", lambda value: (value > 0) & (value < np.inf))
 NOT_NEGATIVE = Requirement("zero or more", lambda value: (value >= 0) & (value < np.inf))
 PROBABILITY = Requirement("between 0 and 1", lambda value: (value >= -ROUNDING) & (value <= 1 + ROUNDING))

@@ -37,7 +37,7 @@ class Restricted(Distribution):
 
 
 def _unless_infinite(bound: ArrayLike | None) -> ArrayLike | None:
-    return None if bound is None or (not is_traced(bound) and np.isinf(bound).all()) else bound
+    return None if bound is None or (not is_traced(bound) and np.isinf(np.asarray(bound)).all()) else bound
 
 
 def _tighter(pick: Callable[..., jax.Array], first: ArrayLike | None, second: ArrayLike | None) -> ArrayLike | None:
@@ -179,11 +179,8 @@ class Mixture(Distribution):
         return (supports.Integers if all(map(is_discrete, each)) else supports.Interval)(low, high)
 
     def log_density(self, value: ArrayLike) -> jax.Array:
-        terms = [
-            jnp.log(share) + _log_density_anywhere(part, value)
-            for share, part in zip(self._shares, self._parts, strict=True)
-        ]
-        return functools.reduce(_log_add_exp, terms)
+        pairs = zip(self._shares, self._parts, strict=True)
+        return functools.reduce(_log_add_exp, (jnp.log(share) + _safe_log_density(one, value) for share, one in pairs))
 
     def cdf(self, value: ArrayLike) -> jax.Array:
         return self._weighted(lambda part: part.cdf(value))
@@ -204,7 +201,7 @@ class Mixture(Distribution):
         return self._weighted(lambda part: part.variance + (part.mean - mean) ** 2)
 
 
-def _log_density_anywhere(part: Distribution, value: ArrayLike) -> jax.Array:
+def _safe_log_density(part: Distribution, value: ArrayLike) -> jax.Array:
     """`log_density_of`, with a gradient that stays finite outside the support, where the formula may give NaN."""
     support, inside = part.support, part.support.contains(value)
     if inside is True or support.event_ndim:

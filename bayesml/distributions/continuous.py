@@ -20,9 +20,7 @@ TINY = 1e-300  # stands in for zero under a logarithm, whose gradient then stays
 class Positive(Distribution):
     """A distribution on the positive numbers."""
 
-    @property
-    def support(self) -> Support:
-        return supports.positive
+    support = supports.positive
 
 
 class LogNormal(Positive):
@@ -173,10 +171,7 @@ class Beta(Distribution):
 
     concentration1: ArrayLike = argument(POSITIVE)
     concentration0: ArrayLike = argument(POSITIVE)
-
-    @property
-    def support(self) -> Support:
-        return supports.unit_interval
+    support = supports.unit_interval
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         return stats.beta.logpdf(value, self.concentration1, self.concentration0)
@@ -248,6 +243,4 @@ class Flat(Distribution):
 class HalfFlat(Flat):
     """The improper prior with equal density on the positive numbers."""
 
-    @property
-    def support(self) -> Support:
-        return supports.positive
+    support = supports.positive

@@ -52,17 +52,11 @@ class Bernoulli(Distribution):
 
     probs: ArrayLike | None = argument(PROBABILITY, default=None)
     logits: ArrayLike | None = None
+    n_classes = 2
+    support = supports.Integers(0.0, 1.0)
 
     def __check_init__(self) -> None:
         require_one_of(self, "probs", "logits")
-
-    @property
-    def n_classes(self) -> int:
-        return 2
-
-    @property
-    def support(self) -> Support:
-        return supports.Integers(0.0, 1.0)
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         if self.logits is None:
@@ -181,13 +175,10 @@ class Poisson(Distribution):
 
     rate: ArrayLike | None = argument(NOT_NEGATIVE, default=None)
     log_rate: ArrayLike | None = None
+    support = supports.counts
 
     def __check_init__(self) -> None:
         require_one_of(self, "rate", "log_rate")
-
-    @property
-    def support(self) -> Support:
-        return supports.counts
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         events = _times_log(value, self.mean) if self.log_rate is None else value * self.log_rate
@@ -223,10 +214,7 @@ class NegativeBinomial(Distribution):
 
     rate: ArrayLike = argument(POSITIVE)
     concentration: ArrayLike = argument(POSITIVE)
-
-    @property
-    def support(self) -> Support:
-        return supports.counts
+    support = supports.counts
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         ways = special.gammaln(value + self.concentration) - special.gammaln(self.concentration)

@@ -10,7 +10,7 @@ from jax.scipy import special
 
 from bayesml.distributions import supports
 from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument
-from bayesml.distributions.supports import Shape, Support
+from bayesml.distributions.supports import Shape
 from bayesml.numerics.arrays import Array, ArrayLike
 
 LOG_ROOT_TAU = 0.5 * float(np.log(2 * np.pi))
@@ -176,13 +176,11 @@ class Logistic(LocationScale):
 class Half(Distribution):
     """The absolute value of a distribution that is symmetric about zero."""
 
+    support = supports.positive
+
     @property
     @abc.abstractmethod
     def whole(self) -> LocationScale: ...
-
-    @property
-    def support(self) -> Support:
-        return supports.positive
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         return jnp.where(value >= 0, self.whole.log_density(value) + np.log(2), -jnp.inf)

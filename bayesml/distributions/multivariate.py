@@ -13,7 +13,7 @@ from bayesml.distributions import supports
 from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, given, require_one_of
 from bayesml.distributions.continuous import Beta
 from bayesml.distributions.location_scale import LOG_ROOT_TAU, Normal
-from bayesml.distributions.supports import Shape, Support
+from bayesml.distributions.supports import Shape
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
@@ -24,6 +24,7 @@ class MultivariateNormal(Distribution):
     loc: ArrayLike = argument(FINITE, default=0.0)
     covariance_matrix: ArrayLike | None = argument(FINITE, default=None)
     scale_tril: ArrayLike | None = argument(FINITE, default=None)
+    support = supports.Vectors()
 
     def __check_init__(self) -> None:
         require_one_of(self, "covariance_matrix", "scale_tril")
@@ -44,10 +45,6 @@ class MultivariateNormal(Distribution):
     def _factor(self) -> jax.Array:
         matrix = given(self.covariance_matrix, self.scale_tril)
         return jnp.linalg.cholesky(matrix) if self.scale_tril is None else jnp.tril(matrix)
-
-    @property
-    def support(self) -> Support:
-        return supports.Vectors()
 
     @property
     def value_shape(self) -> Shape:
@@ -98,10 +95,7 @@ class Dirichlet(Distribution):
     """Shares that sum to one along the last axis. With one number it is symmetric, and `shape=` gives its size."""
 
     concentration: ArrayLike = argument(POSITIVE)
-
-    @property
-    def support(self) -> Support:
-        return supports.Simplex()
+    support = supports.Simplex()
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         counts = self.concentration + jnp.zeros(jnp.shape(value)[-1])
@@ -137,6 +131,7 @@ class LKJ(Distribution):
 
     dimension: int = eqx.field(static=True)
     concentration: ArrayLike = argument(POSITIVE, default=1.0)
+    support = supports.Correlations()
 
     def __check_init__(self) -> None:
         if not isinstance(self.dimension, int | np.integer) or self.dimension < 2:
@@ -145,10 +140,6 @@ class LKJ(Distribution):
     @property
     def arguments(self) -> dict[str, ArrayLike]:
         return {"dimension": self.dimension, "concentration": self.concentration}
-
-    @property
-    def support(self) -> Support:
-        return supports.Correlations()
 
     @property
     def value_shape(self) -> Shape:

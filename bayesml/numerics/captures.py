@@ -38,6 +38,5 @@ def _changed(values: dict[Any, Any], depth: int) -> dict[Any, Any]:
 
 
 def _names_in(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(
-        *(_names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
-    )
+    inner = (_names_in(part) for part in code.co_consts if isinstance(part, types.CodeType))
+    return set(code.co_names).union(*inner)

@@ -84,9 +84,12 @@ def read_jaxpr(closed: Any, result: Any, fixed: list[Any]) -> tuple[Code, list[A
     jaxpr = closed.jaxpr
     n_arguments = len(jaxpr.invars) - len(fixed)
     slots: dict[Any, int] = {}
-    argument_slots = [slots.setdefault(var, len(slots)) for var in jaxpr.invars[:n_arguments]]
-    given = zip([*jaxpr.invars[n_arguments:], *jaxpr.constvars], [*fixed, *closed.consts], strict=True)
-    arrays = {slots.setdefault(var, len(slots)): value for var, value in given}
+
+    def new(variables: list[Any]) -> list[int]:
+        return [slots.setdefault(var, len(slots)) for var in variables]
+
+    argument_slots = new(jaxpr.invars[:n_arguments])
+    arrays = dict(zip(new([*jaxpr.invars[n_arguments:], *jaxpr.constvars]), [*fixed, *closed.consts], strict=True))
     scalars: dict[int, float] = {}
 
     def slot(atom: Any) -> int | Literal:
@@ -98,15 +101,7 @@ def read_jaxpr(closed: Any, result: Any, fixed: list[Any]) -> tuple[Code, list[A
         (arrays if np.ndim(atom.val) else scalars)[number] = atom.val
         return number
 
-    steps = [
-        _Operation(
-            eqn.primitive,
-            eqn.params,
-            [slot(atom) for atom in eqn.invars],
-            [slots.setdefault(var, len(slots)) for var in eqn.outvars],
-        )
-        for eqn in jaxpr.eqns
-    ]
+    steps = [_Operation(eqn.primitive, eqn.params, [*map(slot, eqn.invars)], new(eqn.outvars)) for eqn in jaxpr.eqns]
     results = [slot(atom) for atom in jaxpr.outvars]
     steps, needed = _drop_unused(steps, results)
     arrays = {number: value for number, value in arrays.items() if number in needed}

@@ -44,9 +44,8 @@ def covariance_root(precision_factor: np.ndarray) -> np.ndarray:
 
 def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The solution x of L Lᵀ x = `right`, for the lower factor L, which is not copied."""
-    return scipy.linalg.cho_solve(
-        (factor, True) if factor.flags.f_contiguous else (factor.T, False), right, check_finite=False
-    )
+    in_fortran_order = (factor, True) if factor.flags.f_contiguous else (factor.T, False)
+    return scipy.linalg.cho_solve(in_fortran_order, right, check_finite=False)
 
 
 def pivoted_root(matrix: np.ndarray, negligible: float) -> tuple[np.ndarray, np.ndarray]:

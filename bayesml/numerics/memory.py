@@ -11,9 +11,8 @@ NAME_BYTES = 100  # roughly, for the name of one feature
 def require_room(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse work that would not fit in the free memory, before it starts."""
     if n_bytes > ALWAYS_FITS and n_bytes > (available := psutil.virtual_memory().available):
-        raise ValueError(
-            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and {available / 2**30:.1f} are free. {remedy}"
-        )
+        needed, free = n_bytes / 2**30, available / 2**30
+        raise ValueError(f"{what} would take {needed:,.1f} GiB, and {free:.1f} are free. {remedy}")
 
 
 def require_room_for_classes(n_rows: int, n_classes: int, copies: int) -> None:
@@ -24,7 +23,7 @@ def require_room_for_classes(n_rows: int, n_classes: int, copies: int) -> None:
 
 def require_room_for_weights(n_features: int, n_classes: int, copies: int) -> None:
     """Refuse unless `copies` arrays of features by classes fit."""
-    what = f"A model of {n_features:,} features" + f" in {n_classes:,} classes" * (n_classes > 1)
+    what = f"A model of {n_features:,} features" + (f" in {n_classes:,} classes" if n_classes > 1 else "")
     remedy = "Use fewer features (a vectorizer's n_features or max_features), or fewer classes."
     require_room(n_features * (8 * copies * n_classes + NAME_BYTES), what, remedy)
 
