@@ -4,9 +4,10 @@ import contextlib
 
 from bayesml.errors import NoEstimateError
 from bayesml.inference import laplace, nuts
+from bayesml.inference.curvature import NEWTON_LIMIT
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import check_rows, random_start
-from bayesml.inference.target import NEWTON_LIMIT, Target
+from bayesml.inference.target import Target
 from bayesml.posterior import Posterior
 
 SLOW_TO_SAMPLE = 2e6  # rows times unknowns, past which NUTS takes many seconds

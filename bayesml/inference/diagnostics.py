@@ -58,7 +58,7 @@ def judge(draws: Arrays, divergences: int = 0, monitored: Monitored | None = Non
             f"error is {found['prediction_error']:.2f} of the predictive sd or more. {MORE_DRAWS}"
         )
     elif monitored is None and not (worst.r_hat < MAX_R_HAT and worst.least_ess > MIN_ESS):
-        slowest = min(convergence, key=lambda name: np.min(convergence[name].ess_bulk, initial=np.inf))
+        slowest = min(convergence, key=lambda name: np.min(convergence[name].least_ess, initial=np.inf))
         doubts.append(
             f"The chains have not mixed (R-hat {worst.r_hat:.3f}, effective sample size {worst.least_ess:.0f}; slowest "
             f"in {slowest!r}). {MORE_DRAWS} If R-hat stays high, the posterior may have several modes or be improper."

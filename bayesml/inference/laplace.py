@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesml.errors import NoEstimateError, listing
 from bayesml.inference.gaussian import Gaussian, ImportanceCheck, check_weights
-from bayesml.inference.mode import HESSIAN_LIMIT, find_mode
+from bayesml.inference.mode import FLAT, HESSIAN_LIMIT, find_mode
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import check_rows, random_start
 from bayesml.inference.target import Target
@@ -15,16 +15,20 @@ from bayesml.posterior import Posterior
 from bayesml.posterior.draws import Draws
 from bayesml.posterior.representation import DRAWS
 
+MANY_ROWS, FEW_CHECKED = 10_000, 512  # each checked draw is a pass over the rows, so large data get a rougher check
+LEAST_PIVOT = 1e-13  # a Hessian whose Cholesky factor has a smaller relative pivot is singular but for rounding
+RIVAL_GAP = 5  # in log density; a mode lower by more has under 1% of the height of the best
+
 
 def draw_and_check(target: Target, gaussian: Gaussian, by_row: bool) -> tuple[Draws, ImportanceCheck, np.ndarray]:
     """Draws of the model's parameters, their check, and the log importance weights behind it."""
     rng = target.problem.rng
     normals = rng.permutation(balanced_normals(math.prod(DRAWS), target.size, rng))
     positions = gaussian.at(normals)
-    checked = slice(len(normals) if target.problem.data.n_rows < 10_000 else 512)
+    checked = slice(len(normals) if target.problem.data.n_rows < MANY_ROWS else FEW_CHECKED)
     log_weights = gaussian.log_weights(lambda points: target.evaluate_many(points)[0], normals[checked])
-    law = Draws(target.problem.context(target.layout, by_row), target.values(positions.reshape(*DRAWS, -1)))
-    return law, check_weights(log_weights), log_weights
+    draws = Draws(target.problem.context(target.layout, by_row), target.values(positions.reshape(*DRAWS, -1)))
+    return draws, check_weights(log_weights), log_weights
 
 
 def fit(problem: Problem) -> Posterior:
@@ -39,18 +43,19 @@ def fit(problem: Problem) -> Posterior:
 
 
 def approximate(target: Target, start: np.ndarray, by_row: bool) -> Posterior:
-    mode, others = found = find_mode(target, start)
-    hessian = target.hessian(mode.position)
-    if (factor := cholesky(hessian, 1e-13)) is None:
-        flat = listing(target.layout.names_at(flat_coordinates(hessian, 1e-10)))
+    """The Gaussian at the best mode, with doubts if it fits poorly or if another mode holds mass."""
+    mode, others, objective = found = find_mode(target, start)
+    hessian = objective.hessian(mode.position)
+    if (factor := cholesky(hessian, LEAST_PIVOT)) is None:
+        flat = listing(target.layout.names_at(flat_coordinates(hessian, FLAT)))
         raise NoEstimateError(
             f'The Laplace approximation does not exist: the mode has no curvature in {flat}. Use method="mcmc".'
         )
     gaussian = Gaussian.at_mode(mode.position, factor)
-    law, check, _ = draw_and_check(target, gaussian, by_row)
+    draws, check, _ = draw_and_check(target, gaussian, by_row)
     doubts = check.doubts("The Laplace approximation") + found.doubts
-    rivals = [other.position for other in others if other.converged and other.value < mode.value + 5]
+    rivals = [other.position for other in others if other.converged and other.value < mode.value + RIVAL_GAP]
     if any(np.linalg.norm((rival - mode.position) @ factor) > 1 for rival in rivals):
         doubts += ('The posterior has several modes, and the Laplace approximation covers one. Use method="mcmc".',)
     log_evidence = gaussian.log_volume - mode.value if target.is_proper else None
-    return Posterior(law, "laplace", check.findings, log_evidence, doubts)
+    return Posterior(draws, "laplace", check.findings, log_evidence, doubts)

@@ -1,4 +1,8 @@
-"""The mode of a declared model, or the reason why it has none."""
+"""The mode of a declared model, or the reason why it has none.
+
+Newton's method runs from several random starts. Its answer is then tested for the three ways in which a mode can fail
+to exist: the density rises without limit at a bound, it keeps rising towards infinity, or it is flat along a ridge.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,14 +10,26 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesml.errors import NoEstimateError, listing
+from bayesml.inference.curvature import NEWTON_LIMIT, DifferencedObjective, NewtonObjective
 from bayesml.inference.start import random_start
-from bayesml.inference.target import NEWTON_LIMIT, Target
+from bayesml.inference.target import Target
 from bayesml.numerics.lbfgs import minimize_with_l1
 from bayesml.numerics.linalg import flat_coordinates
 from bayesml.numerics.newton import Optimum, minimize, recedes
 
-HESSIAN_LIMIT = 3000  # unknowns
-MORE_STARTS, SAME = 36, 1e-2
+HESSIAN_LIMIT = 3000  # unknowns; past this a dense Hessian takes too long to form and decompose
+CHEAP = 1e6  # rows times unknowns, under which many starts take little time
+STARTS, FAR_STARTS = (3, 1), (36, 4)  # added to the first, where starts are cheap and where they are not
+SAME = 1e-2  # optima whose energies are this close count as one
+TIGHT, IMPROPER, LOOSE = 1e-12, 1e-10, 1e-4  # Newton decrements: for a mode, to prove that one exists, and for a start
+START_STEPS = 100  # a start is not worth more Newton steps than this
+PLATEAU, FLAT = 1e-100, 1e-10  # curvatures that count as none: as it is, and in a Hessian scaled to a unit diagonal
+L1_ROUNDS = 3  # L-BFGS needs units, and they are only right near the optimum
+# Logarithms or logits: 1e-5 from a bound, where the gradient fades; 1e-10 from it; and near it, but with a gradient.
+AT_BOUND, COLLAPSED, NEAR_BOUND = 12, 23, 5
+REAL_GAIN = 1e-6  # in energy; a restart that gains less has found the same optimum
+PROBE_STEPS, PROBE_MOVE = 30, 0.1  # a stalled search that moves this far in so many more steps, and gains, is leaving
+SIGNIFICANT = 1e-4  # the share of a runaway step for which a coordinate is named in the error
 
 STALLED = (
     "The optimiser stopped short of a mode, perhaps at a kink in the density or at the edge of its support. "
@@ -25,9 +41,12 @@ RUGGED = (
 )
 
 
-class Search(NamedTuple):
+class ModeSearch(NamedTuple):
+    """The optima reached from several starts, and the objective that was minimised."""
+
     best: Optimum
     others: list[Optimum]
+    objective: NewtonObjective
 
     @property
     def is_confirmed(self) -> bool:
@@ -40,55 +59,62 @@ class Search(NamedTuple):
         return (() if self.best.converged else (STALLED,)) + (() if self.is_confirmed else (RUGGED,))
 
 
-def search(target: Target, start: np.ndarray, descend: Callable[[np.ndarray], Optimum]) -> Search:
+def _search(objective: NewtonObjective, start: np.ndarray, descend: Callable[[np.ndarray], Optimum]) -> ModeSearch:
     """Descend from a few random starts, and from many, further apart, if those end in different places."""
-    is_cheap = max(target.problem.data.n_rows, target.size) * target.size < 1e6
-    found = [descend(point) for point in [start] + [random_start(target) for _ in range(3 if is_cheap else 1)]]
+    target = objective.target
+    cost = 0 if max(target.problem.data.n_rows, target.size) * target.size < CHEAP else 1
+    found = [descend(point) for point in [start] + [random_start(target) for _ in range(STARTS[cost])]]
     values = [optimum.value for optimum in found if optimum.converged]
-    if values and (np.ptp(values) > SAME or _is_on_plateau(target, found[0])):
-        found += [descend(random_start(target, far=True)) for _ in range(MORE_STARTS if is_cheap else 4)]
-    found.sort(key=lambda optimum: (not optimum.converged, optimum.value))
-    return Search(found[0], found[1:])
+    if values and (np.ptp(values) > SAME or _is_on_plateau(objective, found[0].position)):
+        found += [descend(random_start(target, far=True)) for _ in range(FAR_STARTS[cost])]
+    best, *others = sorted(found, key=lambda optimum: (not optimum.converged, optimum.value))
+    if best.converged:
+        _refuse_runaway(objective, best)
+    return ModeSearch(best, others, objective)
 
 
-def _is_on_plateau(target: Target, optimum: Optimum) -> bool:
-    return target.size <= NEWTON_LIMIT and bool((np.abs(np.diag(target.hessian(optimum.position))) < 1e-100).any())
+def _is_on_plateau(objective: NewtonObjective, position: np.ndarray) -> bool:
+    return len(position) <= NEWTON_LIMIT and bool((np.abs(np.diag(objective.hessian(position))) < PLATEAU).any())
 
 
-def find_mode(target: Target, start: np.ndarray) -> Search:
-    found = search(target, start, lambda point: _descend(target, point))
+def find_mode(target: Target, start: np.ndarray) -> ModeSearch:
+    """The best mode found. It raises `NoEstimateError` if there is none."""
+    objective = NewtonObjective(target)
+    found = _search(objective, start, lambda point: _descend(objective, point))
     if found.best.converged:
-        refuse_runaway(target, found.best)
         return found
-    _refuse_collapse(target, found.best)
-    position = found.best.position
-    return Search(minimize_with_l1(target, position, _penalty(target), target.units(position)), [])
+    _refuse_collapse(objective, found.best)
+    position = found.best.position  # probably at a kink, with which L-BFGS copes better
+    return ModeSearch(minimize_with_l1(objective, position, _penalty(target), objective.units(position)), [], objective)
 
 
 def _penalty(target: Target) -> np.ndarray:
+    """The L1 penalty on each coordinate: 1 under a fixed Laplace prior, whose scale is the coordinate's unit."""
     return target.layout.mask(lambda parameter: parameter.has_kink and target.density == "mode").astype(float)
 
 
-def _descend(target: Target, start: np.ndarray) -> Optimum:
-    penalty = _penalty(target)
+def _descend(objective: NewtonObjective, start: np.ndarray) -> Optimum:
+    penalty = _penalty(objective.target)
     if penalty.any():
-        optimum = Optimum(start, np.inf, start, np.inf, False)
-        for _ in range(3):  # the units are only right near the optimum
-            units = target.units(optimum.position)
-            optimum = minimize_with_l1(target, optimum.position, penalty, units)
+        for _ in range(L1_ROUNDS):
+            optimum = minimize_with_l1(objective, start, penalty, objective.units(start))
+            start = optimum.position
         return optimum
-    optimum = minimize(target, start, tolerance=1e-12)
+    optimum = minimize(objective, start, TIGHT)
+    at_bound = _at_bound(objective.target, optimum.position)
+    if not (optimum.converged and at_bound.any()):
+        return optimum
     # At a bound the gradient vanishes, whether or not the bound is the best place. Step back and see.
-    if (
-        optimum.converged
-        and (at_bound := _towards_bound(target, optimum.position) & (np.abs(optimum.position) > 12)).any()
-    ):
-        again = minimize(target, np.where(at_bound, np.sign(optimum.position) * 5, optimum.position), tolerance=1e-12)
-        return again if again.value < optimum.value - 1e-6 else optimum
-    return optimum
+    again = minimize(objective, np.where(at_bound, np.sign(optimum.position) * NEAR_BOUND, optimum.position), TIGHT)
+    return again if again.value < optimum.value - REAL_GAIN else optimum
+
+
+def _at_bound(target: Target, position: np.ndarray) -> np.ndarray:
+    return _towards_bound(target, position) & (np.abs(position) > AT_BOUND)
 
 
 def _towards_bound(target: Target, direction: np.ndarray) -> np.ndarray:
+    """The coordinates in which this direction leads to a bound of the parameter."""
     below = target.layout.mask(lambda parameter: parameter.is_bounded_below)
     return np.where(direction < 0, below, target.layout.mask(lambda parameter: parameter.is_bounded_above))
 
@@ -98,11 +124,11 @@ def _no_estimate(target: Target, reason: str) -> NoEstimateError:
     return NoEstimateError(f"{name} {reason}")
 
 
-def _refuse_collapse(target: Target, stalled: Optimum) -> None:
-    """A density that rises without limit never lets the optimiser converge."""
-    later = minimize(target, stalled.position, max_steps=30)
-    moved = (np.abs(later.position - stalled.position) > 0.1) & (later.value < stalled.value - 1)
-    collapsed = _towards_bound(target, later.position) & (moved | (np.abs(later.position) > 23))
+def _refuse_collapse(objective: NewtonObjective, stalled: Optimum) -> None:
+    """Raise if a search failed to converge because the density rises without limit."""
+    target, later = objective.target, minimize(objective, stalled.position, max_steps=PROBE_STEPS)
+    moved = (np.abs(later.position - stalled.position) > PROBE_MOVE) & (later.value < stalled.value - 1)
+    collapsed = _towards_bound(target, later.position) & (moved | (np.abs(later.position) > COLLAPSED))
     if collapsed.any():
         names = listing(target.layout.names_at(collapsed))
         raise _no_estimate(
@@ -123,19 +149,20 @@ def _runs_away(target: Target, coordinates: np.ndarray) -> NoEstimateError:
     )
 
 
-def refuse_runaway(target: Target, optimum: Optimum) -> None:
+def _refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
     """Raise if the optimum is at infinity, or if it is one of many that no prior tells apart."""
-    is_unanchored = target.layout.mask(lambda part: target.density == "likelihood" or not part.is_proper)
-    if not is_unanchored.any():
+    target = objective.target
+    has_no_prior = target.layout.mask(lambda part: target.density == "likelihood" or not part.is_proper)
+    if not has_no_prior.any():
         return
     position, step = optimum.position, optimum.step
-    if recedes(optimum, lambda point: float(step @ target.hessian_times(point, step[None])[0])):
-        significant = (step / target.units(position)) ** 2 > 1e-4 * optimum.decrement
-        if (leaving := significant & is_unanchored & ~_towards_bound(target, step)).any():
+    if recedes(optimum, lambda point: float(step @ objective.hessian_times(point, step[None])[0])):
+        significant = (step / objective.units(position)) ** 2 > SIGNIFICANT * optimum.decrement
+        if (leaving := significant & has_no_prior & ~_towards_bound(target, step)).any():
             raise _runs_away(target, leaving)
     if target.size <= HESSIAN_LIMIT:
-        at_bound = _towards_bound(target, position) & (np.abs(position) > 12)
-        flat = flat_coordinates(target.hessian(position) + np.diag(_penalty(target) + at_bound), 1e-10) & is_unanchored
+        hessian = objective.hessian(position) + np.diag(_penalty(target) + _at_bound(target, position))
+        flat = flat_coordinates(hessian, FLAT) & has_no_prior
         if flat.any():
             names = listing(target.layout.names_at(flat))
             raise _no_estimate(
@@ -145,20 +172,17 @@ def refuse_runaway(target: Target, optimum: Optimum) -> None:
             )
 
 
-def approach(target: Target, start: np.ndarray) -> Search:
+def approach(target: Target, start: np.ndarray) -> ModeSearch:
     """Somewhere near the mass, for methods that need no exact mode. Optimising first copes with any units."""
+    # Under an improper prior, only exact Hessians can show that the posterior exists.
+    objective = DifferencedObjective(target) if target.is_proper else NewtonObjective(target)
 
-    def tested(point: np.ndarray, tolerance: float) -> Optimum:
-        optimum = minimize(target, point, tolerance, 100)
-        if not optimum.converged or tolerance < 1e-6:
+    def descend(point: np.ndarray, tolerance: float) -> Optimum:
+        optimum = minimize(objective, point, tolerance, START_STEPS)
+        if not optimum.converged or tolerance < LOOSE:
             return optimum
         return optimum._replace(position=optimum.position - optimum.step)  # a loose search ends on an untried step
 
-    if target.is_proper:  # otherwise the exact Hessian must show that the posterior exists
-        target.settle_for_rough_curvature()
-    if target.is_hierarchical:  # its joint mode is far from its mass, and not worth reaching
-        return Search(tested(start, target.size / 4), [])
-    found = search(target, start, lambda point: tested(point, 1e-4 if target.is_proper else 1e-10))
-    if found.best.converged:
-        refuse_runaway(target, found.best)
-    return found
+    if target.is_hierarchical:  # its joint mode is far from its mass, so stop half an sd away in each coordinate
+        return ModeSearch(descend(start, target.size * 0.5**2), [], objective)
+    return _search(objective, start, lambda point: descend(point, LOOSE if target.is_proper else IMPROPER))

@@ -1,4 +1,9 @@
-"""NUTS for any declared model. The chains run on all cores and pool what they learn in warm-up."""
+"""The No-U-Turn sampler (Hoffman and Gelman 2014) for any declared model.
+
+The chains start near the modes and run on all cores. Warm-up is a series of growing windows. After each, the chains
+pool their draws to refit the whitening, and the centring of hierarchical priors (Papaspiliopoulos, Roberts and Sköld
+2007). The step size is tuned throughout.
+"""
 
 import functools
 import threading
@@ -9,12 +14,13 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesml.inference import sampling
+from bayesml.inference.curvature import NEWTON_LIMIT
 from bayesml.inference.mode import approach
-from bayesml.inference.nuts_kernel import STATS, Chain, Frame, advance, capacity
+from bayesml.inference.nuts_kernel import STATS, ChainState, WindowSettings, advance, capacity
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import CHAINS, DRAWS, Plan, Run
 from bayesml.inference.start import check_rows, random_start
-from bayesml.inference.target import NEWTON_LIMIT, Target
+from bayesml.inference.target import Target
 from bayesml.inference.whitening import Whitening
 from bayesml.numerics.keys import random_key
 from bayesml.numerics.precision import float64
@@ -22,13 +28,22 @@ from bayesml.numerics.threads import in_parallel, workers
 from bayesml.posterior import Posterior
 from bayesml.posterior.representation import Arrays
 
-WARMUP = 300
+WARMUP = 300  # under a third of Stan's, since the chains start near the mass and pool what they learn
 WINDOW_ENDS = (0.04, 0.09, 0.17, 0.3, 0.5, 0.8)  # as shares of the warm-up; the rest tunes the step size alone
 NEGLIGIBLE = 12.0  # the gap in log density beyond which a region holds no mass worth a chain
+STUCK_SDS = 6  # a chain is stuck if its log density trails the best by this many sds, beyond the gap above
+LEAST_WINDOW = 8  # iterations; fewer say nothing of a covariance
+SETTLING_SHARE = 0.25  # of a window, in which the chains are still adapting to the last refit
+STEP_FACTOR, STEP_POWER = 1.1, -0.2  # an empirical first step, factor · size^power, for a whitened posterior
+CALL_SECONDS, FIRST_CALL = 0.2, 4.0  # compiled calls are kept short for the bar and Ctrl-C; the first has 4 draws
+# A start is drawn in towards its mode until its energy is within 2 · size + START_SLACK of the mode's.
+START_SLACK, START_SHRINKAGE, MAX_SHRINKS = 5, 4, 30
+FUNNEL_NECK = 0.05  # the quantile of a group's scale for which the centring is chosen
+LEAST_CENTRING = 0.1  # a smaller centring, or change in it, is within the noise of its estimate
 
 
-class Stretch(NamedTuple):
-    """Arrays of (chain, draw, ...)."""
+class Window(NamedTuple):
+    """The draws of all chains through one window, as arrays of (chain, draw, ...)."""
 
     positions: np.ndarray
     gradients: np.ndarray
@@ -40,6 +55,7 @@ def fit(problem: Problem) -> Posterior:
 
 
 def sample(target: Target) -> Posterior:
+    """Run NUTS, with the problem's `MCMC` settings if it has any."""
     plan = Plan(CHAINS, WARMUP, DRAWS).overridden_by(target.problem.method)
     return sampling.sample(functools.partial(NoUTurnSampler, target), plan, target.size)
 
@@ -52,45 +68,45 @@ class NoUTurnSampler:
     def __init__(self, target: Target, chains: int, bar: tqdm) -> None:
         self.target, self.bar, self.rng = target, bar, target.problem.rng
         self.whitening, self.log_step = Whitening.diagonal(np.ones(target.size)), self._usual_log_step
-        self._pace = 4.0  # draws in a fifth of a second, which is the length of one compiled call
-        idle = Chain(target.origin, np.float64(0), target.origin, self.log_step, np.int64(0))
-        compiled = workers().submit(float64(advance), target.program, self._frame(target.origin, False), idle, 0)
+        self._pace = FIRST_CALL  # draws in one compiled call
+        idle = ChainState(target.origin, np.float64(0), target.origin, self.log_step, np.int64(0))
+        compiling = workers().submit(float64(advance), target.program, self._settings(target.origin, False), idle, 0)
         start = random_start(target)
         self.context = target.problem.context(target.layout, check_rows(target, start))
         self.positions = self._spread_around_modes(start, chains)
-        compiled.result()
+        compiling.result()
 
     @property
     def _usual_log_step(self) -> np.float64:
-        return np.log(1.1 * self.target.size**-0.2)
+        return np.log(STEP_FACTOR * self.target.size**STEP_POWER)
 
-    def _frame(self, origin: np.ndarray, tuning: bool) -> Frame:
-        return Frame(origin, self.whitening, self.target.centring, random_key(self.rng), float(tuning))
+    def _settings(self, origin: np.ndarray, tuning: bool) -> WindowSettings:
+        return WindowSettings(origin, self.whitening, self.target.centring, random_key(self.rng), float(tuning))
 
     def _spread_around_modes(self, start: np.ndarray, chains: int) -> np.ndarray:
-        """Around each mode that holds mass."""
+        """A start for each chain, around the modes that hold mass. It also sets the first whitening."""
         target, found = self.target, approach(self.target, start)
         points = np.array([optimum.position for optimum in (found.best, *found.others)])
         energies = target.evaluate_many(points)[0]
         best = int(np.argmin(energies))
         if target.size <= NEWTON_LIMIT:
-            self.whitening = Whitening.from_hessian(target.hessian(points[best]))
+            self.whitening = Whitening.from_hessian(found.objective.hessian(points[best]))
         else:
-            self.whitening = Whitening.diagonal(target.units(points[best]))
+            self.whitening = Whitening.diagonal(found.objective.units(points[best]))
         kept = np.flatnonzero(energies < energies[best] + NEGLIGIBLE + target.size)
         kept = np.resize([best, *self.rng.permutation(kept[kept != best])], chains)
         offsets = self.whitening.displacement(self.rng.standard_normal((chains, target.size)))
-        for _ in range(30):
+        for _ in range(MAX_SHRINKS):
             values, gradients = target.evaluate_many(points[kept] + offsets)
-            is_too_far = ~((values < energies[kept] + 2 * target.size + 5) & np.isfinite(gradients).all(1))
+            is_too_far = ~((values < energies[kept] + 2 * target.size + START_SLACK) & np.isfinite(gradients).all(1))
             if not is_too_far.any():
                 break
-            offsets[is_too_far] /= 4
+            offsets[is_too_far] /= START_SHRINKAGE
         return points[kept] + offsets
 
     def warm_up(self, count: int) -> None:
         ends = np.round(count * np.array(WINDOW_ENDS)).astype(int)
-        ends = ends[ends >= 8]
+        ends = ends[ends >= LEAST_WINDOW]
         for length in np.diff(ends, prepend=0):
             self._learn(self._run(length, tuning=True))
         if self._run(count - ends.max(initial=0), tuning=True).stats["diverging"].any():
@@ -100,29 +116,30 @@ class NoUTurnSampler:
         self.log_step -= np.log(2)
 
     def draw(self, count: int) -> Run:
-        stretch = self._run(count, tuning=False)
-        return Run(self.target.values(stretch.positions), stretch.stats)
+        window = self._run(count, tuning=False)
+        return Run(self.target.values(window.positions), window.stats)
 
-    def _run(self, count: int, tuning: bool) -> Stretch:
+    def _run(self, count: int, tuning: bool) -> Window:
+        """Advance all chains by `count` iterations, each in its own thread."""
         size, stop = self.target.size, threading.Event()
         energies, gradients = self.target.evaluate_many(self.positions)
-        frames = [self._frame(position, tuning) for position in self.positions]
+        settings = [self._settings(position, tuning) for position in self.positions]
 
         def run_chain(number: int) -> np.ndarray:
             gradient = -self.whitening.standard_gradient(gradients[number])
-            chain = Chain(self.target.origin, -energies[number], gradient, self.log_step, np.int64(0))
+            chain = ChainState(self.target.origin, -energies[number], gradient, self.log_step, np.int64(0))
             records, done, pace = [np.empty((0, 2 * size + len(STATS)))], 0, self._pace
             while done < count and not stop.is_set():
                 length, began = int(min(count - done, capacity(size), max(pace, 1))), time.perf_counter()
-                chain, record = advance(self.target.program, frames[number], chain, length)
+                chain, record = advance(self.target.program, settings[number], chain, length)
                 records.append(np.asarray(record)[:length])
                 done += length
-                self._pace = pace = 0.2 * length / (time.perf_counter() - began)
+                self._pace = pace = CALL_SECONDS * length / (time.perf_counter() - began)
                 self.bar.update(length)
             return np.concatenate(records)
 
         try:
-            records = np.array(in_parallel(run_chain, range(len(frames))))
+            records = np.array(in_parallel(run_chain, range(len(settings))))
         finally:
             stop.set()  # on Ctrl-C, the threads must end too
         positions = self.positions[:, None] + self.whitening.displacement(records[..., :size])
@@ -133,16 +150,18 @@ class NoUTurnSampler:
             self.positions = positions[:, -1].copy()
         if count and tuning:
             self.log_step = np.median(np.log(stats["step_size"][:, count // 2 :]).mean(1))
-        return Stretch(positions, self.whitening.original_gradient(records[..., size : 2 * size]), stats)
+        return Window(positions, self.whitening.original_gradient(records[..., size : 2 * size]), stats)
 
-    def _learn(self, stretch: Stretch) -> None:
-        """Rescue stuck chains, then refit the centring and the whitening to the later part of a stretch."""
-        recent = slice(stretch.positions.shape[1] // 4, None)
-        log_densities = stretch.stats["lp"][:, recent]
+    def _learn(self, window: Window) -> None:
+        """Rescue stuck chains, then refit the centring and the whitening to the later part of a window."""
+        recent = slice(int(SETTLING_SHARE * window.positions.shape[1]), None)
+        log_densities = window.stats["lp"][:, recent]
         levels = log_densities.mean(1)
-        is_sound = levels > levels.max() - NEGLIGIBLE - 6 * np.median(log_densities.std(1)) - self.target.size / 2
+        is_sound = (
+            levels > levels.max() - NEGLIGIBLE - STUCK_SDS * np.median(log_densities.std(1)) - self.target.size / 2
+        )
         sources = np.where(is_sound, np.arange(len(levels)), np.argmax(levels))
-        positions, gradients = self._recentred(stretch.positions[sources, recent], stretch.gradients[sources, recent])
+        positions, gradients = self._recentred(window.positions[sources, recent], window.gradients[sources, recent])
         self.positions = positions[:, -1].copy()
         refitted = self.whitening.refitted(positions[is_sound], gradients[is_sound])
         if refitted is not self.whitening:
@@ -157,14 +176,14 @@ class NoUTurnSampler:
         target = self.target
         if not target.is_hierarchical:
             return positions, gradients
-        log_scales = target.placement(positions).log_scales
+        log_scales = np.asarray(target.constrain(positions).log_scales)
         squared_scales = np.exp(2 * (log_scales - log_scales.mean((0, 1))))
         excess = np.mean((gradients * np.exp(target.centring * log_scales)) ** 2, (0, 1)) - 1
-        weight = np.maximum(excess, 0) * np.quantile(squared_scales, 0.05, (0, 1)) / squared_scales.mean((0, 1))
-        centring = np.where((np.ptp(log_scales, (0, 1)) > 0) & (weight > 0.1), weight / (1 + weight), 0)
-        if np.abs(centring - target.centring).max() < 0.1:
+        weight = np.maximum(excess, 0) * np.quantile(squared_scales, FUNNEL_NECK, (0, 1)) / squared_scales.mean((0, 1))
+        centring = np.where((np.ptp(log_scales, (0, 1)) > 0) & (weight > LEAST_CENTRING), weight / (1 + weight), 0)
+        if np.abs(centring - target.centring).max() < LEAST_CENTRING:
             return positions, gradients
         factors = np.exp((centring - target.centring) * log_scales)
         self.whitening = self.whitening._replace(scale=self.whitening.scale * factors.mean((0, 1)))
-        positions, target.centring = target.placement(positions, centring).recentred, centring
+        positions, target.centring = np.asarray(target.constrain(positions, centring).recentred), centring
         return positions, -target.evaluate_many(positions.reshape(-1, target.size))[1].reshape(positions.shape)

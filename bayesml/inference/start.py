@@ -10,10 +10,17 @@ from bayesml.data.table import Rows, take_rows, traceable
 from bayesml.errors import listing
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
-from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.tracing import Program, call_compiled, refuse_index_error, trace
 
-PROBED_ROWS = 13
+START_RANGE = 1.5  # in the prior's units, which keeps a start within its bulk
+SHRINKAGES = np.array([1, 0.3, 1e-2, 1e-5, 1e-10])  # of a start, for data in units so large that the density overflows
+TOLERABLE = 10  # a start may have about this many times the energy of the best of its shrunken copies
+FAR_LOGARITHM, FAR_DECADES = 6, (-2, 4)  # how widely a far start ranges under a flat prior: bounded, and unbounded
+ATTEMPTS, GUESSES = 6, 64  # of finding the support, each twice as far out
+TRIAL_SPREADS = [0.1, 1, 10] * 8  # a row is blamed only if it has no density at points of all these sizes
+PROBED_ROWS = 13  # an unlikely length for any of a model's own arrays, so that one sized by the rows fails loudly
+EXTREME_ROWS, SCANNED_COLUMNS = 6, 50  # half the probe is outlying rows, sought in a few columns to keep it cheap
+RTOL, ATOL = 1e-10, 1e-12  # the same sums in another order differ by less
 
 _index_error = jax.jit(Program.index_error)
 
@@ -24,23 +31,24 @@ def random_start(target: Target, far: bool = False) -> np.ndarray:
     A `far` one reaches the prior's tails, and any order of magnitude where the prior is flat.
     """
     rng = target.problem.rng
-    spreads = np.array([1, 0.3, 1e-2, 1e-5, 1e-10])
-    point = rng.uniform(-1.5, 1.5, target.size)
+    point = rng.uniform(-START_RANGE, START_RANGE, target.size)
     if far:
         is_flat = target.layout.mask(lambda part: not part.is_proper)
         is_logarithm = target.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
-        point *= np.where(is_flat, np.where(is_logarithm, 6, 10 ** rng.uniform(-2, 4, target.size)), 2)
-    candidates, broken = spreads[:, None] * point, []
-    for attempt in range(6):
+        point *= np.where(
+            is_flat, np.where(is_logarithm, FAR_LOGARITHM, 10 ** rng.uniform(*FAR_DECADES, target.size)), 2
+        )
+    candidates, broken = SHRINKAGES[:, None] * point, []
+    for attempt in range(ATTEMPTS):
         values, gradients = target.evaluate_many(candidates)
         usable = np.isfinite(values) & np.isfinite(gradients).all(1)
         if usable.any():
             best = values[usable].min()
-            return candidates[np.argmax(usable & (values - best <= 10 * (abs(best) + target.size)))]
+            return candidates[np.argmax(usable & (values - best <= TOLERABLE * (abs(best) + target.size)))]
         if np.isfinite(values).any():
             broken = target.layout.names_at(~np.isfinite(gradients[np.isfinite(values)]).all(0))
         # The support may depend on parameters, as for Uniform(0, top), and lie far from the first guesses.
-        candidates = 2.0**attempt * (rng.uniform(-1, 1, (64, target.size)) + rng.uniform(-1, 1, (64, 1)))
+        candidates = 2.0**attempt * (rng.uniform(-1, 1, (GUESSES, target.size)) + rng.uniform(-1, 1, (GUESSES, 1)))
     if broken:
         raise ValueError(
             f"The gradient of the log density with respect to {listing(broken)} is NaN or infinite. Look for a square "
@@ -50,25 +58,23 @@ def random_start(target: Target, far: bool = False) -> np.ndarray:
 
 
 def _no_density(target: Target) -> ValueError:
+    """The error for a density that is nowhere positive, which names the row at fault if there is one."""
     data = target.problem.data
 
-    def judge(position: ArrayLike, X: Any, y: Any) -> tuple[ArrayLike, ArrayLike]:
+    def judge(position: jax.Array, X: Any, y: jax.Array) -> tuple[jax.Array, jax.Array]:
         values = target.place(position)[0]
-        inside = target.problem.model.observe(values, X).support.contains(y)
+        inside = jnp.asarray(target.problem.model.observe(values, X).support.contains(y))
         by_row = target.problem.model.row_log_likelihoods(values, X, y)
         return jnp.all(jnp.reshape(inside, (len(by_row), -1)), 1) if jnp.ndim(inside) else inside, jnp.isfinite(by_row)
 
     if data.y is not None and data.n_rows:
         program = trace(judge, target.origin, fixed=(target.X, target.y))
-        tries = [
-            call_compiled(program, target.problem.rng.normal(0, spread, target.size)) for spread in [0.1, 1, 10] * 8
-        ]
+        tries = [call_compiled(program, target.problem.rng.normal(0, spread, target.size)) for spread in TRIAL_SPREADS]
         inside, finite = (np.atleast_1d(np.any(part, axis=0)) for part in zip(*tries, strict=True))
         if not inside.all():
             row = int(np.argmin(inside))
-            return ValueError(
-                f"y is {data.y[row]} in row {data.row_number(row)}, outside the support of the likelihood."
-            )
+            where = f"{data.y[row]} in row {data.row_number(row)}"
+            return ValueError(f"y is {where}, outside the support of the likelihood.")
         if not finite.all():
             return ValueError(
                 f"The likelihood of row {data.row_number(int(np.argmin(finite)))} is zero or NaN at every "
@@ -85,7 +91,7 @@ def _extreme_rows(X: Rows) -> list[int]:
     found = []
     for array in jax.tree.leaves(X):
         if isinstance(array, np.ndarray) and array.ndim:
-            sample = array.reshape(len(array), -1)[:, :50].T
+            sample = array.reshape(len(array), -1)[:, :SCANNED_COLUMNS].T
             distances = (np.abs(column - column.mean()) / (column.std() or 1) for column in sample)
             found += [(distance.max(), int(distance.argmax())) for distance in distances]
     return [row for _, row in sorted(found, reverse=True)]
@@ -98,7 +104,7 @@ def check_rows(target: Target, position: np.ndarray) -> bool:
         return model.rows == "independent"
     y = data.y
 
-    def by_row(position: ArrayLike, X: Any, y: Any) -> ArrayLike:
+    def by_row(position: jax.Array, X: Any, y: jax.Array) -> jax.Array:
         return model.row_log_likelihoods(target.place(position)[0], X, y)
 
     def evaluate(X_rows: np.ndarray, y_rows: np.ndarray) -> np.ndarray:
@@ -112,9 +118,9 @@ def check_rows(target: Target, position: np.ndarray) -> bool:
         refuse_index_error(_index_error(trace(by_row, position, fixed=(target.X, target.y)), position))
     if model.rows == "joint":
         return False
-    programs: dict[Any, Program] = {}
+    programs: dict[tuple[tuple[int, ...], ...], Program] = {}
     rows = np.linspace(0, data.n_rows - 1, PROBED_ROWS + (data.n_rows == PROBED_ROWS)).round().astype(int)
-    extremes = _extreme_rows(data.X)[:6]  # or a rare flag might be the same in every probed row
+    extremes = _extreme_rows(data.X)[:EXTREME_ROWS]  # or a rare flag might be the same in every probed row
     rows[2 : 2 + len(extremes)] = extremes
     try:
         expected, takes_any_rows = evaluate(rows, rows), True
@@ -124,6 +130,6 @@ def check_rows(target: Target, position: np.ndarray) -> bool:
     for parity in range(min(2, len(rows))):
         kept = np.arange(len(rows)) % 2 == parity
         others_replaced = evaluate(np.where(kept, rows, rows[parity]), rows)
-        if not np.allclose(others_replaced[kept], expected[kept], rtol=1e-10, atol=1e-12, equal_nan=True):
+        if not np.allclose(others_replaced[kept], expected[kept], rtol=RTOL, atol=ATOL, equal_nan=True):
             raise ValueError(MIXES_ROWS)
-    return takes_any_rows and np.allclose(evaluate(rows[::-1], rows[::-1])[::-1], expected, rtol=1e-10, equal_nan=True)
+    return takes_any_rows and np.allclose(evaluate(rows[::-1], rows[::-1])[::-1], expected, rtol=RTOL, equal_nan=True)

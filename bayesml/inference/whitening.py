@@ -1,32 +1,42 @@
-"""The linear map that makes a posterior look like a standard normal, learned from draws and their gradients."""
+"""The linear map that makes a posterior look like a standard normal: NUTS's mass matrix, as a change of coordinates.
 
-from typing import NamedTuple
+It is learned from draws and their gradients, as in nutpie (Seyboldt, Carlson and Carpenter). With covariance C of the
+draws and G of the gradients, the Gaussian of least Fisher divergence has the covariance Σ that solves Σ G Σ = C.
+"""
 
+from typing import NamedTuple, TypeVar
+
+import jax
 import numpy as np
 
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.inference.curvature import LEAST_CURVATURE
 from bayesml.numerics.linalg import scaled_spectrum
 
-RANK = 32
+RANK = 32  # axes that are stretched. More fit correlations better, and cost more in each leapfrog step.
+MAX_SPANNING_DRAWS = 400  # the axes are sought among the last so many draws and gradients, which bounds the cubic cost
+RIDGE = 1e-8  # keeps a covariance of few draws invertible
+
+Vectors = TypeVar("Vectors", np.ndarray, jax.Array)
 
 
 class Whitening(NamedTuple):
     """A scale for each coordinate, after a stretch along a few orthonormal axes."""
 
-    scale: ArrayLike
-    axes: ArrayLike  # (size, rank)
-    stretch: ArrayLike
+    scale: np.ndarray
+    axes: np.ndarray  # (size, rank)
+    stretch: np.ndarray
 
-    def _stretched(self, vectors: ArrayLike, stretch: ArrayLike) -> ArrayLike:
+    def _stretched(self, vectors: Vectors, stretch: np.ndarray) -> Vectors:
         return vectors + (vectors @ self.axes * (stretch - 1)) @ self.axes.T
 
-    def displacement(self, standard: ArrayLike) -> ArrayLike:
-        return self.scale * self._stretched(standard, self.stretch)
+    def displacement(self, standard: Vectors) -> Vectors:
+        """The move in the original coordinates that a move in the standard ones stands for."""
+        return self._stretched(standard, self.stretch) * self.scale
 
-    def standard_gradient(self, gradient: ArrayLike) -> ArrayLike:
-        return self._stretched(self.scale * gradient, self.stretch)
+    def standard_gradient(self, gradient: Vectors) -> Vectors:
+        return self._stretched(gradient * self.scale, self.stretch)
 
-    def original_gradient(self, standard: ArrayLike) -> ArrayLike:
+    def original_gradient(self, standard: Vectors) -> Vectors:
         return self._stretched(standard, 1 / self.stretch) / self.scale
 
     @classmethod
@@ -36,6 +46,7 @@ class Whitening(NamedTuple):
 
     @classmethod
     def _strongest(cls, scale: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> "Whitening":
+        """The map that keeps the axes whose variances are furthest from 1."""
         result = cls.diagonal(scale)
         kept = np.argsort(-np.abs(np.log(variances)))[: len(result.stretch)]
         result.axes[:, : len(kept)], result.stretch[: len(kept)] = axes[:, kept], np.sqrt(variances[kept])
@@ -44,42 +55,34 @@ class Whitening(NamedTuple):
     @classmethod
     def from_hessian(cls, hessian: np.ndarray) -> "Whitening":
         curvatures, axes, scale = scaled_spectrum(hessian)
-        return cls._strongest(scale, axes, 1 / np.maximum(np.abs(curvatures), 1e-12))
+        return cls._strongest(scale, axes, 1 / np.maximum(np.abs(curvatures), LEAST_CURVATURE))
 
     def refitted(self, draws: np.ndarray, gradients: np.ndarray) -> "Whitening":
-        """The map of least Fisher divergence (Seyboldt, Carlson and Carpenter), for arrays of (chain, draw, size).
+        """The map of least Fisher divergence for arrays of (chain, draw, size), or this one if they say too little.
 
         Gradients carry as much as the draws do: for a Gaussian, the result is exact once the draws span the space.
         """
-        draws, gradients = (
-            (part - part.mean(1, keepdims=True)).reshape(-1, part.shape[-1]) for part in (draws, gradients)
-        )
+        draws, gradients = (np.concatenate(part - part.mean(1, keepdims=True)) for part in (draws, gradients))
         with np.errstate(all="ignore"):
             scale = np.sqrt(draws.std(0) / gradients.std(0))
         if not (np.isfinite(scale) & (scale > 0)).all():
             return self
         count, size = draws.shape
         draws, gradients = draws / scale, gradients * scale
-        if count < 2 * size and self.is_complete:
+        if count < 2 * size and size <= RANK:  # too few draws to improve on a map that already has every axis
             return self
-        span = (
-            np.eye(size)
-            if size <= 2 * min(count, 400)
-            else np.linalg.qr(np.vstack([draws[-400:], gradients[-400:]]).T)[0]
-        )
-        spread, curvature = (
-            (part @ span).T @ (part @ span) / count + 1e-8 * np.eye(span.shape[1]) for part in (draws, gradients)
-        )
+        if size <= 2 * min(count, MAX_SPANNING_DRAWS):
+            span = np.eye(size)
+        else:
+            span = np.linalg.qr(np.vstack([draws[-MAX_SPANNING_DRAWS:], gradients[-MAX_SPANNING_DRAWS:]]).T)[0]
+        ridge = RIDGE * np.eye(span.shape[1])
+        spread, curvature = (part.T @ part / count + ridge for part in (draws @ span, gradients @ span))
         # The geometric mean of the draws' covariance and the inverse of the gradients'.
         values, vectors = np.linalg.eigh(curvature)
-        root, inverse_root = (vectors * np.maximum(values, 1e-8) ** power for power in (0.5, -0.5))
+        root, inverse_root = (vectors * np.maximum(values, RIDGE) ** power for power in (0.5, -0.5))
         values, vectors = np.linalg.eigh(root.T @ spread @ root)
-        half = inverse_root @ vectors * np.maximum(values, 1e-16) ** 0.25
+        half = inverse_root @ vectors * np.maximum(values, RIDGE**2) ** 0.25
         variances, axes = np.linalg.eigh(half @ half.T)
         noise = np.sqrt(size / count)  # smaller departures from 1 are likely to be chance
-        variances = np.maximum(variances, 1e-12)
+        variances = np.maximum(variances, LEAST_CURVATURE)
         return self._strongest(scale, span @ axes, np.where(np.abs(np.log(variances)) > min(noise, 1), variances, 1))
-
-    @property
-    def is_complete(self) -> bool:
-        return len(self.scale) <= RANK

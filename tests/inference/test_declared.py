@@ -176,6 +176,28 @@ def test_variational_families(rng):
     assert bm.fit(model, X, y).method == "laplace"
 
 
+@pytest.mark.parametrize(
+    ("entry", "has_funnel"),
+    [
+        (lambda p: bm.Normal(2 * p["a"], 1), False),
+        (lambda p: bm.MultivariateNormal(p["a"] * np.ones(2), np.eye(2)), False),
+        (lambda p: bm.Normal(0, jnp.exp(p["a"])), True),
+        (lambda p: bm.Uniform(p["a"], 9), True),
+        (lambda p: bm.Truncated(bm.Normal(), low=p["a"]), True),
+    ],
+)
+def test_auto_samples_at_once_only_where_a_scale_or_bound_is_uncertain(entry, has_funnel, monkeypatch):
+    monkeypatch.setattr(bm.inference.nuts, "sample", lambda target: bm.Posterior(None, "mcmc"))
+    # So narrow a prior makes each posterior Gaussian enough for Laplace to be kept, if it is tried.
+    model = bm.Model({"a": bm.Normal(0, 1e-3), "b": entry}, lambda p, X: bm.Normal(jnp.sum(p["b"]), 1e-3))
+    assert bm.fit(model, None, [1.0]).method == ("mcmc" if has_funnel else "laplace")
+
+
+def test_a_solver_is_refused_where_there_is_no_choice():
+    with pytest.raises(ValueError, match="no choice of solver"):
+        bm.fit(REGRESSION, [[1.0]], [1.0], bm.inference.MAP("sgd"))
+
+
 def test_a_seed_fixes_the_draws():
     model = bm.Model(W, lambda p, X: bm.Poisson(log_rate=p["w"]))
     first, again, other = (bm.fit(model, None, [1, 2], "mcmc", random_state=seed).draws["w"] for seed in (1, 1, 2))
@@ -261,7 +283,10 @@ def test_many_modes_give_the_best_or_a_warning(method, rng):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bm.ConvergenceWarning)
         fits = [bm.fit(model, t, y, method, random_state=seed) for seed in range(4)]
-    assert all(abs(fit.estimate["w"] - 3.3) < 0.05 or fit.doubts for fit in fits)
+    is_right = [abs(fit.estimate["w"] - 3.3) < 0.05 for fit in fits]
+    assert sum(is_right) >= 3
+    assert all(right or fit.doubts for right, fit in zip(is_right, fits, strict=True))
+    assert not all(fit.doubts for fit in fits)
 
 
 def test_a_start_on_a_plateau(rng):

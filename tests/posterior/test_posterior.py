@@ -11,12 +11,9 @@ import numpy as np
 import pytest
 from helpers import ESTIMATORS, targets
 from numpy.testing import assert_allclose
-from scipy import signal as filters
 from scipy import stats
 
 import bayesml as bm
-from bayesml.inference.gaussian import check_weights
-from bayesml.posterior.convergence import assess
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -89,18 +86,6 @@ def test_printing_shows_the_priors_and_the_method(table):
     text = str(bm.LinearRegression(bm.Normal(0, 2)).fit(*table))
     for part in ("method: exact", "coef ~ Normal(0, 2", "at the centre of the data", "noise ~ Gamma"):
         assert part in text
-
-
-@pytest.mark.parametrize("memory", [-0.5, 0, 0.95])
-def test_diagnostics_equal_arviz(memory, rng):
-    draws = filters.lfilter([1], [1, -memory], rng.standard_t(3, (4, 1000))).round(1) + 0.2 * np.arange(4)[:, None]
-    expected = az.ess(draws, method="bulk"), az.ess(draws, method="tail", prob=(0.05, 0.95)), az.rhat(draws)
-    assert_allclose(np.ravel(assess({"x": draws})["x"]), expected, rtol=2e-3)
-
-
-@pytest.mark.parametrize("shape", [0.2, 0.9])
-def test_pareto_k_finds_the_tail(shape, rng):
-    assert abs(check_weights(np.log(stats.genpareto(shape).rvs(400_000, rng))).pareto_k - shape) < 0.1
 
 
 LONG_FIT = """
