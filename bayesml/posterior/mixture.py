@@ -44,7 +44,7 @@ class PredictiveMixture(eqx.Module):
     def mean_quantiles(self, probabilities: np.ndarray) -> Array:
         """Quantiles of the expected value, stacked on a first axis."""
 
-    def _average(self, statistic: Callable[[Distribution], ArrayLike], near: Array | None = None) -> Array:
+    def _average(self, statistic: Callable[[Distribution], ArrayLike], near: Array | None = None) -> jax.Array:
         """The weighted mean of a statistic over the components."""
         stacked, log_weights = self.components(near)
         values = jnp.asarray(jax.vmap(statistic)(stacked))
@@ -69,7 +69,7 @@ class PredictiveMixture(eqx.Module):
         return self.mean_variance() + self._average(lambda likelihood: likelihood.variance + jnp.zeros(self.shape))
 
     @jit_method
-    def cdf(self, y: Array) -> Array:
+    def cdf(self, y: Array) -> jax.Array:
         return self._average(lambda likelihood: likelihood.cdf(y), y)
 
     @jit_method
@@ -141,7 +141,7 @@ class ReweightedMixture(EqualMixture):
 
     @jit_method
     def sample(self, key: Array) -> Array:
-        return Categorical(self.mean()[:, None]).sample(wrap_key(key), self.stacked.log_joint.shape[1::-1])
+        return Categorical(self.mean()[:, None]).sample(wrap_key(key), jnp.shape(self.stacked.log_joint)[1::-1])
 
 
 def mixture_of(likelihoods: Distribution, y_shape: Shape) -> PredictiveMixture:

@@ -38,10 +38,11 @@ def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Row
             codes, known = np.array(arrays[number]), len(column.levels or ())
             new, places = np.unique(codes[codes >= known], return_inverse=True)
             codes[codes >= known] = known + places
-            arrays[number], spare[number] = codes, padded_size(len(new))
+            room = padded_size(len(new))
+            arrays[number], spare[number] = codes, room
             names = [repr((seed, column.name, unseen[column.name][code - known])) for code in new]
             digests = b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in names)
-            level_keys[number] = np.frombuffer(digests.ljust(8 * spare[number], b"\0"), "<u4").reshape(-1, 2)
+            level_keys[number] = np.frombuffer(digests.ljust(8 * room, b"\0"), "<u4").reshape(-1, 2)
     return dataclasses.replace(X, arrays=tuple(arrays), spare=tuple(spare)), tuple(level_keys)
 
 
