@@ -38,19 +38,17 @@ def count_rows(features: FeatureFamilies, data: Dataset) -> NaiveBayesState:
 
 
 def _over_shards(own: NaiveBayesState) -> NaiveBayesState:
-    """Sums are exchanged as floats, since an empty shard's counts would be integers."""
+    """The statistics of every process's rows, from this one's."""
     gaussian, poisson, sizes = own.gaussian, own.poisson, own.sizes
     if gaussian:
-        each = stacked(np.array([gaussian.n, gaussian.average, gaussian.squares]))
-        parts = [GaussianStatistics(gaussian.columns, *part) for part in each]
+        parts = [GaussianStatistics(gaussian.columns, *part) for part in stacked(np.array(gaussian[1:]))]
         gaussian = parts[0].joined(parts[1:])
     if poisson:
-        n, events = total(np.array([poisson.n, poisson.events], float))
-        poisson = PoissonStatistics(poisson.columns, n, events, total(poisson.log_factorials))
+        poisson = PoissonStatistics(poisson.columns, *map(total, poisson[1:]))
     if sizes:
         sizes = DocumentSizes(0.0, {}).joined([DocumentSizes(*part) for part in gathered(tuple(sizes))])
-    tables = {name: total(table.astype(float)) for name, table in own.tables.items()}
-    return NaiveBayesState(total(own.class_counts.astype(float)), tables, gaussian, poisson, sizes)
+    tables = {name: total(table) for name, table in own.tables.items()}
+    return NaiveBayesState(total(own.class_counts), tables, gaussian, poisson, sizes)
 
 
 def _sums_by_class(documents: sp.csr_array, membership: sp.csr_array) -> np.ndarray:

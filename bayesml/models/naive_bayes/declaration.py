@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,17 +19,7 @@ from bayesml.models.base import Declaration
 from bayesml.models.naive_bayes import evidence
 from bayesml.models.naive_bayes.columns import learn_column, read_families, with_new_levels
 from bayesml.models.naive_bayes.counting import count_rows
-from bayesml.models.naive_bayes.features import (
-    CLASS_SHARE,
-    CONCENTRATION,
-    GAUSSIAN_AXIS,
-    MEAN,
-    POISSON_AXIS,
-    RATE,
-    VARIANCE,
-    FeatureFamilies,
-    levels_of,
-)
+from bayesml.models.naive_bayes.features import CLASS_SHARE, CONCENTRATION, MEAN, RATE, VARIANCE, FeatureFamilies
 from bayesml.models.naive_bayes.likelihood import NaiveBayesLikelihood
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
 from bayesml.models.naive_bayes.priors import MeanGivenVariance, Numbers
@@ -45,7 +35,7 @@ RATE_SHAPE = 1.5  # over 1, so that the mode is positive in a class that has onl
 TABLE_COPIES = 5  # of the table of (classes, features), that a fit and a prediction may hold at once
 
 
-class NaiveBayesSettings(NamedTuple):
+class NaiveBayesSettings(Protocol):
     """The arguments that all the naive Bayes estimators take, as the user gave them."""
 
     prior: Any
@@ -65,7 +55,7 @@ def declare(
     assert data.X is not None
     require_room_for_weights(data.X.shape[1], data.n_classes, TABLE_COPIES)
     if not features.has_words:
-        data = replace(data, schema=_with_axes(data.schema, features))
+        data = replace(data, schema=features.with_axes(data.schema))
     state = count_rows(features, data)
     before = earlier.state.widened(earlier.context, data, features) if earlier else None
     if before:
@@ -121,13 +111,6 @@ def _learned_smoothing(state: NaiveBayesState) -> Numbers:
     if state.sizes:
         return evidence.corpus_concentrations(state.word_counts())
     return evidence.symmetric_concentration(list(state.tables.values()))
-
-
-def _with_axes(schema: Schema, features: FeatureFamilies) -> Schema:
-    """The schema of a table, with the labels of the axes that the prior names."""
-    axes: dict[Hashable, list[Any]] = {GAUSSIAN_AXIS: list(features.gaussian), POISSON_AXIS: list(features.poisson)}
-    axes |= {levels_of(column.name): column.level_names for column in schema.columns or () if column.levels}
-    return replace(schema, more_axes=axes)
 
 
 def table_features(families: Any, schema: Schema) -> FeatureFamilies:

@@ -14,7 +14,7 @@ from bayesml.data.schema import Schema, Source
 from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianClassifier, Declaration
 from bayesml.models.naive_bayes import views
-from bayesml.models.naive_bayes.declaration import NaiveBayesSettings, declare, table_features, table_schema
+from bayesml.models.naive_bayes.declaration import declare, table_features, table_schema
 from bayesml.models.naive_bayes.engines import CLOSED_FORM_METHODS
 from bayesml.models.naive_bayes.features import FeatureFamilies
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
@@ -66,8 +66,7 @@ class BaseNaiveBayes(BayesianClassifier):
             raise ValueError(f"Calibration and partial_fit need {CLOSED_FORM}, not {method.name!r}.")
         learn_schema = functools.partial(self._schema, earlier)
         data = read_features(X, y, sample_weight, labels=True, known_classes=classes, learn_schema=learn_schema)
-        settings = NaiveBayesSettings(self.prior, self.class_prior, self.calibrate, self.random_state)
-        return declare(settings, self._features(data.schema), data, method, earlier)
+        return declare(self, self._features(data.schema), data, method, earlier)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of rows. New classes and levels may appear; `classes` names some ahead of their first rows."""

@@ -1,10 +1,11 @@
 """Which family each feature of a naive Bayes model has, and the names of the parameters that follow from that."""
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bayesml.data.dataset import CLASSES
 from bayesml.data.schema import FEATURES, Schema
+from bayesml.parameters import Axes
 
 CLASS_SHARE, WORDS, CONCENTRATION = "class_share", "words", "concentration"
 MEAN, VARIANCE, RATE = "mean", "variance", "rate"
@@ -41,6 +42,11 @@ class FeatureFamilies:
             gaussian=tuple(name for name in numeric if name not in poisson),
             poisson=tuple(name for name in numeric if name in poisson),
         )
+
+    def with_axes(self, schema: Schema) -> Schema:
+        """The schema of a table, with the labels of the axes that its parameters name."""
+        levels: Axes = {levels_of(column.name): column.level_names for column in schema.columns or () if column.levels}
+        return replace(schema, more_axes={GAUSSIAN_AXIS: [*self.gaussian], POISSON_AXIS: [*self.poisson], **levels})
 
     @property
     def parameter_axes(self) -> dict[str, tuple[str, ...]]:
