@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesml as bm
 from bayesml.inference import MAP, MCMC
@@ -173,6 +174,37 @@ def test_a_run_that_is_wild_only_on_unrated_pairs_is_flagged(monkeypatch):
     monkeypatch.setattr(engines, "_draw", with_wild_factors)
     with pytest.warns(bm.ConvergenceWarning, match="have not mixed"):
         bm.MatrixFactorization(3, method=MCMC(300, 30, 2)).fit(pd.concat([X, X + 100]), np.tile(y, 2))
+
+
+@pytest.mark.parametrize("rank", [2, 30])
+@quietly
+def test_sparse_ratings_are_predicted_better_than_by_a_constant(rank):
+    """With three ratings for each id, the item biases can be learned, and the factors hardly at all."""
+    X, y, _ = simulate(6000, 1000, 1000, factor_sd=0.4)
+    model = bm.MatrixFactorization(rank, method=MCMC(50, 30, 1)).fit(X[:3000], y[:3000])
+    predictive, held_out = model.predictive(X[3000:]), y[3000:]
+    assert np.sqrt(np.mean((predictive.mean - held_out) ** 2)) < 0.9 * held_out.std()
+    lower, upper = predictive.interval(0.9)
+    assert 0.87 < np.mean((lower < held_out) & (held_out < upper)) < 0.94
+
+
+def test_a_variance_that_the_ratings_say_nothing_of_roams_its_prior():
+    """Under so large a noise the posterior is the prior. Without interweaving, 2,000 ids would pin the variance."""
+    pairs = pd.DataFrame({"user": np.arange(2000), "item": 0})
+    model = bm.Model(
+        {
+            "user_factors_mean": bm.Normal(0, 1, shape=1),
+            "user_factors_variance": bm.InverseGamma(3, 2, shape=1),
+            "user_factors": LearnedNormal("user_factors", "user", (1,)),
+            "item_factors": bm.Normal(1, 1e-3, per="item", shape=1),
+            "noise": 45.0,
+        },
+        declared(biases=False).model.likelihood,
+    )
+    ratings = np.resize([45.0, -45.0], 2000)
+    factors = bm.fit(model, pairs, ratings, MCMC(1500, 20, 1)).representation
+    variances, levels = factors.sides[0].prior_variance[:, 0] * factors.unit, [0.1, 0.5, 0.9]
+    np.testing.assert_allclose(np.quantile(variances, levels), stats.invgamma(3, scale=2).ppf(levels), rtol=0.15)
 
 
 def test_a_short_default_run_is_extended(monkeypatch):
