@@ -67,7 +67,7 @@ class MatrixFactorization(BayesianRegressor):
     --------
     >>> import bayesml as bm
     >>> pairs = [["ann", "Alien"], ["ann", "Up"], ["bo", "Alien"], ["bo", "Heat"], ["cy", "Up"], ["cy", "Heat"]]
-    >>> bm.MatrixFactorization(rank=1).fit(pairs * 5, [5, 2, 4, 4, 1, 3] * 5).recommend(["ann", "cy"], 1).tolist()
+    >>> bm.MatrixFactorization(rank=1).fit(pairs, [5, 2, 4, 4, 1, 3]).recommend(["ann", "cy"], 1).tolist()
     [['Heat'], ['Alien']]
     """
 
