@@ -249,5 +249,5 @@ def test_bad_input_is_named(settings, X, message):
 
 
 def test_other_models_take_no_solver():
-    with pytest.raises(ValueError, match="applies only to a MatrixFactorization"):
+    with pytest.raises(ValueError, match="no choice of solver"):
         bm.LinearRegression(method=MAP("sgd")).fit([[0], [1], [2]], [0, 1, 3])
