@@ -39,14 +39,17 @@ class Penalty:
         """The penalty of these priors, of which any that is not Normal counts as flat."""
         coef, intercept = priors.coef, priors.intercept
         mean, sd = (part * basis.scale[:, None] for part in loc_and_scale(coef, (len(basis.scale), n_classes)))
-        anchor = None
+        anchor: np.ndarray | None = None
         if basis.has_intercept:
             prior = intercept.at_anchor if isinstance(intercept, AnchoredIntercept) else intercept
             point = intercept.anchor if isinstance(intercept, AnchoredIntercept) else 0.0
             own_mean, own_sd = loc_and_scale(prior, (n_classes,))
             features = (point - basis.centre) / basis.scale
-            anchor = features if isinstance(prior, Normal) and features.any() else None
-            mean, sd = np.vstack([mean, own_mean - (0 if anchor is None else anchor @ mean)]), np.vstack([sd, own_sd])
+            if isinstance(prior, Normal) and features.any():
+                anchor = features
+                own_mean = own_mean - features @ mean
+            mean = np.vstack([mean, own_mean])
+            sd = np.vstack([sd, own_sd])
         return cls(mean, sd**-2.0, anchor, () if isinstance(coef, Normal) else levels, basis.has_intercept)
 
     @cached_property
@@ -80,9 +83,14 @@ class Penalty:
         identified = self.identified(vectors)
         product = self.precision[..., None] * identified
         if self.anchor is not None:
-            product[-1] += self.precision[-1, :, None] * np.tensordot(self.anchor, identified[:-1], 1)
+            at_anchor: np.ndarray = np.tensordot(self.anchor, identified[:-1], 1)
+            product[-1] += self.precision[-1, :, None] * at_anchor
             product[:-1] += self.anchor[:, None, None] * product[-1]
-        return self.identified(product) + vectors - identified if self.has_gauge else product
+        if self.has_gauge:
+            product = self.identified(product)
+            product += vectors
+            product -= identified
+        return product
 
     def add_to(self, hessian: np.ndarray) -> np.ndarray:
         """The Hessian plus P. It may overwrite its argument."""
