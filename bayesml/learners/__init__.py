@@ -1,4 +1,4 @@
-"""Estimators on the same core that claim no posterior."""
+"""Perceptrons and boosting: estimators that share the data intake and the distributions, and claim no posterior."""
 
 from bayesml.learners.boosting.adaboost import AdaBoostClassifier
 from bayesml.learners.boosting.blend import LinearBlend

@@ -1,4 +1,8 @@
-"""AdaBoost: the boosting loop under the exponential loss, with trees that vote."""
+"""AdaBoost (Freund and Schapire 1997), as boosting under the exponential loss Σᵢ exp(-yᵢ F(xᵢ)).
+
+For a tree f that votes -1 or +1, the slope of the loss L along f is L (2ε - 1), where ε is the tree's weighted error.
+The best weight for f is ½ ln((1 - ε) / ε), and the best F is half the log odds (Friedman, Hastie and Tibshirani 2000).
+"""
 
 from typing import Any, Self
 
@@ -7,12 +11,11 @@ from scipy.special import expit, log_expit, softmax
 
 from bayesml.errors import require_count
 from bayesml.learners.boosting.base import MAX_DEPTH, TreeClassifier, outputs_for, require_share
-from bayesml.learners.boosting.booster import Settings
-from bayesml.learners.boosting.loss import differentiated, exponential
+from bayesml.learners.boosting.booster import BoostingSettings
+from bayesml.learners.boosting.loss import exponential_loss, trace_loss
 from bayesml.learners.boosting.predictor import Boosted
-from bayesml.learners.boosting.training import train
+from bayesml.learners.boosting.training import Schedule, train
 from bayesml.numerics.precision import float64
-from bayesml.posterior.representation import DataContext
 
 
 class AdaBoostClassifier(TreeClassifier):
@@ -28,6 +31,19 @@ class AdaBoostClassifier(TreeClassifier):
         It multiplies each weight.
     max_depth : int
         From 1, for stumps, to 12.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, in the order of the columns of `predict_proba`.
+    estimator_weights_, estimator_errors_ : array
+        Each round's weight, and its weighted error ε.
+    n_estimators_ : int
+        The number of rounds that were kept.
+    feature_importances_ : array
+        Each column's share of the gains of all the splits.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
 
     Examples
     --------
@@ -47,21 +63,16 @@ class AdaBoostClassifier(TreeClassifier):
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
         rate = require_share("learning_rate", self.learning_rate)
         rounds = require_count("n_estimators", self.n_estimators)
-        settings = Settings(rate, require_count("max_depth", self.max_depth, most=MAX_DEPTH), votes=True)
-        data, binning, sample = self._read(X, y, sample_weight)
-        n_outputs = outputs_for(data.classes)
-        trained = train(sample, differentiated(exponential, n_outputs), np.zeros(n_outputs), settings, rounds, 0, [])
-        history = {
-            "weights": np.array([step.weight for step in trained.booster.steps]),
-            "errors": np.array(
-                [max(1 + step.before.slope / step.before.loss, 0) / 2 for step in trained.booster.steps]
-            ),
-        }
-        self.ensemble_ = Boosted(DataContext(data.schema, data.classes, (), 0, True), binning, trained.forest, history)
+        settings = BoostingSettings(rate, require_count("max_depth", self.max_depth, most=MAX_DEPTH), votes=True)
+        data, binning, rows = self._read(X, y, sample_weight)
+        n_outputs, schedule = outputs_for(data.classes), Schedule(rounds, seed=0, held=[], stop_early=False)
+        run = train(rows, trace_loss(exponential_loss, n_outputs), np.zeros(n_outputs), settings, schedule)
+        errors = [max(1 + own.before.slope / own.before.loss, 0) / 2 for own in run.rounds]
+        history = {"weights": np.array([own.weight for own in run.rounds]), "errors": np.array(errors)}
+        self.ensemble_ = Boosted(self._context(data, seed=0), binning, run.forest, history)
         return self
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """The exponential loss is least at half the log odds."""
         return expit(np.outer(scores[0], [-2, 2])) if len(scores) == 1 else softmax(log_expit(2 * scores.T), 1)
 
     def _labels(self, scores: np.ndarray) -> np.ndarray:
@@ -69,9 +80,10 @@ class AdaBoostClassifier(TreeClassifier):
 
     @property
     def estimator_weights_(self) -> np.ndarray:
+        """The weight of each round's trees."""
         return self._result.history["weights"].copy()
 
     @property
     def estimator_errors_(self) -> np.ndarray:
-        """Each round's ε."""
+        """The weighted error ε of each round's trees."""
         return self._result.history["errors"].copy()

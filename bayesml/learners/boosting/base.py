@@ -12,38 +12,45 @@ from bayesml.data.dataset import Dataset, read_features
 from bayesml.data.schema import Schema, read_source
 from bayesml.data.table import Rows
 from bayesml.estimator import Estimator
-from bayesml.learners.boosting.bins import Binning, require_room_for_bins, tree_schema
-from bayesml.learners.boosting.forest import Split
+from bayesml.learners.boosting.bins import Binning, count_columns, require_room_for_bins, tree_schema
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.splitting import LEVELS, NUMBERS, UNUSED
-from bayesml.learners.boosting.training import Sample
+from bayesml.learners.boosting.training import BinnedRows
 from bayesml.numerics.memory import require_room_for_classes
 from bayesml.numerics.precision import float64
+from bayesml.posterior.representation import DataContext
 
-MAX_DEPTH = 12
+MAX_DEPTH = 12  # the memory for a tree's histograms doubles with each level
+SCORE_COPIES = 16  # arrays the size of the scores that a fit holds at once, roughly
 
 
 def require_share(name: str, value: Any, most: float = 1.0) -> float:
+    """A user's setting as a float, if it lies above 0 and at most at `most`."""
     if not (isinstance(value, numbers.Real) and 0 < float(value) <= most):
         raise ValueError(f"{name} must be above 0, and at most {most:g}; got {value!r}.")
     return float(value)
 
 
 class TreeEnsemble(Estimator):
+    """An estimator that bins its features and predicts by a sum of trees."""
+
     _RESULT = "ensemble_"
     ensemble_: Boosted
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, spare: int = 0) -> tuple[Dataset, Binning, Sample]:
-        """`spare` features are left empty."""
+    def _read(self, X: Any, y: Any, sample_weight: Any, spare: int = 0) -> tuple[Dataset, Binning, BinnedRows]:
+        """The data, their bins, and the binned rows, to which `spare` empty features are added."""
         self._begin_fit(y)
         data = read_features(X, y, sample_weight, is_classifier(self), learn_schema=tree_schema)
-        assert data.y is not None
-        require_room_for_classes(data.n_rows, outputs_for(data.classes), copies=16)
-        require_room_for_bins(data.n_rows, len(data.schema.columns or range(data.X.shape[1])))
+        require_room_for_classes(data.n_rows, outputs_for(data.classes), SCORE_COPIES)
+        require_room_for_bins(data.n_rows, count_columns(data))
         binning = Binning.learn(data)
         kinds = [NUMBERS if feature.ranks is None else LEVELS for feature in binning.features] + [UNUSED] * spare
-        bins = np.pad(binning.binned(data.X), ((0, spare), (0, 0)))
-        return data, binning, Sample(bins, np.array(kinds, np.uint8), data.y, np.zeros(data.n_rows), data.row_weights)
+        bins, nuisance = np.pad(binning.binned(data.X), ((0, spare), (0, 0))), np.zeros(data.n_rows)
+        return data, binning, BinnedRows(bins, np.array(kinds, np.uint8), data.targets, nuisance, data.row_weights)
+
+    @staticmethod
+    def _context(data: Dataset, seed: int) -> DataContext:
+        return DataContext(data.schema, data.classes, y_row_shape=(), seed=seed, by_row=True)
 
     def _rows(self, X: Any) -> Rows:
         return self._fitted_schema.rows_to_predict(read_source(X))[0]
@@ -68,7 +75,7 @@ class TreeEnsemble(Estimator):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in training loss that the splits promised."""
         trees, columns = self._result.forest.trees, np.array([f.column for f in self._result.binning.features])
-        gains = np.bincount(columns[Split.of(trees.splits.T).feature], trees.gains, self.n_features_in_)
+        gains = np.bincount(columns[trees.features], trees.gains, self.n_features_in_)
         return gains / (gains.sum() or 1)
 
     def __sklearn_tags__(self) -> Tags:
@@ -78,7 +85,10 @@ class TreeEnsemble(Estimator):
 
 
 class TreeClassifier(ClassifierMixin, TreeEnsemble):
+    """A sum of trees with one score for two classes, or else a score for each class."""
+
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Class probabilities as (rows, classes), from scores of (outputs, rows)."""
         raise NotImplementedError
 
     def _labels(self, scores: np.ndarray) -> np.ndarray:
@@ -97,12 +107,15 @@ class TreeClassifier(ClassifierMixin, TreeEnsemble):
         return self._probabilities(self._scores(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
         return self._labels(self._scores(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+        """The sum of the trees after each round."""
         return map(_by_row, self._staged_scores(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+        """The class probabilities after each round."""
         return map(self._probabilities, self._staged_scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
@@ -115,4 +128,5 @@ def _by_row(scores: np.ndarray) -> np.ndarray:
 
 
 def outputs_for(classes: np.ndarray | None) -> int:
+    """The number of scores that a row has: one, unless there are more than two classes."""
     return len(classes) if classes is not None and len(classes) > 2 else 1

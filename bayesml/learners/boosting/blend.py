@@ -1,6 +1,10 @@
-"""A weighted sum of predictors that are already fitted."""
+"""A weighted sum of predictors that are already fitted, by greedy coordinate descent.
 
-from collections.abc import Mapping
+With gradients g and curvatures h at the current sum, a Newton step in the weight of predictor f would gain
+(Σᵢ gᵢ fᵢ)² / 2 Σᵢ hᵢ fᵢ². Each step takes the predictor with the greatest such gain, and finds its best weight.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,19 +18,21 @@ from bayesml.data.dataset import one_column, read_dataset, read_targets
 from bayesml.data.schema import Schema
 from bayesml.errors import require_count, warn_at_caller
 from bayesml.estimator import Estimator
-from bayesml.learners.boosting.constants import padded
-from bayesml.learners.boosting.line_search import best_weight
-from bayesml.learners.boosting.loss import Targets, along, differentiated, exponential, moved, squared
-from bayesml.numerics.padding import aligned
+from bayesml.learners.boosting import loss as losses
+from bayesml.learners.boosting.line_search import ROUNDING, best_weight
+from bayesml.learners.boosting.splitting import TINY
 from bayesml.numerics.precision import float64
 from bayesml.numerics.progress import progress_bar
 
-LOSSES = {"squared": squared, "exponential": exponential}
-MOST_STEPS = 10_000
-_moved = jax.jit(moved)
+LOSSES = {"squared": losses.squared_loss, "exponential": losses.exponential_loss}
+MAX_STEPS = 10_000  # bounds the time where predictors are nearly the same
+UNSETTLED_GAIN = 1e-8  # the share of the loss that one more step must promise for a warning to be worth giving
+_evaluate_step = jax.jit(losses.evaluate_step)
 
 
 class Blend(NamedTuple):
+    """The predictors of a fitted blend, their weights, and its two classes if it has any."""
+
     predictors: list[Any]
     weights: np.ndarray
     classes: np.ndarray | None
@@ -47,6 +53,13 @@ class LinearBlend(Estimator):
     n_steps : int, optional
         By default it runs to the optimum.
 
+    Attributes
+    ----------
+    weights_ : array
+        The weight of each predictor, in their order.
+    classes_ : array
+        The two labels, under the exponential loss.
+
     Examples
     --------
     >>> import numpy as np, bayesml as bm
@@ -63,10 +76,11 @@ class LinearBlend(Estimator):
         self.n_steps = n_steps
 
     def __sklearn_clone__(self) -> Self:
+        """An unfitted copy that shares the predictors, which scikit-learn would otherwise reset."""
         return type(self)(**self.get_params(deep=False))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`X` goes to each predictor as it is. Sample weights are counts of rows."""
+        """Find the weights. `X` goes to each predictor as it is, and sample weights are counts of rows."""
         self._begin_fit(y)
         if self.loss not in LOSSES:
             raise ValueError(f'loss must be "squared" or "exponential"; got {self.loss!r}.')
@@ -81,37 +95,38 @@ class LinearBlend(Estimator):
         outputs = _outputs(predictors, X, data.classes)
         if outputs.shape[1] != len(cells_of(y)):
             raise ValueError(f"X has {outputs.shape[1]} rows but y has {len(cells_of(y))}.")
-        assert data.y is not None
         outputs = outputs if data.kept is None else outputs[:, data.kept]
-        weights = self._descend(outputs, one_column(data.y), data.row_weights)
+        weights = self._descend(outputs, one_column(data.targets), data.row_weights)
         self.blend_ = Blend(list(predictors), weights, data.classes)
         return self
 
     @float64
     def _descend(self, outputs: np.ndarray, y: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        most = MOST_STEPS if self.n_steps is None else require_count("n_steps", self.n_steps)
-        y, *rows = padded(y, *outputs)
-        outputs, counts, loss = np.array(rows), aligned(counts, len(y)), differentiated(LOSSES[self.loss], 1)
-        targets, weights = jax.device_put(Targets(y, y, counts, counts)), np.zeros(len(outputs))
-        scores, first_loss, marks = np.zeros((1, len(y))), None, [weights.copy()] * 2
+        """The best weights for outputs of (predictors, rows)."""
+        most = MAX_STEPS if self.n_steps is None else require_count("n_steps", self.n_steps)
+        outputs, loss = np.array([losses.padded(own) for own in outputs]), losses.trace_loss(LOSSES[self.loss], 1)
+        targets, weights = losses.RowTargets.on_device(y, y, counts), np.zeros(len(outputs))
+        counts, scores, first_loss = np.asarray(targets.weights), np.zeros((1, outputs.shape[1])), 0.0
+        two_sweeps_ago = one_sweep_ago = weights.copy()
 
         def advance(change: np.ndarray) -> None:
-            weights[:] += best_weight(along(loss, scores, change[None] @ outputs, targets)) * change
+            weights[:] += best_weight(losses.line_through(loss, scores, change[None] @ outputs, targets)) * change
             scores[0] = weights @ outputs
 
         with progress_bar("blending") as bar:
             for step in range(most):
-                _, gradients, curvatures, totals = map(np.asarray, _moved(loss, scores, scores, 0.0, targets))
-                gains = (outputs @ (counts * gradients[0])) ** 2 / (outputs**2 @ (counts * curvatures[0]) + 1e-300)
-                first_loss = first_loss or totals[0, 0]
-                if gains.max() <= 1e-24 * first_loss:
+                _, gradients, curvatures, totals = map(np.asarray, _evaluate_step(loss, scores, scores, 0.0, targets))
+                gains = (outputs @ (counts * gradients[0])) ** 2 / (outputs**2 @ (counts * curvatures[0]) + TINY)
+                current_loss = losses.LossTotals(*totals.tolist()).loss[0]
+                first_loss = first_loss or current_loss
+                if gains.max() <= ROUNDING**2 * first_loss:
                     return weights
                 advance(np.eye(len(weights))[gains.argmax()])
                 if self.n_steps is None and step % len(weights) == 0:
-                    advance(weights - marks[-2])  # alike predictors make the steps zigzag along this line
-                    marks = [marks[-1], weights.copy()]
+                    advance(weights - two_sweeps_ago)  # alike predictors make the steps zigzag along this line
+                    two_sweeps_ago, one_sweep_ago = one_sweep_ago, weights.copy()
                 bar.update()
-        if self.n_steps is None and gains.max() > 1e-8 * totals[0, 0]:
+        if self.n_steps is None and gains.max() > UNSETTLED_GAIN * current_loss:
             warn_at_caller(f"The blend had not settled after {most:,} steps. Drop predictors that are nearly the same.")
         return weights
 
@@ -121,7 +136,7 @@ class LinearBlend(Estimator):
 
     @property
     def weights_(self) -> np.ndarray:
-        """In the order of the predictors."""
+        """The weight of each predictor, in their order."""
         return self._result.weights.copy()
 
     @property
@@ -135,9 +150,11 @@ class LinearBlend(Estimator):
 
     @available_if(lambda self: self.loss == "exponential")
     def decision_function(self, X: Any) -> np.ndarray:
+        """The weighted sum, which is positive for the second class."""
         return self._sum(X)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The weighted sum, or under the exponential loss the class that it favours."""
         return self._sum(X) if self._result.classes is None else self.classes_[(self._sum(X) > 0).astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -155,8 +172,8 @@ class LinearBlend(Estimator):
         return tags
 
 
-def _outputs(predictors: Any, X: Any, classes: np.ndarray | None) -> np.ndarray:
-    """As (predictors, rows)."""
+def _outputs(predictors: Sequence[Any], X: Any, classes: np.ndarray | None) -> np.ndarray:
+    """What each predictor gives for each row, as (predictors, rows). A label becomes a vote of -1 or +1."""
     found = []
     for number, predictor in enumerate(predictors):
         if not callable(predict := getattr(predictor, "predict", predictor)):

@@ -9,63 +9,83 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array
 from bayesml.numerics.memory import Unsaved
 from bayesml.numerics.padding import aligned, padded_size
 from bayesml.numerics.scalar import add, at, loop, one_kernel
 
-FIELDS = 14  # of a split
+WORDS, WORD_BITS = 8, 32  # a set of levels has a bit for each of the 256 bins
+FIELDS = 6 + WORDS  # the numbers that store a split
+MIN_LENGTH = 2048  # of a forest's padded arrays, so that all small forests share one compilation
 
 
-class Split(NamedTuple):
-    """It moves the bins from `first` to `first + span`, counted in a circle, or else a set of levels."""
+class TreeSplit(NamedTuple):
+    """A test that moves rows from `leaf` to `new_leaf`, by the bin of one feature.
 
-    leaf: ArrayLike
-    new_leaf: ArrayLike
-    feature: ArrayLike
-    first: ArrayLike
-    span: ArrayLike
-    by_levels: ArrayLike
-    levels: ArrayLike  # a bit for each bin, in eight words
+    The bins that move are those from `first` to `first + span`, counted modulo 256 so that the highest bins and the
+    blanks' can go together. With `by_levels`, they are those in the set `levels`.
+    """
+
+    leaf: jax.Array
+    new_leaf: jax.Array
+    feature: jax.Array
+    first: jax.Array
+    span: jax.Array
+    by_levels: jax.Array
+    levels: jax.Array
 
     @classmethod
-    def of(cls, entry: ArrayLike) -> "Split":
-        return cls(*entry[:6], entry[6:])  # type: ignore[call-arg]
+    def of(cls, entry: jax.Array) -> "TreeSplit":
+        """The split that is stored as these FIELDS numbers."""
+        return cls._make([*entry[:-WORDS], entry[-WORDS:]])
 
     @property
-    def entry(self) -> ArrayLike:
+    def entry(self) -> jax.Array:
+        """The split as a vector of FIELDS numbers."""
         return jnp.append(jnp.stack(self[:-1]), self.levels).astype(np.uint32)
 
-    def in_range(self, bins: ArrayLike) -> ArrayLike:
+    def in_range(self, bins: jax.Array) -> jax.Array:
         return bins - self.first.astype(np.uint8) <= self.span.astype(np.uint8)
 
-    def in_set(self, bins: ArrayLike) -> ArrayLike:
+    def in_set(self, bins: jax.Array) -> jax.Array:
+        """Whether each bin's bit is set. Its top three bits choose the word, and the others the place in that."""
         words, bins = list(self.levels), bins.astype(np.uint32)
-        for bit in (32, 64, 128):  # choosing is a vector operation, and looking up is not
+        for bit in (WORD_BITS, 2 * WORD_BITS, 4 * WORD_BITS):  # choosing is a vector operation, and looking up is not
             words = [jnp.where(bins & bit > 0, odd, even) for even, odd in zip(words[::2], words[1::2], strict=True)]
-        return words[0] >> (bins & 31) & 1 > 0
+        return (words[0] >> (bins & (WORD_BITS - 1))) & 1 > 0
 
 
-def route(leaves: ArrayLike, bins: ArrayLike, entry: ArrayLike) -> ArrayLike:
-    """One vector pass over all rows for each split is several times faster than walking each row down the tree."""
+def route(leaves: jax.Array, bins: jax.Array, entry: jax.Array) -> jax.Array:
+    """Each row's leaf after one more split.
 
-    def move(test: Callable[[Split, ArrayLike], ArrayLike], leaves: ArrayLike) -> ArrayLike:
-        split = Split.of(entry)  # unpacked here, or LLVM sees too many pointers to vectorise
+    A vector pass over all rows for each split is several times faster than walking each row down the tree.
+    """
+
+    def move(test: Callable[[TreeSplit, jax.Array], jax.Array], leaves: jax.Array) -> jax.Array:
+        split = TreeSplit.of(entry)  # unpacked here, or LLVM sees too many pointers to vectorise
         is_moved = (leaves == split.leaf.astype(leaves.dtype)) & test(split, at(bins, split.feature))
         return jnp.where(is_moved, split.new_leaf.astype(leaves.dtype), leaves)
 
-    by_set, by_range = (functools.partial(move, test) for test in (Split.in_set, Split.in_range))
-    return jax.lax.cond(Split.of(entry).by_levels > 0, by_set, by_range, leaves)
+    by_set, by_range = (functools.partial(move, test) for test in (TreeSplit.in_set, TreeSplit.in_range))
+    return jax.lax.cond(TreeSplit.of(entry).by_levels > 0, by_set, by_range, leaves)
 
 
-def leaf_type(most_leaves: int) -> type:
-    return np.uint8 if most_leaves <= 256 else np.uint16
+def leaf_type(max_leaves: int) -> type:
+    """The narrowest integers that can number the leaves."""
+    return np.uint8 if max_leaves <= 2**8 else np.uint16
 
 
 class Tree(NamedTuple):
-    splits: np.ndarray  # (splits, fields)
+    """A tree's splits in the order in which they were made, the gain of each, and the value of each leaf."""
+
+    splits: np.ndarray  # (splits, FIELDS)
     gains: np.ndarray
     values: np.ndarray  # one more than the splits
+
+    @property
+    def features(self) -> np.ndarray:
+        """The feature that each split tests."""
+        return self.splits[:, TreeSplit._fields.index("feature")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,31 +107,31 @@ class Forest:
     def rounds(self) -> int:
         return (len(self.ends) - 1) // len(self.start)
 
-    def scores(self, bins: ArrayLike, first: int = 0, last: int | None = None) -> jax.Array:
+    def scores(self, bins: Array, first: int = 0, last: int | None = None) -> jax.Array:
         """The sum of some rounds, as (outputs, rows). The first round includes the start."""
         if "arrays" not in self._cache:
             parts = self.trees.splits, self.trees.values, self.ends.astype(np.uint32)
-            padded = [aligned(part, padded_size(max(len(part), 2048)), part.dtype) for part in parts]
+            padded = [aligned(part, padded_size(max(len(part), MIN_LENGTH)), part.dtype) for part in parts]
             self._cache["arrays"] = jax.device_put(padded), leaf_type(np.diff(self.ends).max(initial=0) + 1)
         span = np.array([first, self.rounds if last is None else last], np.uint32) * len(self.start)
         return _scores(bins, self.start * (first == 0), span, *self._cache["arrays"])
 
 
-def _sum_of_trees(bins: ArrayLike, start: ArrayLike, span: ArrayLike, arrays: ArrayLike, dtype: type) -> ArrayLike:
+@functools.partial(one_kernel, static_argnums=4)
+def _scores(bins: jax.Array, start: jax.Array, span: jax.Array, arrays: list[jax.Array], dtype: type) -> jax.Array:
+    """`start` plus the trees from `span[0]` up to `span[1]`. Each tree has one more value than it has splits."""
     (splits, values, ends), n_rows = arrays, bins.shape[1]
 
-    def add_tree(tree: ArrayLike, totals: ArrayLike) -> ArrayLike:
+    def add_tree(tree: jax.Array, totals: jax.Array) -> jax.Array:
         first, output = at(ends, tree), tree % len(start)
 
-        def apply(number: ArrayLike, leaves: ArrayLike) -> ArrayLike:
+        def apply(number: jax.Array, leaves: jax.Array) -> jax.Array:
             return route(leaves, bins, at(splits, number))
 
+        def add_row(row: jax.Array, totals: jax.Array) -> jax.Array:
+            return add(totals, at(values, first + tree + at(leaves, row)), output, row)
+
         leaves = loop(first, at(ends, tree + 1), apply, jnp.zeros(n_rows, dtype))
-        return loop(
-            0, n_rows, lambda row, totals: add(totals, at(values, first + tree + at(leaves, row)), output, row), totals
-        )
+        return loop(0, n_rows, add_row, totals)
 
     return loop(span[0], span[1], add_tree, jnp.broadcast_to(start[:, None], (len(start), n_rows)))
-
-
-_scores = one_kernel(_sum_of_trees, static_argnums=4)

@@ -1,95 +1,80 @@
-"""Gradient boosting under any likelihood."""
+"""The gradient boosting estimators, under any likelihood. The algorithm is in `booster` and `training`."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from bayesml.data.moments import target_unit
-from bayesml.distributions import Bernoulli, Categorical, Flat, Normal, supports
+from bayesml.distributions import Bernoulli, Categorical, Distribution, Flat, Normal
 from bayesml.errors import require_count
 from bayesml.learners.boosting.base import MAX_DEPTH, TreeClassifier, TreeEnsemble, outputs_for, require_share
-from bayesml.learners.boosting.booster import Settings
-from bayesml.learners.boosting.constants import best_constant, require_possible
-from bayesml.learners.boosting.likelihood import Likelihood
-from bayesml.learners.boosting.loss import differentiated
+from bayesml.learners.boosting.baseline import best_constant, best_log_scale, regression_start
+from bayesml.learners.boosting.booster import BoostingSettings
+from bayesml.learners.boosting.likelihood import BoostingLikelihood
+from bayesml.learners.boosting.loss import trace_loss
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.spread import learn_spread
-from bayesml.learners.boosting.training import Sample, deal, enough_folds, train
+from bayesml.learners.boosting.training import BinnedRows, Schedule, held_out_folds, train
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
 from bayesml.posterior import Predictive
-from bayesml.posterior.representation import DataContext
 
-PRIOR_ROWS = 5.0
-MOST_ROUNDS, USUAL_ROUNDS = 1000, 100  # with early stopping, and without
-LEAST_TO_STOP = 20  # distinct rows
-HELD_ROWS = 1500  # further folds are held out until there are so many
+PRIOR_ROWS = 5.0  # what the "auto" prior on a leaf is worth. Empirical: more resists noise, and slows the fit.
+MAX_ROUNDS, FIXED_ROUNDS = 1000, 100  # a bound on the time with early stopping, and the customary number without
+MIN_ROWS_TO_STOP = 20  # distinct rows. The held-out loss of fewer is too noisy to choose the rounds.
+MAX_LEARNING_RATE = 2  # more than twice a Newton step raises even a quadratic loss
 
 
+@dataclass(eq=False, repr=False)  # which writes the constructor that scikit-learn inspects
 class GradientBoosting(TreeEnsemble):
-    def __init__(
-        self,
-        n_estimators: int | None = None,
-        *,
-        likelihood: Any = "auto",
-        learning_rate: float = 0.1,
-        max_depth: int = 6,
-        min_samples_leaf: int = 5,
-        prior: Any = "auto",
-        early_stopping: bool = True,
-        subsample: float = 1.0,
-        colsample: float = 1.0,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.likelihood = likelihood
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.prior = prior
-        self.early_stopping = early_stopping
-        self.subsample = subsample
-        self.colsample = colsample
-        self.random_state = random_state
+    """The parameters that the classifier and the regressor share, and how they are read."""
 
-    def _likelihood(self, default: type, n_outputs: int = 1) -> Likelihood:
+    n_estimators: int | None = None
+    _: KW_ONLY
+    likelihood: Any = "auto"
+    learning_rate: float = 0.1
+    max_depth: int = 6
+    min_samples_leaf: int = 5
+    prior: Any = "auto"
+    early_stopping: bool = True
+    subsample: float = 1.0
+    colsample: float = 1.0
+    random_state: Any = 0
+
+    def _likelihood(self, default: type[Distribution], n_outputs: int = 1) -> BoostingLikelihood:
         is_auto = isinstance(self.likelihood, str) and self.likelihood == "auto"
-        return Likelihood.read(default if is_auto else self.likelihood, n_outputs)
+        return BoostingLikelihood.read(default if is_auto else self.likelihood, n_outputs)
 
-    def _settings(self, unit: float = 1.0, has_scale: bool = False) -> Settings:
+    def _settings(self, unit: float = 1.0, has_scale: bool = False) -> BoostingSettings:
+        """The checked parameters, for a score that is measured in `unit`s of the likelihood's argument."""
         prior, is_auto = self.prior, isinstance(self.prior, str) and self.prior == "auto"
-        is_normal = (
-            type(prior) is Normal and all(isinstance(a, float) for a in prior.arguments.values()) and not prior.loc
-        )
-        if not (is_auto or is_normal or type(prior) is Flat):
+        is_normal = type(prior) is Normal and all(isinstance(value, float) for value in prior.arguments.values())
+        if not (is_auto or (is_normal and prior.loc == 0) or type(prior) is Flat):
             raise ValueError(
                 f'prior must be "auto", bm.Flat(), or a Normal about 0 such as bm.Normal(0, 1); got {prior!r}.'
             )
-        return Settings(
-            require_share("learning_rate", self.learning_rate, most=2),
-            require_count("max_depth", self.max_depth, most=MAX_DEPTH),
-            require_count("min_samples_leaf", self.min_samples_leaf),
-            PRIOR_ROWS * is_auto,
-            (unit / prior.scale) ** 2 if is_normal else 0.0,
-            np.inf if has_scale else 1.0,
-            require_share("subsample", self.subsample),
-            require_share("colsample", self.colsample),
+        return BoostingSettings(
+            learning_rate=require_share("learning_rate", self.learning_rate, most=MAX_LEARNING_RATE),
+            depth=require_count("max_depth", self.max_depth, most=MAX_DEPTH),
+            min_rows=require_count("min_samples_leaf", self.min_samples_leaf),
+            prior_rows=PRIOR_ROWS if is_auto else 0.0,
+            prior_precision=(unit / prior.scale) ** 2 if is_normal else 0.0,
+            row_curvature=np.inf if has_scale else 1.0,
+            row_share=require_share("subsample", self.subsample),
+            column_share=require_share("colsample", self.colsample),
         )
 
-    def _plan(self, sample: Sample, seed: int, by_class: bool, for_spread: bool = False) -> dict[str, Any]:
-        """The rounds, and the rows to hold out."""
-        held, stop_early, n_rows = [], False, len(sample.y)
-        if (self.early_stopping or for_spread) and n_rows > 1:
-            folds, distinct = deal(sample, seed, by_class)
-            stop_early = bool(self.early_stopping) and distinct >= LEAST_TO_STOP
-            count = enough_folds(n_rows, HELD_ROWS)
-            held = [folds == fold for fold in range(count if stop_early or for_spread else 0)]
-        usual = MOST_ROUNDS if stop_early else USUAL_ROUNDS
+    def _schedule(self, rows: BinnedRows, seed: int, stratify: bool, for_spread: bool = False) -> Schedule:
+        """The rounds to run, and the folds to hold out for early stopping or for the error bars."""
+        may_hold_out = (self.early_stopping or for_spread) and len(rows.y) > 1
+        held, distinct = held_out_folds(rows, seed, stratify) if may_hold_out else ([], 0)
+        stop_early = bool(self.early_stopping) and distinct >= MIN_ROWS_TO_STOP
+        usual = MAX_ROUNDS if stop_early else FIXED_ROUNDS
         rounds = usual if self.n_estimators is None else require_count("n_estimators", self.n_estimators)
-        return {"most_rounds": rounds, "seed": seed, "held": held, "stop_early": stop_early}
+        return Schedule(rounds, seed, held if stop_early or for_spread else [], stop_early)
 
     @property
     def validation_loss_(self) -> np.ndarray:
@@ -115,12 +100,26 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
     min_samples_leaf : int
         A leaf must have about the curvature of this many average rows.
     prior : "auto", Normal or Flat
-        On each leaf's value, which is its MAP estimate. "auto" is worth five average rows.
+        The prior on each leaf's value, which is its MAP estimate. "auto" is worth five average rows.
     early_stopping : bool
         Whether to keep the number of rounds that did best on held-out rows. The trees kept are fitted to all rows.
     subsample, colsample : float
         The share of the rows, and of the features, that each round sees.
     random_state : int, generator or None
+        The seed of the folds, and of the rows and features that are sampled.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, in the order of the columns of `predict_proba`.
+    validation_loss_ : array
+        The mean loss on held-out rows after 0, 1, 2, ... rounds.
+    n_estimators_ : int
+        The number of rounds that were kept.
+    feature_importances_ : array
+        Each column's share of the gains of all the splits.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
 
     Examples
     --------
@@ -134,22 +133,20 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
         settings, seed = self._settings(), read_seed(self.random_state)
-        data, binning, sample = self._read(X, y, sample_weight)
-        n_outputs, log_counts = outputs_for(data.classes), np.log(np.bincount(sample.y.astype(int), sample.weights))
+        data, binning, rows = self._read(X, y, sample_weight)
+        n_outputs, log_counts = outputs_for(data.classes), np.log(np.bincount(rows.y.astype(int), rows.weights))
         likelihood = self._likelihood(Bernoulli if n_outputs == 1 else Categorical, n_outputs)
-        if getattr(outline := likelihood.outline(n_outputs), "n_classes", len(log_counts)) != len(log_counts):
+        outline = likelihood.outline(n_outputs)
+        if getattr(outline, "n_classes", len(log_counts)) != len(log_counts):
             raise ValueError(f"y has {len(log_counts)} classes, which does not suit this {type(outline).__name__}.")
-        loss, start = differentiated(likelihood.loss, n_outputs), log_counts - log_counts.mean()
-        if n_outputs == 1:
+        loss, start = trace_loss(likelihood.loss, n_outputs), log_counts - log_counts.mean()
+        if n_outputs == 1 and likelihood.argument:
             start = np.diff(start)
-        if not likelihood.argument and n_outputs == 1:
-            start = np.array([best_constant(loss, sample.y, sample.side, sample.weights, [0.0])])
-        trained = train(sample, loss, start, settings, **self._plan(sample, seed, by_class=True))
-        context, history = (
-            DataContext(data.schema, data.classes, (), seed, True),
-            {"validation loss": trained.held_losses},
-        )
-        self.ensemble_ = Boosted(context, binning, trained.forest, history, likelihood)
+        elif n_outputs == 1:  # a user's function may have any link
+            start = np.array([best_constant(loss, rows.y, rows.nuisance, rows.weights, [0.0])])
+        run = train(rows, loss, start, settings, self._schedule(rows, seed, stratify=True))
+        history = {"validation loss": run.held_losses}
+        self.ensemble_ = Boosted(self._context(data, seed), binning, run.forest, history, likelihood)
         return self
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
@@ -157,19 +154,49 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
         return np.column_stack([1 - mean, mean]) if mean.ndim == 1 else mean
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     """A sum of trees as the location of a likelihood, with error bars that are learned from held-out rows.
 
-    The other parameters are those of `GradientBoostingClassifier`.
+    Blanks, infinities and categorical columns need no preparation.
 
     Parameters
     ----------
+    n_estimators : int, optional
+        The most rounds. By default 1,000 with early stopping, and 100 without.
     likelihood : "auto", distribution, its class or name, or function
         "auto" is Gaussian. Of `bm.StudentT(4)`, `bm.Poisson` or your own distribution, the trees predict the location,
         the log rate, or else the first argument, and any scale is learned. A function takes one row's score and gives
         a distribution; the mean is then fitted at the scale that it states.
+    learning_rate : float
+        The weight of each tree. It is halved for a tree that would raise the training loss.
+    max_depth : int
+        From 1 to 12.
+    min_samples_leaf : int
+        A leaf must have about the curvature of this many average rows.
+    prior : "auto", Normal or Flat
+        The prior on each leaf's value, which is its MAP estimate. "auto" is worth five average rows.
+    early_stopping : bool
+        Whether to keep the number of rounds that did best on held-out rows. The trees kept are fitted to all rows.
+    subsample, colsample : float
+        The share of the rows, and of the features, that each round sees.
+    random_state : int, generator or None
+        The seed of the folds, and of the rows and features that are sampled.
     spread : bool
         Whether further trees learn how the likelihood's scale varies from row to row.
+
+    Attributes
+    ----------
+    has_error_bars_ : bool
+        Whether `predictive` is available. A scale can be learned only where rows were held out.
+    validation_loss_ : array
+        The mean loss on held-out rows after 0, 1, 2, ... rounds.
+    n_estimators_ : int
+        The number of rounds that were kept.
+    feature_importances_ : array
+        Each column's share of the gains of all the splits.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
 
     Examples
     --------
@@ -181,84 +208,42 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     True
     """
 
-    def __init__(
-        self,
-        n_estimators: int | None = None,
-        *,
-        likelihood: Any = "auto",
-        spread: bool = True,
-        learning_rate: float = 0.1,
-        max_depth: int = 6,
-        min_samples_leaf: int = 5,
-        prior: Any = "auto",
-        early_stopping: bool = True,
-        subsample: float = 1.0,
-        colsample: float = 1.0,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.likelihood = likelihood
-        self.spread = spread
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.prior = prior
-        self.early_stopping = early_stopping
-        self.subsample = subsample
-        self.colsample = colsample
-        self.random_state = random_state
+    spread: bool = True
 
     @float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
-        likelihood, seed, _ = self._likelihood(Normal), read_seed(self.random_state), self._settings()
+        likelihood, seed = self._likelihood(Normal), read_seed(self.random_state)
+        self._settings()  # refuses a bad parameter before the data are read
         has_scale = likelihood.has_scale
-        data, binning, sample = self._read(X, y, sample_weight, spare=int(has_scale and bool(self.spread)))
-        y, weights, learns_scale = sample.y, sample.weights, has_scale and likelihood.argument == "loc"
-        mean, median = float(np.average(y, weights=weights)), float(np.median(y))
-        if learns_scale and likelihood.source.support.bounds == supports.real.bounds:
-            source = replace(likelihood.source, scale=1.0)
-            likelihood = replace(likelihood, source=source, centre=mean, unit=target_unit(y, weights, centred=True))
-        loss = differentiated(likelihood.loss, 1)
-        spread_loss = differentiated(likelihood.spread_loss, 1)
-
-        def best_side(rows: Any, scores: np.ndarray) -> float:
-            guesses = [-12.0, -6.0, -3.0, -1.0, 0.0, 2.0]
-            return max(best_constant(spread_loss, y[rows], scores[0], weights[rows], guesses), -12.0)
-
-        start, side, is_plain = 0.0, 0.0, learns_scale and type(likelihood.source) is Normal
-        guesses = [
-            0.0,
-            np.log(abs(mean) or 1),
-            *((value - likelihood.centre) / likelihood.unit for value in (mean, median)),
-        ]
-        for _ in range(0 if is_plain else 1 + learns_scale):
-            start = max(best_constant(loss, y, np.full(len(y), side), weights, guesses), min(guesses) - 30)
-            side = best_side(slice(None), np.full((1, len(y)), start)) if learns_scale else 0.0
-        require_possible(loss, data, np.array([start]), side)
-        trained = train(
-            replace(sample, side=np.full(len(y), side)),
+        scale_varies = has_scale and bool(self.spread)
+        data, binning, rows = self._read(X, y, sample_weight, spare=int(scale_varies))
+        likelihood = likelihood.standardised(rows.y, rows.weights)
+        loss, spread_loss = trace_loss(likelihood.loss, 1), trace_loss(likelihood.spread_loss, 1)
+        start, log_scale = regression_start(likelihood, loss, spread_loss, data)
+        refits_scale = likelihood.learns_scale and not likelihood.is_least_squares
+        run = train(
+            rows._replace(nuisance=np.full(data.n_rows, log_scale)),
             loss,
             np.array([start]),
             self._settings(likelihood.unit, has_scale),
-            best_side=best_side if learns_scale and not is_plain else None,
-            **self._plan(sample, seed, by_class=False, for_spread=has_scale and bool(self.spread)),
+            self._schedule(rows, seed, stratify=False, for_spread=scale_varies),
+            functools.partial(best_log_scale, spread_loss) if refits_scale else None,
         )
         spread = None
-        if len(trained.held_rows) and (learns_scale or (has_scale and self.spread)):
-            held = replace(sample.subset(trained.held_rows), side=trained.held_scores[0])
-            spread = learn_spread(held, spread_loss, bool(self.spread), seed)
-        context, history = DataContext(data.schema, None, (), seed, True), {"validation loss": trained.held_losses}
-        self.ensemble_ = Boosted(context, binning, trained.forest, history, likelihood, side, spread)
+        if len(run.held_rows) and (likelihood.learns_scale or scale_varies):
+            held = rows.subset(run.held_rows)._replace(nuisance=run.held_scores[0])
+            spread = learn_spread(held, spread_loss, scale_varies, seed)
+        history = {"validation loss": run.held_losses}
+        self.ensemble_ = Boosted(self._context(data, seed), binning, run.forest, history, likelihood, log_scale, spread)
         return self
 
     @float64
     def predict(self, X: Any) -> np.ndarray:
         """The expected value of `y`."""
-        boosted = self._result
-        if boosted.spread and boosted.likelihood.is_skewed:
+        if self._result.spread and self._result.likelihood.is_skewed:
             return self.predictive(X).mean
-        return boosted.expected(self._scores(X))
+        return self._result.expected(self._scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """The prediction after each round."""
@@ -266,12 +251,8 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
 
     @property
     def has_error_bars_(self) -> bool:
-        likelihood = self._result.likelihood
-        return (
-            self._result.spread is not None
-            or likelihood.argument != "loc"
-            or "scale" not in likelihood.source.arguments
-        )
+        """Whether `predictive` is available."""
+        return self._result.spread is not None or not self._result.likelihood.learns_scale
 
     def predictive(self, X: Any) -> Predictive:
         """The distribution of a new observation. It is no posterior, so it has no `mean_sd`."""

@@ -1,18 +1,19 @@
 """A distribution as a boosting loss: which of its arguments the trees predict, and in what units."""
 
 import dataclasses
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson, StudentT
+from bayesml.data.moments import target_unit
+from bayesml.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson, StudentT, supports
 from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, log_density_of
 from bayesml.distributions.location_scale import LocationScale
 from bayesml.errors import blaming, listing
-from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.tracing import shapes_from
 
 NAMED = {
@@ -23,21 +24,27 @@ NAMED = {
     "categorical": Categorical,
 }
 PREDICTED = ("loc", "logits", "log_rate", "rate")  # or else a distribution's first argument
-LEAST_SPREAD = 1e-9
+DEFAULT_DF = 4.0  # tails heavy enough to resist outliers, with a finite variance
+MIN_SCALE = 1e-9  # in the score's units. It keeps the density of a perfect fit finite.
 
 
-@dataclass(frozen=True, eq=False)
-class Likelihood:
-    """The trees' score is `(argument - centre) / unit`, or the logarithm of an argument that must be positive."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class BoostingLikelihood:
+    """The distribution of `y` as a function of the trees' score.
 
-    source: Any  # a distribution, or a function from the score to one
+    `source` is either a distribution whose `argument` is `centre + unit * score` (or the exponential of that, with
+    `is_logarithm`), or a user's function from the score to a distribution.
+    """
+
+    source: Distribution | Callable[[jax.Array], Distribution]
     argument: str | None = None
     is_logarithm: bool = False
     centre: float = 0.0
     unit: float = 1.0
 
     @classmethod
-    def read(cls, given: Any, n_outputs: int = 1) -> "Likelihood":
+    def read(cls, given: Any, n_outputs: int = 1) -> Self:
+        """The likelihood that a user means by a distribution, its class or name, or a function."""
         given = NAMED.get(given.lower(), given) if isinstance(given, str) else given
         kind = given if isinstance(given, type) else type(given)
         if kind is Categorical and n_outputs == 1:
@@ -53,55 +60,82 @@ class Likelihood:
         if not fields:
             raise ValueError(f"{kind.__name__} has no argument for the trees to predict.")
         name = next((name for name in PREDICTED if name in fields), next(iter(fields)))
-        first = {name: np.ones(n_outputs) if n_outputs > 1 else 1.0}
+        placeholder: dict[str, Any] = {name: np.ones(n_outputs) if n_outputs > 1 else 1.0}
         if given is kind:
             required = [name for name, field in fields.items() if field.default is dataclasses.MISSING]
-            template = kind(**{name: 4.0 if name == "df" else 1.0 for name in required} | first)
+            template = given(**{name: DEFAULT_DF if name == "df" else 1.0 for name in required} | placeholder)
         else:  # one of two ways to state an argument, such as probs and logits, gives way to the other
-            template = dataclasses.replace(given, **{n: None for n in ("probs", "rate") if n in fields} | first)
+            template = dataclasses.replace(given, **{n: None for n in ("probs", "rate") if n in fields} | placeholder)
         return cls(template, name, fields[name].metadata.get("requirement") in (POSITIVE, NOT_NEGATIVE))
 
-    def at(self, scores: ArrayLike) -> Distribution:
-        score = self.centre + self.unit * (scores[0] if len(scores) == 1 else scores)
-        if self.argument:
-            return dataclasses.replace(self.source, **{self.argument: jnp.exp(score) if self.is_logarithm else score})
-        with blaming("The likelihood"):
-            if not isinstance(distribution := self.source(score), Distribution):
-                raise ValueError(
-                    f"it must return a distribution, such as bm.Normal(...), not {type(distribution).__name__}."
-                )
-        return distribution
+    def standardised(self, y: np.ndarray, weights: np.ndarray) -> Self:
+        """The likelihood with its score in standard units of `y`, if it has a location and a scale on the real line."""
+        source, real_line = self.source, supports.real.bounds
+        if not (isinstance(source, Distribution) and self.learns_scale and source.support.bounds == real_line):
+            return self
+        centre, unit = float(np.average(y, weights=weights)), target_unit(y, weights, centred=True)
+        return dataclasses.replace(self, source=_with(source, "scale", 1.0), centre=centre, unit=unit)
 
-    def observe(self, scores: ArrayLike, log_spread: ArrayLike) -> Distribution:
-        """For one row. `log_spread` stretches the scale, if there is one."""
-        distribution: Any = self.at(scores)
-        if self.argument == "scale" or getattr(distribution, "scale", None) is None:
+    def at(self, scores: jax.Array) -> Distribution:
+        """The distribution for one row's scores, at the scale that `source` states."""
+        score = self.centre + self.unit * (scores[0] if len(scores) == 1 else scores)
+        if isinstance(self.source, Distribution):
+            assert self.argument
+            return _with(self.source, self.argument, jnp.exp(score) if self.is_logarithm else score)
+        with blaming("The likelihood"):
+            if not isinstance(found := self.source(score), Distribution):
+                raise ValueError(f"it must return a distribution, such as bm.Normal(...), not {type(found).__name__}.")
+        return found
+
+    def observe(self, scores: jax.Array, log_spread: jax.Array) -> Distribution:
+        """The distribution for one row's scores, with any scale multiplied by `unit * exp(log_spread)`."""
+        distribution = self.at(scores)
+        if self.argument == "scale" or "scale" not in distribution.arguments:
             return distribution
-        stretch = self.unit * (jnp.exp(log_spread) + LEAST_SPREAD)
-        return dataclasses.replace(distribution, scale=distribution.scale * stretch)
+        factor = self.unit * (jnp.exp(log_spread) + MIN_SCALE)
+        return _with(distribution, "scale", distribution.arguments["scale"] * factor)
 
     def outline(self, n_outputs: int = 1) -> Distribution:
+        """The distribution with shapes in place of its arrays, which shows its type at no cost in arithmetic."""
         return shapes_from(self.at, np.zeros(n_outputs))
 
     @property
     def has_scale(self) -> bool:
-        return self.argument != "scale" and "scale" in self.outline().arguments
+        """Whether there is a scale besides the argument that the trees predict."""
+        arguments = self.source.arguments if isinstance(self.source, Distribution) else self.outline().arguments
+        return self.argument != "scale" and "scale" in arguments
+
+    @property
+    def learns_scale(self) -> bool:
+        """Whether the scale is to be estimated. A user's function states its own."""
+        return self.argument == "loc" and self.has_scale
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the loss is the squared error, for which the best trees do not depend on the scale."""
+        return type(self.source) is Normal
 
     @cached_property
     def is_skewed(self) -> bool:
         """Whether the mean may depend on the scale."""
-        return has_mean(outline := self.outline()) and not isinstance(outline, LocationScale)
+        outline = self.outline()
+        return has_mean(outline) and not isinstance(outline, LocationScale)
 
-    def loss(self, scores: ArrayLike, y: ArrayLike, log_spread: ArrayLike) -> ArrayLike:
+    def loss(self, scores: jax.Array, y: jax.Array, log_spread: jax.Array) -> jax.Array:
+        """Minus one row's log likelihood."""
         with blaming("The likelihood's log density"):
             return -jnp.reshape(log_density_of(self.observe(scores, log_spread), y), ())
 
-    def spread_loss(self, log_spread: ArrayLike, y: ArrayLike, score: ArrayLike) -> ArrayLike:
+    def spread_loss(self, log_spread: jax.Array, y: jax.Array, score: jax.Array) -> jax.Array:
+        """The same loss for trees that predict the log scale, with the location's score held fixed."""
         return self.loss(score[None], y, log_spread[0])
 
 
+def _with(distribution: Distribution, argument: str, value: Any) -> Distribution:
+    return dataclasses.replace(distribution, **{argument: value})
+
+
 def has_mean(distribution: Distribution) -> bool:
-    """One that defines a log density alone is predicted by its location, or else its first argument."""
-    return any(
-        getattr(type(distribution), name) is not getattr(Distribution, name) for name in ("mean", "cdf", "quantile")
-    )
+    """Whether a distribution defines its mean, or a cdf or quantile function from which the mean follows."""
+    kind = type(distribution)
+    return any(getattr(kind, name) is not getattr(Distribution, name) for name in ("mean", "cdf", "quantile"))

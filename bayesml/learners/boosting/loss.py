@@ -1,4 +1,8 @@
-"""A loss for one row, and its derivatives for many."""
+"""A boosting loss for one row, and its derivatives and totals over many.
+
+A loss takes a row's scores (one for each output), its target, and a nuisance argument that is held fixed: the log
+scale while trees fit the mean, and the mean while trees fit the log scale.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,69 +11,78 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.learners.boosting.line_search import Along, Point
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.distributions.derivatives import loss_derivatives
+from bayesml.learners.boosting.line_search import Line, LinePoint
+from bayesml.numerics.arrays import Array
+from bayesml.numerics.padding import aligned, padded_length
 from bayesml.numerics.tracing import Program, trace
 
-# From a row's scores, its target and one more number that the loss may use.
-RowLoss = Callable[[ArrayLike, ArrayLike, ArrayLike], ArrayLike]
 
-
-def exponential(scores: ArrayLike, y: ArrayLike, _: ArrayLike) -> ArrayLike:
-    """One score is for the second of two classes. Several set each class against the rest."""
+def exponential_loss(scores: jax.Array, y: jax.Array, _: jax.Array) -> jax.Array:
+    """AdaBoost's loss. A single score is for the second of two classes; several set each class against the rest."""
     classes = jnp.arange(len(scores)) + (len(scores) == 1)
     return jnp.sum(jnp.exp(jnp.where(y == classes, -scores, scores)))
 
 
-def squared(scores: ArrayLike, y: ArrayLike, _: ArrayLike) -> ArrayLike:
+def squared_loss(scores: jax.Array, y: jax.Array, _: jax.Array) -> jax.Array:
     return (y - scores[0]) ** 2 / 2
 
 
-def differentiated(loss: RowLoss, n_outputs: int) -> Program:
-    """The loss with its gradient and the diagonal of its Hessian."""
+def trace_loss(loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array], n_outputs: int) -> Program:
+    """One row's loss as a program that also gives the gradient and the diagonal of the Hessian in the scores."""
 
-    def terms(scores: ArrayLike, *given: ArrayLike) -> tuple[ArrayLike, ...]:
-        (value, gradient), linear = jax.linearize(lambda at: jax.value_and_grad(loss)(at, *given), scores)
-        if n_outputs == 1:
-            return value, gradient, linear(jnp.ones(1))[1]
-        return value, gradient, jax.lax.map(lambda unit: linear(unit)[1] @ unit, jnp.eye(n_outputs))
+    def terms(scores: jax.Array, y: jax.Array, nuisance: jax.Array) -> list[jax.Array]:
+        return loss_derivatives(lambda at: loss(at, y, nuisance), scores, np.ones(()), order=2)
 
     return trace(terms, np.zeros(n_outputs), np.zeros(()), np.zeros(()))
 
 
-class Targets(NamedTuple):
-    y: ArrayLike
-    side: ArrayLike  # the loss's last argument
-    weights: ArrayLike
-    held_weights: ArrayLike  # of rows that are scored and not trained on
+def padded(by_row: np.ndarray) -> np.ndarray:
+    """An array brought to a length that is likely to be compiled, by copies of a row where the loss is defined."""
+    return np.append(by_row, np.full(padded_length(len(by_row)) - len(by_row), by_row[0]))
 
 
-class Totals(NamedTuple):
-    """Weighted sums over the rows, for each output."""
+class RowTargets(NamedTuple):
+    """Each row's target and nuisance argument, and its weights in the training loss and in the held-out loss."""
 
-    loss: ArrayLike  # the same for each
-    slope: ArrayLike  # along the last move
-    curvature_along: ArrayLike
-    size: ArrayLike  # of the gradients
-    squares: ArrayLike
-    curvature: ArrayLike
-    curvature_size: ArrayLike
-    held_loss: ArrayLike
-    held_squares: ArrayLike
-    held_curvature: ArrayLike
+    y: Array
+    nuisance: Array
+    weights: Array
+    held_weights: Array
+
+    @classmethod
+    def on_device(cls, y: np.ndarray, nuisance: np.ndarray, weights: np.ndarray) -> "RowTargets":
+        """Padded targets for a fit that holds out no rows, and so ignores the held-out totals."""
+        weights = aligned(weights, padded_length(len(y)))
+        return jax.device_put(cls(padded(y), padded(nuisance), weights, weights))
+
+
+class LossTotals(NamedTuple):
+    """Weighted sums over the training rows, and over the held-out ones, with an entry for each output."""
+
+    loss: list[float]  # the same for each output
+    slope_along: list[float]  # along the direction of the last step
+    curvature_along: list[float]
+    absolute_gradient: list[float]
+    squared_gradient: list[float]
+    curvature: list[float]
+    absolute_curvature: list[float]
+    held_loss: list[float]
+    held_squared_gradient: list[float]
+    held_curvature: list[float]
 
     @property
-    def point(self) -> Point:
-        return Point(float(self.loss[0]), float(sum(self.slope)), float(sum(self.curvature_along)))
+    def point(self) -> LinePoint:
+        return LinePoint(self.loss[0], sum(self.slope_along), sum(self.curvature_along))
 
 
-def moved(
-    loss: Program, scores: ArrayLike, direction: ArrayLike, weight: ArrayLike, targets: Targets
-) -> tuple[ArrayLike, ...]:
-    """The new scores, gradients and curvatures, each (outputs, rows), and the totals as one array."""
+def evaluate_step(
+    loss: Program, scores: jax.Array, direction: jax.Array, weight: jax.Array, targets: RowTargets
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """The scores, gradients and curvatures after a step, each (outputs, rows), and the `LossTotals` as one array."""
     scores = scores + weight * direction
     values, gradients, curvatures = jax.lax.optimization_barrier(
-        jax.vmap(loss.prepared(), (1, 0, 0), (0, 1, 1))(scores, targets.y, targets.side)
+        jax.vmap(loss.prepared(), (1, 0, 0), (0, 1, 1))(scores, targets.y, targets.nuisance)
     )
     values = jnp.broadcast_to(values, scores.shape)
     trained = [values, gradients * direction, curvatures * direction**2, abs(gradients), gradients**2, curvatures]
@@ -79,15 +92,15 @@ def moved(
     return scores, gradients, curvatures, jnp.stack(totals)
 
 
+_totals = jax.jit(lambda *step: evaluate_step(*step)[-1])
+
+
+def line_through(loss: Program, scores: Array, direction: Array, targets: RowTargets) -> Line:
+    """The training loss at `scores + weight * direction`, as a function of the weight."""
+    return lambda weight: LossTotals(*_totals(loss, scores, direction, float(weight), targets).tolist()).point
+
+
 @jax.jit
-def _totals(loss: Program, scores: ArrayLike, direction: ArrayLike, weight: ArrayLike, targets: Targets) -> ArrayLike:
-    return moved(loss, scores, direction, weight, targets)[-1]
-
-
-def along(loss: Program, scores: ArrayLike, direction: ArrayLike, targets: Targets) -> Along:
-    return lambda weight: Totals(*np.asarray(_totals(loss, scores, direction, float(weight), targets))).point
-
-
-@jax.jit
-def row_losses(loss: Program, scores: ArrayLike, y: ArrayLike, side: ArrayLike) -> ArrayLike:
-    return jax.vmap(loss.prepared(), (1, 0, 0))(scores, y, side)[0]
+def row_losses(loss: Program, scores: jax.Array, y: jax.Array, nuisance: jax.Array) -> jax.Array:
+    """Each row's unweighted loss, for scores of (outputs, rows)."""
+    return jax.vmap(loss.prepared(), (1, 0, 0))(scores, y, nuisance)[0]

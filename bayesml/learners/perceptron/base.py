@@ -13,8 +13,9 @@ from bayesml.data.schema import Schema, read_source
 from bayesml.data.table import feature_matrix
 from bayesml.errors import require_count, warn_at_caller
 from bayesml.estimator import Estimator
+from bayesml.kernels import Kernel
 from bayesml.kernels.tiles import Points
-from bayesml.learners.perceptron.rule import Log
+from bayesml.learners.perceptron.rule import MistakeLog
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.memory import Unsaved, require_room_for_classes, require_room_for_weights
@@ -22,110 +23,121 @@ from bayesml.numerics.precision import float64
 from bayesml.numerics.progress import progress_bar
 from bayesml.numerics.sparse import row_run
 
-HELD = 2**22  # the most similarities, rows by mistakes, that a vote holds at once
+VOTE_CELLS = 2**22  # the most similarities, rows by mistakes, that a vote holds at once, which bounds its memory
+WEIGHT_COPIES = 8  # arrays the size of the weights that a fit holds at once, roughly
+MAX_DOUBLINGS = 20  # of the clean steps counted at the end, after which the earlier weights count for a millionth
 
 
 @dataclass(frozen=True, eq=False)
-class Progress:
+class PerceptronFit:
     """Everything that a perceptron has learned."""
 
     schema: Schema
     classes: np.ndarray
-    weights: str
-    basis: Any  # the kernel, or else whether there is an intercept
-    totals: np.ndarray  # (2, classes, features or stored rows); see `walk`
+    weights: str  # "averaged", "last" or "voted"
+    kernel: Kernel | None
+    has_intercept: bool
+    totals: np.ndarray  # (2, classes, features or stored rows): w and u of the rule
     stored: Matrix  # the mistaken rows, for a kernel or a vote
-    log: Log
+    log: MistakeLog
     mistakes: np.ndarray  # (passes, classes)
     steps: int = 0
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @property
     def points(self) -> Points:
+        """The stored rows in tiles on the device, for a kernel."""
         if "points" not in self._cache:
             self._cache["points"] = Points(self.stored)
         return self._cache["points"]
 
 
-class Trainer(Protocol):
+class PerceptronTrainer(Protocol):
+    """Runs the rule over the rows of one call to `fit` or `partial_fit`."""
+
     def run(self, rows: np.ndarray, signs: np.ndarray, first_step: int) -> np.ndarray:
         """Take these rows in order, and return the number of mistakes for each class."""
 
-    def finish(self) -> Progress: ...
+    def finish(self) -> PerceptronFit:
+        """The fit with its new totals, stored rows and log."""
 
 
 class OnlineClassifier(ClassifierMixin, Estimator):
+    """A perceptron on any features. A subclass says how its rows are scored and added."""
+
     _RESULT = "progress_"
-    progress_: Progress
+    progress_: PerceptronFit
     weights: str
     epochs: int | str
     shuffle: bool
     random_state: Any
 
     @abc.abstractmethod
-    def _basis(self, data: Dataset) -> tuple[Any, int]:
-        """`Progress.basis`, and the number of weights to begin with."""
+    def _features(self, data: Dataset) -> tuple[Kernel | None, bool]:
+        """The kernel if there is one, and whether there is an intercept."""
 
     @abc.abstractmethod
-    def _trainer(self, progress: Progress, matrix: Matrix) -> Trainer: ...
+    def _trainer(self, fit: PerceptronFit, matrix: Matrix) -> PerceptronTrainer: ...
 
     @abc.abstractmethod
-    def _most_epochs(self, n_rows: int) -> int: ...
+    def _max_epochs(self, n_rows: int) -> int: ...
 
     @abc.abstractmethod
-    def _scores(self, progress: Progress, matrix: Matrix) -> np.ndarray:
-        """Under the last or the averaged weights."""
+    def _scores(self, fit: PerceptronFit, matrix: Matrix) -> np.ndarray:
+        """The scores of rows under the last or the averaged weights, as (rows, classes)."""
 
     @abc.abstractmethod
-    def _similarity(self, progress: Progress) -> Callable[[Matrix], np.ndarray]:
-        """From rows to their products with the stored rows."""
+    def _similarity(self, fit: PerceptronFit) -> Callable[[Matrix], np.ndarray]:
+        """The function that gives any rows' inner products with the stored rows."""
 
-    def _blank(self, data: Dataset) -> Progress:
+    def _blank(self, data: Dataset) -> PerceptronFit:
+        """A fit that has taken no rows."""
         if self.weights not in ("averaged", "last", "voted"):
             raise ValueError(f'weights must be "averaged", "last" or "voted"; got {self.weights!r}.')
         assert data.classes is not None
-        (basis, size), columns = self._basis(data), len(data.classes) if len(data.classes) > 2 else 1
-        require_room_for_weights(size, columns, copies=8)
+        (kernel, has_intercept), n_features = self._features(data), data.matrix.shape[1]
+        size, columns = n_features + 1 if kernel is None else 0, data.n_classes if data.n_classes > 2 else 1
+        require_room_for_weights(size, columns, WEIGHT_COPIES)
         require_room_for_classes(data.n_rows, columns, copies=1)
-        log = Log(np.empty(0, int), np.empty(0, int), np.empty((0, columns), np.int8))
-        stored = np.empty((0, data.X.shape[1]))
-        totals, mistakes = np.zeros((2, columns, size)), np.empty((0, columns), int)
-        return Progress(data.schema, data.classes, self.weights, basis, totals, stored, log, mistakes)
+        log = MistakeLog(np.empty(0, int), np.empty(0, int), np.empty((0, columns), np.int8))
+        learned = np.zeros((2, columns, size)), np.empty((0, n_features)), log, np.empty((0, columns), int)
+        return PerceptronFit(data.schema, data.classes, self.weights, kernel, has_intercept, *learned)
 
-    def _train(self, progress: Progress, data: Dataset, epochs: int, shuffle: bool, until_clean: bool) -> Progress:
-        signs, trainer = signs_of(data), self._trainer(progress, feature_matrix(data.X))
+    def _train(self, fit: PerceptronFit, data: Dataset, epochs: int, shuffle: bool, until_clean: bool) -> PerceptronFit:
+        """The fit after some more epochs. Unless `until_clean`, those after a clean one count but are not run."""
+        signs, trainer = signs_of(data), self._trainer(fit, data.matrix)
         rng, mistakes = np.random.default_rng(read_seed(self.random_state)), []
         with progress_bar("epochs", epochs) as bar:
             for epoch in range(epochs):
                 rows = rng.permutation(data.n_rows) if shuffle else np.arange(data.n_rows)
-                mistakes.append(trainer.run(rows, signs.take(rows, 0), progress.steps + epoch * len(rows)))
+                mistakes.append(trainer.run(rows, signs.take(rows, 0), fit.steps + epoch * len(rows)))
                 bar.update()
                 if not mistakes[-1].any():  # no later pass would change anything
                     break
-        steps = progress.steps + data.n_rows * (len(mistakes) if until_clean else epochs)
-        trained = replace(trainer.finish(), steps=steps, mistakes=np.vstack([progress.mistakes, *mistakes]))
+        steps = fit.steps + data.n_rows * (len(mistakes) if until_clean else epochs)
+        trained = replace(trainer.finish(), steps=steps, mistakes=np.vstack([fit.mistakes, *mistakes]))
         if not np.isfinite(trained.totals).all():
             raise ValueError("The weights overflowed float64. Scale the features down.")
         return trained
 
     @float64
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from the start."""
+        """Learn from zero weights, for as many epochs as were asked for."""
         self._begin_fit(y)
         data, until_clean = read_features(X, y, None, labels=True), self.epochs == "auto"
-        epochs = self._most_epochs(data.n_rows) if until_clean else require_count("epochs", self.epochs)
-        progress = self._train(self._blank(data), data, epochs, self.shuffle, until_clean)
-        if until_clean and self.weights != "last" and not progress.mistakes[-1].any():
-            for _ in range(20):  # further clean passes, until the weights that separate outweigh their early drafts
-                if (self._decide(progress, feature_matrix(data.X)) * signs_of(data) > 0).all():
+        epochs = self._max_epochs(data.n_rows) if until_clean else require_count("epochs", self.epochs)
+        fit = self._train(self._blank(data), data, epochs, self.shuffle, until_clean)
+        if until_clean and self.weights != "last" and not fit.mistakes[-1].any():
+            for _ in range(MAX_DOUBLINGS):  # count clean passes until the last weights outweigh the earlier ones
+                if (self._decide(fit, data.matrix) * signs_of(data) > 0).all():
                     break
-                progress = replace(progress, steps=2 * progress.steps)
-        if self.weights == "last" and progress.mistakes[-1].any():
+                fit = replace(fit, steps=2 * fit.steps)
+        if self.weights == "last" and fit.mistakes[-1].any():
             warn_at_caller(
-                f"Epoch {epochs}, the last, still made {progress.mistakes[-1].sum()} mistakes, so the last weights "
+                f"Epoch {epochs}, the last, still made {fit.mistakes[-1].sum()} mistakes, so the last weights "
                 'depend on the last few rows. Use weights="averaged", or more epochs if the classes can be separated.'
             )
-        self.progress_ = progress
+        self.progress_ = fit
         return self
 
     @float64
@@ -138,12 +150,13 @@ class OnlineClassifier(ClassifierMixin, Estimator):
         self.progress_ = self._train(earlier or self._blank(data), data, 1, shuffle=False, until_clean=False)
         return self
 
-    def _decide(self, progress: Progress, matrix: Matrix) -> np.ndarray:
-        if progress.weights != "voted":
-            return self._scores(progress, matrix)
-        size, similarity = max(HELD // len(progress.log.steps), 1), self._similarity(progress)
+    def _decide(self, fit: PerceptronFit, matrix: Matrix) -> np.ndarray:
+        """The scores or votes of rows, as (rows, classes)."""
+        if fit.weights != "voted":
+            return self._scores(fit, matrix)
+        size, similarity = max(VOTE_CELLS // len(fit.log.steps), 1), self._similarity(fit)
         runs = (row_run(matrix, slice(start, start + size)) for start in range(0, matrix.shape[0], size))
-        return np.concatenate([progress.log.votes(similarity(run), progress.steps) for run in runs])
+        return np.concatenate([fit.log.votes(similarity(run), fit.steps) for run in runs])
 
     def _matrix(self, X: Any) -> Matrix:
         return feature_matrix(self._fitted_schema.rows_to_predict(read_source(X))[0])
@@ -155,6 +168,7 @@ class OnlineClassifier(ClassifierMixin, Estimator):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score, for each row."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
@@ -173,13 +187,12 @@ class OnlineClassifier(ClassifierMixin, Estimator):
         return mistakes[:, 0] if mistakes.shape[1] == 1 else mistakes
 
     @property
-    def mistakes_(self) -> Any:
+    def mistakes_(self) -> np.integer | np.ndarray:
         """The number of updates so far, for each class if there are more than two."""
         return self.epoch_mistakes_.sum(0)
 
 
 def signs_of(data: Dataset) -> np.ndarray:
-    assert data.y is not None
-    assert data.classes is not None
-    positives = np.arange(len(data.classes)) if len(data.classes) > 2 else np.array([1])
-    return 2 * (data.y[:, None] == positives).astype(np.int8) - 1
+    """Each row's label as -1 or +1, in one column for two classes, and otherwise in a column for each class."""
+    positives = np.arange(data.n_classes) if data.n_classes > 2 else np.array([1])
+    return 2 * (data.targets[:, None] == positives).astype(np.int8) - 1
