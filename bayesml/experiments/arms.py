@@ -1,4 +1,4 @@
-"""The estimators that an experiment sets side by side."""
+"""The arms of an experiment: the estimators that it sets side by side, which may come from any library."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,16 +18,19 @@ DEFAULT_METHODS = ("mle", "map", "auto")
 
 
 def last_step(estimator: Any) -> Any:
+    """The final estimator of a pipeline, however nested, or else the estimator itself."""
     return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
 def as_last_step_sees(fitted: Any, X: Any) -> Any:
+    """`X` after the earlier steps of a fitted pipeline, or else as it is."""
     if not isinstance(fitted, Pipeline) or X is None:
         return X
     return as_last_step_sees(fitted[-1], fitted[:-1].transform(X) if len(fitted) > 1 else X)
 
 
 def posterior_of(fitted: Any) -> Posterior:
+    """The posterior of a fitted estimator or pipeline, or the posterior that was given."""
     posterior = fitted if isinstance(fitted, Posterior) else getattr(last_step(fitted), "posterior_", None)
     if not isinstance(posterior, Posterior):
         raise ValueError(f"Expected a Posterior, or a fitted bayesml estimator or pipeline; got {fitted!r}.")
@@ -59,6 +62,7 @@ def with_settings(estimator: Any, **settings: Any) -> Any:
 
 
 def read_arms(model: Any, methods: Sequence[str | Method] | Mapping[str, Any] | None, X: Any, y: Any) -> dict[str, Any]:
+    """The estimators to compare, by name, from the arguments of `compare`."""
     if isinstance(model, Mapping):
         if methods is not None:
             raise ValueError("Give either a dict of estimators, or one model and its methods.")

@@ -13,10 +13,9 @@ from bayesml.data.dataset import read_targets
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
 from bayesml.experiments.arms import as_last_step_sees, last_step, posterior_of
-from bayesml.experiments.scores import class_codes, reliability_bins
+from bayesml.experiments.scores import LEVEL, class_codes, reliability_bins
 from bayesml.inference.fit import read_for
 from bayesml.model import Model
-from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.keys import random_key, read_seed, wrap_key
 from bayesml.numerics.precision import float64, to_numpy
 from bayesml.numerics.tracing import Program, trace
@@ -43,10 +42,10 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
     )
     prior, layout = context.model.prior, Layout.of(context.model.prior, context.layout.axes)
 
-    def draw(key: ArrayLike) -> dict[str, ArrayLike]:
+    def draw(key: jax.Array) -> dict[str, jax.Array]:
         keys = iter(jax.random.split(wrap_key(key), len(prior)))
 
-        def choose(_: str, distribution: Distribution) -> ArrayLike:
+        def choose(_: str, distribution: Distribution) -> jax.Array:
             return distribution.sample(next(keys), shape_of(distribution, layout.axes)[0])
 
         return {name: value for name, value in walk(prior, choose).items() if name in layout.parameters}
@@ -58,19 +57,19 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
 
 
 @jax.jit
-def _for_each(program: Program, keys: ArrayLike) -> Any:
+def _for_each(program: Program, keys: jax.Array) -> dict[str, jax.Array]:
     return jax.vmap(program.__call__)(keys)
 
 
 def _unfitted_context(model: Model, X: Any, seed: int) -> Context:
+    """What a prediction needs to know of `X`, for a model that has seen no `y`."""
     data = read_for(model, X, None, None)
     shape, by_row = model.outline(data.axes, data.X).value_shape, False
-    if model.rows == "independent" and X is not None:
+    if model.rows == "independent" and data.X is not None:
         with contextlib.suppress(ValueError):  # it fails for a model that is tied to the number of rows
-            other_count = 2 + (data.X.shape[0] == 2)
-            by_row = model.outline(data.axes, take_rows(data.X, np.zeros(other_count, int))).value_shape[:1] == (
-                other_count,
-            )
+            other_count = 3 if data.X.shape[0] == 2 else 2
+            other_rows = take_rows(data.X, np.zeros(other_count, int))
+            by_row = model.outline(data.axes, other_rows).value_shape[:1] == (other_count,)
     return Context(data.schema, None, shape[1:], seed, by_row, model, Layout.of(model.prior, data.axes))
 
 
@@ -90,8 +89,7 @@ def posterior_predictive(
     """Statistics of `y` beside their spread over `n` simulated data sets.
 
     `p` is the share of simulations above the observed value, with ties halved. Near 0 or 1, the model does not
-    reproduce that feature of the data.
-    The default statistics are the mean, sd and extremes, or each class's share.
+    reproduce that feature of the data. The default statistics are the mean, sd and extremes, or each class's share.
     """
     import pandas as pd
 
@@ -113,11 +111,12 @@ def _share_of(label: Any) -> Callable[[np.ndarray], float]:
     return lambda labels: float(np.mean(labels == label))
 
 
-def _with_error_bars(table: dict[str, np.ndarray], counts: Any) -> "pd.DataFrame":
+def _with_error_bars(table: dict[str, np.ndarray], counts: np.ndarray | int) -> "pd.DataFrame":
+    """The table with a Jeffreys interval for each `observed` share of `counts` rows."""
     import pandas as pd
 
     hits = table["observed"] * counts
-    lower, upper = stats.beta.interval(0.9, hits + 0.5, counts - hits + 0.5)
+    lower, upper = stats.beta.interval(LEVEL, hits + 0.5, counts - hits + 0.5)
     bars = {"lower": np.minimum(lower, table["observed"]), "upper": np.maximum(upper, table["observed"])}
     return pd.DataFrame(table | bars | {"rows": counts})
 
@@ -130,9 +129,8 @@ def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> "pd.DataFrame":
     """
     if isinstance(fitted, Posterior):
         probabilities, classes = fitted.predictive(X).mean, fitted.representation.context.classes
-        probabilities = (
-            probabilities if probabilities.ndim == 2 else np.column_stack([1 - probabilities, probabilities])
-        )
+        if probabilities.ndim != 2:
+            probabilities = np.column_stack([1 - probabilities, probabilities])
         classes = np.arange(probabilities.shape[1]) if classes is None else classes
     elif hasattr(fitted, "predict_proba"):
         probabilities, classes = fitted.predict_proba(X), fitted.classes_
@@ -156,12 +154,12 @@ def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0
         raise ValueError(f"X has {lower.shape[1]} rows but y has {len(values)}.")
     inside = ((lower <= values) & (values <= upper)).reshape(len(levels), -1)
     widths = (upper - lower).reshape(len(levels), -1)
-    return _with_error_bars(
-        {"level": np.array(levels), "observed": inside.mean(1), "width": widths.mean(1)}, values.size
-    )
+    table = {"level": np.array(levels), "observed": inside.mean(1), "width": widths.mean(1)}
+    return _with_error_bars(table, values.size)
 
 
 def _for_leave_one_out(fitted: Any, X: Any, y: Any) -> Any:
+    """A fit in ArviZ's form, with each training row's log likelihood under each draw."""
     if posterior_of(fitted).model.rows == "joint":
         raise ValueError('A model with rows="joint" has no leave-one-out score, since its rows cannot be taken apart.')
     return posterior_of(fitted).to_arviz(as_last_step_sees(fitted, X), y)

@@ -2,12 +2,13 @@
 
 import html
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesml.errors import listing
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION
-from bayesml.experiments.splits import Split
+from bayesml.experiments.splits import TrainTestSplit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,9 +18,9 @@ OK, NO_ESTIMATE = "ok", "no estimate"
 
 
 @np.errstate(invalid="ignore")
-def mean_and_error(values: Any) -> tuple[float, float]:
-    """Infinities and NaN carry through, where pandas would skip them."""
-    values = np.asarray(values, float)
+def mean_and_error(scores: "pd.Series") -> tuple[float, float]:
+    """The mean of some folds' scores, and its standard error. Infinities and NaN carry through, unlike in pandas."""
+    values = scores.to_numpy(float)
     mean = values.mean() if len(values) else np.nan
     return mean, values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
 
@@ -38,10 +39,11 @@ class Comparison:
     """
 
     folds: "pd.DataFrame"
-    splits: list[Split]
+    splits: list[TrainTestSplit]
 
     @property
     def metrics(self) -> tuple[str, ...]:
+        """The names of the scores, which depend on whether the estimators classify."""
         return CLASSIFICATION if "accuracy" in self.folds else REGRESSION
 
     @property
@@ -60,12 +62,8 @@ class Comparison:
             for method, trials in at_size.groupby("method", sort=False):
                 own = fitted[fitted["method"] == method]
                 paired = own.index.intersection(baseline.index)
-                record = {
-                    "method": method,
-                    "train_size": size,
-                    "folds": len(own),
-                    "no_estimate": len(trials) - len(own),
-                }
+                record = {"method": method, "train_size": size, "folds": len(own)}
+                record["no_estimate"] = len(trials) - len(own)
                 for metric in self.metrics:
                     record[metric], record[f"{metric}_se"] = mean_and_error(own[metric])
                 for metric in self.metrics[:2]:
@@ -76,12 +74,15 @@ class Comparison:
         return pd.DataFrame(records)
 
     def plot(self, metric: str = "log_loss", ax: "Axes | None" = None) -> "Axes":
-        """Learning curves, with bands of one standard error."""
-        from bayesml.experiments.plots import learning_curves
+        """Draw a score against the training size, with bands of one standard error."""
+        from bayesml.experiments.curves import draw_learning_curves  # on use, since it imports Matplotlib
 
-        return learning_curves(self, metric, ax)
+        if metric not in self.metrics:
+            raise ValueError(f"metric must be one of {listing(self.metrics)}; got {metric!r}.")
+        return draw_learning_curves(self.table, metric, ax)
 
     def _readable(self) -> "pd.DataFrame":
+        """The table as text: the scores, the main paired difference, and notes on what the means leave out."""
         import pandas as pd
 
         def number(value: float, form: str = ".4g") -> str:
@@ -91,7 +92,7 @@ class Comparison:
         main = "log_loss" if self.folds["log_loss"].notna().any() else self.metrics[1]
         for row in self.table.to_dict("records"):
             error = row[f"{main}_diff_se"]
-            difference = number(row[f"{main}_diff"], "+.3g") + f" ± {error:.2g}" * bool(np.isfinite(error))
+            difference = number(row[f"{main}_diff"], "+.3g") + (f" ± {error:.2g}" if np.isfinite(error) else "")
             notes = {
                 f"no estimate in {row['no_estimate']} of {row['no_estimate'] + row['folds']} folds": row["no_estimate"],
                 f"infinite loss on {row['infinite_rows']} rows": row["infinite_rows"],
@@ -107,9 +108,8 @@ class Comparison:
 
     @property
     def _caption(self) -> str:
-        return (
-            f"Held-out means over {self.folds['fold'].nunique()} folds; ± is the standard error of a paired difference."
-        )
+        n_folds = self.folds["fold"].nunique()
+        return f"Held-out means over {n_folds} folds; ± is the standard error of a paired difference."
 
     def __repr__(self) -> str:
         return f"{self._caption}\n{self._readable().to_string(index=False)}"

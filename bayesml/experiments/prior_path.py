@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesml.distributions import Distribution, Normal
-from bayesml.errors import NoEstimateError
+from bayesml.errors import NoEstimateError, listing
 from bayesml.experiments.arms import as_estimator, last_step, posterior_of, with_settings
 from bayesml.experiments.run import compare, fit_quietly
 from bayesml.models import LinearRegression
@@ -18,10 +18,14 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+DEFAULT_SCALES = np.geomspace(0.01, 100, 13)  # three to a decade, from a prior that rules the data to a nearly flat one
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class PriorPath:
-    """Both frames have a row for each scale. The last, infinite, is the MLE, and is blank where there is none.
+    """Estimates and scores of one model under priors of several scales.
+
+    Both frames have a row for each scale. The last, infinite, is the MLE, and is blank where there is none.
 
     Attributes
     ----------
@@ -36,9 +40,11 @@ class PriorPath:
 
     def plot(self, what: str = "estimates", ax: "Axes | None" = None) -> "Axes":
         """Draw the "estimates", or a column of the table such as "log_loss" or "log_evidence", against the scale."""
-        from bayesml.experiments import plots
+        from bayesml.experiments.curves import draw_prior_path  # on use, since it imports Matplotlib
 
-        return plots.prior_path(self, what, ax)
+        if what != "estimates" and what not in self.table:
+            raise ValueError(f'what must be "estimates" or one of {listing(self.table)}; got {what!r}.')
+        return draw_prior_path(self.table, self.estimates, what, ax)
 
     def __repr__(self) -> str:
         return self.table.to_string(float_format="{:.4g}".format, na_rep="-")
@@ -61,19 +67,23 @@ def prior_path(
     model : estimator, Pipeline or function
         For a linear estimator, each scale replaces that of its prior; with `prior="auto"` it is the sd of the
         effect of a typical change in a column. A function takes a scale and gives a `Model` or estimator.
+    X, y
+        The data.
     scales : list, optional
         By default, 13 from 0.01 to 100.
-    X, y, cv, random_state, groups
-        As for `compare`.
+    cv : int, scikit-learn splitter or list of (train, test)
+        The folds of the held-out scores. A number makes shuffled folds, stratified for a classifier.
+    random_state : int, generator or None
+        The seed of the folds.
+    groups : array, optional
+        Rows of one group stay in one fold.
     """
     import pandas as pd
 
-    ordered = np.geomspace(0.01, 100, 13) if scales is None else np.unique(np.asarray(scales, float))
+    ordered = DEFAULT_SCALES if scales is None else np.unique(np.asarray(scales, float))
     if not len(ordered) or not np.all((ordered > 0) & np.isfinite(ordered)):
         raise ValueError(f"scales must be positive and finite; got {scales!r}.")
-    arms: dict[Any, Any] = {
-        scale: with_settings(_at_scale(model, scale, X, y), method="map") for scale in ordered.tolist()
-    }
+    arms = {scale: with_settings(_at_scale(model, scale, X, y), method="map") for scale in ordered.tolist()}
     arms[np.inf] = with_settings(arms[ordered[-1]], method="mle")
     comparison = compare(arms, X, y, cv=cv, random_state=random_state, groups=groups)
     table = comparison.table.set_index("method").rename_axis("scale")
@@ -88,6 +98,7 @@ def prior_path(
 
 
 def _at_scale(model: Any, scale: float, X: Any, y: Any) -> Any:
+    """The estimator whose prior has this scale."""
     if callable(model):
         return as_estimator(model(scale), X, y)
     prior = getattr(last_step(model), "prior", None)
@@ -101,10 +112,9 @@ def _at_scale(model: Any, scale: float, X: Any, y: Any) -> Any:
 
 
 def _log_evidence(estimator: Any, X: Any, y: Any) -> float:
-    """Exact where there is a closed form, otherwise by Laplace."""
+    """The log evidence of all the rows: exact where there is a closed form, and otherwise by Laplace's method."""
     last = last_step(estimator)
     is_conjugate = isinstance(last, LinearRegression) and isinstance(last.prior, Normal | ScaledToColumns)
-    log_evidence = posterior_of(
-        fit_quietly(with_settings(estimator, method="exact" if is_conjugate else "laplace"), X, y)
-    ).log_evidence
+    fitted = fit_quietly(with_settings(estimator, method="exact" if is_conjugate else "laplace"), X, y)
+    log_evidence = posterior_of(fitted).log_evidence
     return np.nan if log_evidence is None else log_evidence

@@ -47,6 +47,7 @@ def compare(
     cv : int, scikit-learn splitter or list of (train, test)
         A number makes shuffled folds, stratified for a classifier.
     random_state : int, generator or None
+        The seed of the folds and the subsets.
     groups : array, optional
         Rows of one group stay in one fold.
 
@@ -75,22 +76,22 @@ def compare(
         for split in splits:
             data = [rows_of(part, rows) for rows in (split.train, split.test) for part in (X, y)]
             for name, arm in arms.items():
-                records.append(
-                    {"method": name, "train_size": split.train_size, "fold": split.fold, **_trial(arm, *data)}
-                )
+                place = {"method": name, "train_size": split.train_size, "fold": split.fold}
+                records.append(place | _trial(arm, *data))
                 bar.update()
     columns = ["method", "train_size", "fold", "status", *metrics, "infinite_rows", "seconds", "note"]
     return Comparison(pd.DataFrame(records, columns=columns), splits)
 
 
 def fit_quietly(estimator: Any, X: Any, y: Any) -> Any:
-    """A fitted copy. Its doubts stay on its posterior, for the caller to report."""
+    """A fitted copy of an estimator. Its convergence warnings stay on its posterior, for the caller to report."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return clone(estimator).fit(X, y)
 
 
 def _trial(estimator: Any, X_train: Any, y_train: Any, X_test: Any, y_test: Any) -> dict[str, Any]:
+    """One estimator's status, scores, time and warnings on one fold."""
     began = time.perf_counter()
     try:
         fitted = fit_quietly(estimator, X_train, y_train)

@@ -11,13 +11,14 @@ from bayesml.data.columns import Column, cells_of
 from bayesml.data.dataset import read_targets
 from bayesml.experiments.arms import as_last_step_sees, last_step
 
-LEVEL = 0.9
+LEVEL = 0.9  # of the intervals whose coverage is scored, and of the error bars on a share
+CALIBRATION_BINS = 10  # the customary number: more follow the curve better, but each is noisier
 CLASSIFICATION = ("log_loss", "accuracy", "calibration_error")
 REGRESSION = ("log_loss", "rmse", "coverage")
 
 
 def score(fitted: Any, X: Any, y: Any) -> dict[str, float]:
-    """What an estimator cannot give, such as a log loss without probabilities, is NaN."""
+    """An estimator's scores on held-out rows. One that it cannot give, such as a log loss, is NaN."""
     fitted = getattr(fitted, "best_estimator_", fitted)
     losses, others = (_score_labels if is_classifier(fitted) else _score_numbers)(fitted, X, y)
     return {"log_loss": float(np.mean(losses)), "infinite_rows": int(np.sum(losses == np.inf)), **others}
@@ -29,6 +30,7 @@ def class_codes(classes: np.ndarray, y: Any) -> np.ndarray:
 
 
 def _score_labels(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
+    """A classifier's log loss on each row, and its other scores."""
     codes = class_codes(fitted.classes_, y)
     if not hasattr(fitted, "predict_proba"):
         accuracy = np.mean(class_codes(fitted.classes_, fitted.predict(X)) == codes)
@@ -41,12 +43,10 @@ def _score_labels(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, fl
         probabilities = fitted.predict_proba(X)
         with np.errstate(divide="ignore"):
             losses = -np.log(probabilities[np.arange(len(codes)), np.minimum(codes, last)])
-    counts, predicted, observed = reliability_bins(probabilities, codes, 10)
+    counts, predicted, observed = reliability_bins(probabilities, codes, CALIBRATION_BINS)
     calibration = np.average(np.abs(predicted - observed), weights=counts)
-    return np.where(is_known, losses, np.inf), {
-        "accuracy": np.mean(probabilities.argmax(1) == codes),
-        "calibration_error": calibration,
-    }
+    others = {"accuracy": np.mean(probabilities.argmax(1) == codes), "calibration_error": calibration}
+    return np.where(is_known, losses, np.inf), others
 
 
 def reliability_bins(
@@ -58,11 +58,12 @@ def reliability_bins(
     which = np.searchsorted(np.quantile(predicted, np.arange(1, bins) / bins), predicted)  # equal values share a bin
     counts = np.bincount(which)
     filled = counts > 0
-    means = (np.bincount(which, values)[filled] / counts[filled] for values in (predicted, codes == event))
-    return counts[filled], next(means), next(means)
+    predicted, observed = (np.bincount(which, part)[filled] / counts[filled] for part in (predicted, codes == event))
+    return counts[filled], predicted, observed
 
 
 def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
+    """A regressor's log loss on each row, and its other scores."""
     if hasattr(last_step(fitted), "predictive") and getattr(last_step(fitted), "has_error_bars_", True):
         predictive = last_step(fitted).predictive(as_last_step_sees(fitted, X))
         mean, losses, (lower, upper) = fitted.predict(X), -predictive.log_density(y), predictive.interval(LEVEL)

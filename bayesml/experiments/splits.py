@@ -12,7 +12,9 @@ from sklearn import model_selection
 from bayesml.data.columns import Column, cells_of, levels_in
 
 
-class Split(NamedTuple):
+class TrainTestSplit(NamedTuple):
+    """The numbers of the rows that train, and of those held out, in one fold at one training size."""
+
     fold: int
     train_size: int
     train: np.ndarray
@@ -32,32 +34,28 @@ def rows_of(data: Any, rows: np.ndarray) -> Any:
 
 def make_splits(
     y: Any, is_classification: bool, train_sizes: Sequence[float] | None, cv: Any, groups: Any, seed: int
-) -> list[Split]:
+) -> list[TrainTestSplit]:
+    """Each fold at each training size. A fold's smaller training sets lie inside its larger ones."""
     cells = cells_of(y)
-    strata = (
-        Column("y", levels_in(cells.ravel())).codes(cells.ravel())[0]
-        if is_classification
-        else np.zeros(len(cells), int)
-    )
+    strata = np.zeros(len(cells), int)
+    if is_classification:
+        strata = Column("y", levels_in(cells.ravel())).codes(cells.ravel())[0]
     if isinstance(cv, numbers.Integral):
         kind = ("Stratified" if is_classification else "") + ("KFold" if groups is None else "GroupKFold")
         cv = getattr(model_selection, kind)(cv, shuffle=True, random_state=seed)
-    splitter = model_selection.check_cv(cv)
-    folds = list(
-        splitter.split(
-            np.empty((len(cells), 0)), cells if cells.dtype != object and not is_classification else strata, groups
-        )
-    )
-    folds = [tuple(np.arange(len(cells))[part] for part in fold) for fold in folds]
+    target, rows = strata if is_classification or cells.dtype == object else cells, np.arange(len(cells))
+    parts = model_selection.check_cv(cv).split(np.empty((len(cells), 0)), target, groups)
+    folds = [(rows[train], rows[test]) for train, test in parts]  # a user's folds may be masks or lists
     if train_sizes is None:
         usual_size = round(np.mean([len(train) for train, _ in folds]))
-        return [Split(number, usual_size, train, test) for number, (train, test) in enumerate(folds)]
+        return [TrainTestSplit(number, usual_size, train, test) for number, (train, test) in enumerate(folds)]
     sizes, rng = _read_sizes(train_sizes, min(len(train) for train, _ in folds)), np.random.default_rng(seed)
     orders = [_balanced_order(rng.permutation(train), strata) for train, _ in folds]
-    return [Split(k, size, np.sort(order[:size]), folds[k][1]) for size in sizes for k, order in enumerate(orders)]
+    return [TrainTestSplit(k, n, np.sort(order[:n]), folds[k][1]) for n in sizes for k, order in enumerate(orders)]
 
 
 def _read_sizes(train_sizes: Sequence[float], available: int) -> list[int]:
+    """A user's counts or shares of the `available` rows, as distinct counts in rising order."""
     sizes = [
         round(size * available) if isinstance(size, float) and size <= 1 else size
         for size in np.ravel(np.array(train_sizes, object))

@@ -178,3 +178,18 @@ def test_plots_draw_the_numbers_on_the_axes_given(rng):
     assert_allclose(axes[1].collections[0].get_segments()[0][:, 0], fits["exact"].posterior_.summary().iloc[0, 2:])
     assert bm.plots.reliability(bm.LogisticRegression().fit(X, y > 0), X, y > 0, ax=axes[2]) is axes[2]
     figure.canvas.draw()  # the column's name is not a valid formula
+
+
+def test_plot_functions_draw_the_tables_of_results():
+    scores = {"log_loss": [0.9, 0.7, 0.5, 0.3], "rmse": 1.0, "coverage": 0.9, "infinite_rows": 0, "seconds": 1.0}
+    places = {"method": "map", "train_size": [10, 10, 20, 20], "fold": [0, 1, 0, 1], "status": "ok", "note": ""}
+    comparison = bm.Comparison(pd.DataFrame(places | scores), [])
+    assert_allclose(bm.plots.learning_curves(comparison).lines[0].get_xydata(), [[10, 0.8], [20, 0.4]])
+    table = pd.DataFrame({"log_loss": [3.0, 2.0, 1.0]}, index=[0.1, 1, np.inf])
+    path = bm.PriorPath(table, table.rename(columns={"log_loss": "coef[age]"}) / 10)
+    assert_allclose(bm.plots.prior_path(path, "log_loss").lines[0].get_xydata(), [[0.1, 3], [1, 2]])
+    assert [text.get_text() for text in bm.plots.prior_path(path).get_legend().get_texts()] == ["age"]
+    with pytest.raises(ValueError, match="metric must be one of"):
+        bm.plots.learning_curves(comparison, "accuracy")
+    with pytest.raises(ValueError, match="what must be"):
+        bm.plots.prior_path(path, "accuracy")
