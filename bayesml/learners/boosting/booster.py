@@ -53,7 +53,7 @@ class BoostingRound(NamedTuple):
     after: LossTotals
 
 
-class _Trial(NamedTuple):
+class _WeightTrial(NamedTuple):
     """The scores that a weight for the newest trees would give, and the loss's derivatives there, shard by shard."""
 
     weight: float
@@ -99,14 +99,14 @@ class Booster:
         self._targets = [targets._replace(nuisance=own) for targets, own in zip(self._targets, parts, strict=True)]
         self._accept(self._trial(0.0))
 
-    def _trial(self, weight: float) -> _Trial:
+    def _trial(self, weight: float) -> _WeightTrial:
         step = functools.partial(_step_by_leaves, self.loss, self._values, float(weight))
         found = self.shards.each(step, self._scores, self._leaves, self._targets)
         scores, gradients, curvatures, totals = zip(*found, strict=True)
         summed = functools.reduce(np.add, map(np.asarray, totals))
-        return _Trial(weight, scores, gradients, curvatures, LossTotals(*summed.tolist()))
+        return _WeightTrial(weight, scores, gradients, curvatures, LossTotals(*summed.tolist()))
 
-    def _accept(self, trial: _Trial) -> None:
+    def _accept(self, trial: _WeightTrial) -> None:
         self._current, self._scores = trial, trial.scores
 
     def step(self, rng: np.random.Generator) -> None:
@@ -127,7 +127,7 @@ class Booster:
         gain = before.loss - trial.totals.loss[0]
         self.is_stuck = settings.votes and not NO_GAIN * before.loss < gain < NEARLY_ALL * before.loss
 
-    def _search(self) -> tuple[LinePoint, _Trial]:
+    def _search(self) -> tuple[LinePoint, _WeightTrial]:
         """The loss without the newest trees, and the trial at the weight chosen for them."""
         rate, last = self.settings.learning_rate, None
 
