@@ -16,6 +16,7 @@ from bayesml.experiments.arms import as_last_step_sees, last_step, posterior_of
 from bayesml.experiments.scores import LEVEL, class_codes, reliability_bins
 from bayesml.inference.fit import read_for
 from bayesml.model import Model
+from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.keys import random_key, read_seed, wrap_key
 from bayesml.numerics.precision import float64, to_numpy
 from bayesml.numerics.tracing import Program, trace
@@ -42,7 +43,7 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
     )
     prior, layout = context.model.prior, Layout.of(context.model.prior, context.layout.axes)
 
-    def draw(key: jax.Array) -> dict[str, jax.Array]:
+    def draw(key: jax.Array) -> dict[str, ArrayLike]:
         keys = iter(jax.random.split(wrap_key(key), len(prior)))
 
         def choose(_: str, distribution: Distribution) -> jax.Array:
