@@ -13,8 +13,9 @@ from bayesml.model import Model
 from bayesml.models import *  # noqa: F403
 from bayesml.numerics.shards import sharded
 from bayesml.posterior import Posterior, Predictive
+from bayesml.saving import load, save
 
-__all__ = ["Model", "Posterior", "Predictive", "fit", "inference", "kernels", "load", "save", "sharded"]  # noqa: F405
+__all__ = ["Model", "Posterior", "Predictive", "fit", "inference", "kernels", "load", "save", "sharded"]
 __all__ += ["Comparison", "ConvergenceWarning", "NoEstimateError", "PriorPath", "checks", "compare", "prior_path"]
 __all__ += distributions.__all__
 __all__ += learners.__all__
@@ -24,6 +25,4 @@ __all__ += models.__all__
 def __getattr__(name: str) -> ModuleType:
     if name == "plots":  # on use, since it imports Matplotlib
         return importlib.import_module("bayesml.experiments.plots")
-    if name in ("save", "load"):
-        return getattr(importlib.import_module("bayesml.saving"), name)
     raise AttributeError(f"module 'bayesml' has no attribute {name!r}")

@@ -3,8 +3,8 @@
 import contextlib
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Protocol
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +23,12 @@ from bayesml.numerics.tracing import shapes_from
 from bayesml.parameters import Axes, Layout, Prior, Values, broadcasts_to, shape_of, walk
 
 
-class Structure(Protocol):
-    """A record of what is special about a model, from which `fit` picks a fast engine."""
+@runtime_checkable
+class FollowsPrior(Protocol):
+    """A likelihood that needs more of a prior than its values, as a Gaussian process needs its kernel."""
 
-    @property
-    def kind(self) -> str: ...
+    def under(self, prior: Prior) -> Callable[[Any, Any], Distribution]:
+        """The same likelihood for this prior. A `Model` asks when it is made, so the two cannot come apart."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,7 +58,6 @@ class Model:
     likelihood: Callable[[Any, Any], Distribution]
     _: KW_ONLY
     rows: Literal["independent", "joint"] = "independent"
-    structure: Structure | None = field(default=None)
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Mapping) or not self.prior or not all(isinstance(n, str) for n in self.prior):
@@ -69,6 +69,8 @@ class Model:
         if self.rows not in ("independent", "joint"):
             raise ValueError(f'rows must be "independent" or "joint"; got {self.rows!r}.')
         object.__setattr__(self, "prior", dict(self.prior))
+        if isinstance(self.likelihood, FollowsPrior):
+            object.__setattr__(self, "likelihood", self.likelihood.under(self.prior))
 
     @property
     def known(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 from estimators import ESTIMATORS, LINE, SOFTMAX, data_for, outputs
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 import bayesml as bm
 from bayesml.saving.archive import VERSION
@@ -71,6 +71,16 @@ def predictions(name, fitted):
     if hasattr(fitted, "predictive") and not hasattr(fitted, "classes_"):
         found.append(fitted.predictive(X).sd)
     return np.concatenate(found)
+
+
+def later_batch(name):
+    """Rows with a new level or new ids, again without random numbers."""
+    steps = np.arange(12)
+    if isinstance(CASES[name], bm.MatrixFactorization):
+        return {"user": np.array([0, 3, 99])[steps % 3], "item": np.array(list("abcz"))[steps % 4]}, np.sin(steps) + 1
+    X = {"a": steps % 3 * 1.5, "b": steps % 4 * 0.8, "c": steps % 5 * 1.1}
+    X["city"] = np.array(["Lima", "Oslo", "Pune", "Agra"])[steps % 4]
+    return X, np.array(["no", "yes"])[steps % 2] if is_classifier(CASES[name]) else steps % 3
 
 
 def write(folder, names):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,7 +32,6 @@ class Dataset:
     weights: np.ndarray | None = None
     classes: np.ndarray | None = None
     kept: np.ndarray | None = None
-    tallies: dict[str, Any] = field(default_factory=dict)  # sufficient statistics, once an engine has counted them
 
     @property
     def axes(self) -> dict[Hashable, list[Any]]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesml.numerics.memory import require_room
 
-FORMAT, VERSION = "bayesml", 1
+FORMAT, VERSION = "bayesml", 2
 MANIFEST = "manifest.json"
 
 

@@ -28,8 +28,8 @@ def _fields_of(value: Any) -> dict[str, Any]:
 
 def _attributes(kind: type) -> dict[str, str]:
     """By its name in a file, each attribute's name in the code. A public class's are its documented arguments."""
-    listed = RECORDS[NAMES[kind]].attributes if kind in NAMES else None
-    return {field.name: field.name for field in dataclasses.fields(kind)} if listed is None else listed
+    listed = RECORDS[NAMES[kind]].attributes if kind in NAMES else {}
+    return listed or {field.name: field.name for field in dataclasses.fields(kind)}
 
 
 def _rebuilt(kind: type, fields: dict[str, Any]) -> Any:
@@ -98,4 +98,5 @@ class RecordDecoder(Decoder):
             kind = RECORDS[name].kind
         else:
             return super().compound(name, content)
-        return _rebuilt(kind, {field: self(value) for field, value in content.items()})
+        wanted = content if issubclass(kind, Estimator | enum.Enum) else _attributes(kind)
+        return _rebuilt(kind, {field: self(content[field]) for field in wanted})

@@ -10,8 +10,10 @@ from bayesml.estimator import Estimator
 from bayesml.model import Model
 from bayesml.posterior import Posterior
 from bayesml.saving.archive import damaged, read_archive, write_archive
+from bayesml.saving.encoding import RecordDecoder, RecordEncoder
+from bayesml.saving.migration import upgraded
 from bayesml.saving.probe import differences, probe
-from bayesml.saving.records import RECORDS, RecordDecoder, RecordEncoder
+from bayesml.saving.records import NAMES
 
 
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:
@@ -27,7 +29,7 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
     ...     bm.load(f"{folder}/sign.bayesml").predict([[3]]).tolist()
     ['yes']
     """
-    if not isinstance(fitted, Estimator | Posterior) or type(fitted) not in RECORDS.values():
+    if not isinstance(fitted, Estimator | Posterior) or type(fitted) not in NAMES:
         raise ValueError(
             f"save takes one of bayesml's fitted estimators, or a Posterior; got a {type(fitted).__name__}. Of a "
             "pipeline or a search, save the bayesml step alone, or pickle the whole."
@@ -59,8 +61,10 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Any:
             f"{str(path)!r} was fitted with your own code ({', '.join(wanted)}), which a file does not hold. Pass it "
             f"again, as bm.load(path, model=...). {'' if model is None else f'That holds {_or_none(given)}.'}".strip()
         )
-    decode = RecordDecoder(arrays, search.own_code)
     try:
+        if manifest["version"] == 1:
+            manifest["fitted"], arrays = upgraded(manifest["fitted"], arrays)
+        decode = RecordDecoder(arrays, search.own_code)
         fitted, saved = decode(manifest["fitted"]), decode(manifest["probe"])
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise damaged(path) from error

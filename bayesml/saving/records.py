@@ -1,148 +1,116 @@
-"""The classes that a file may hold. Their names and their fields are the format: see docs/saving.md."""
+"""What a file may hold, under the names of the format: see docs/saving.md.
 
-import dataclasses
-import enum
+The names on the left and the fields in quotes belong to the format, and never change within a version. The code is free
+to: a class that moves or is renamed changes only on the right, and a renamed attribute is written `field=attribute`.
+"""
+
 import inspect
-from types import ModuleType
-from typing import Any
-
-import equinox as eqx
-import numpy as np
+from typing import NamedTuple
 
 from bayesml import distributions, kernels, learners, models
 from bayesml.data import columns, moments, schema
-from bayesml.estimator import Estimator
+from bayesml.distributions.families import Family
 from bayesml.inference.methods import METHODS
 from bayesml.learners.boosting import bins, blend, forest, likelihood, predictor, spread
-from bayesml.learners.perceptron import base as perceptron
-from bayesml.learners.perceptron import rule
+from bayesml.learners.perceptron import base, rule
 from bayesml.model import Model
-from bayesml.models.factorization import likelihood as bilinear
-from bayesml.models.factorization.posterior import Factors
-from bayesml.models.factorization.side import Side
-from bayesml.models.gaussian_process import posterior as process
-from bayesml.models.gaussian_process.likelihood import Process, ProcessPrior
-from bayesml.models.linear import declaration as linear_priors
-from bayesml.models.linear import design
-from bayesml.models.linear import posterior as gaussian
-from bayesml.models.linear import priors as linear
-from bayesml.models.linear import state as memory
-from bayesml.models.naive_bayes import likelihood as counts
-from bayesml.models.naive_bayes import numbers, shares, words
-from bayesml.models.naive_bayes.posterior import ConjugatePosterior
-from bayesml.numerics.codec import Decoder, Encoder
-from bayesml.numerics.memory import Unsaved
+from bayesml.models import factorization, gaussian_process, linear, naive_bayes
 from bayesml.parameters import Layout, Parameter
-from bayesml.posterior import Posterior, convergence, draws
-from bayesml.posterior import representation as law
+from bayesml.posterior import Posterior, convergence, draws, representation
 
 
-def _classes_of(*packages: ModuleType) -> list[type]:
-    return [found for package in packages for name in package.__all__ if inspect.isclass(found := vars(package)[name])]
+class Record(NamedTuple):
+    """A class that a file may hold. A public one lists no fields: its documented name and arguments are the format."""
+
+    kind: type
+    fields: str = ""
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """Each field's attribute in the code."""
+        return {field.partition("=")[0]: field.rpartition("=")[2] for field in self.fields.split()}
 
 
-_GROUPS: dict[str, list[type]] = {
-    "distribution": _classes_of(distributions),
-    "estimator": _classes_of(models, learners),
-    "kernel": _classes_of(kernels),
-    "method": list(METHODS.values()),
-    "data": [schema.Schema, columns.Column, columns.IdColumn, columns.BinnedColumn, columns.FlagColumn],
-    "fit": [Posterior, Model, Layout, Parameter, law.DataContext, law.Context, draws.Draws, convergence.Convergence],
-    "linear": [
-        *(linear.Linear, linear.LinearLikelihood, linear.Family, linear.AnchoredIntercept, linear.Guess),
-        *(linear_priors.ScaledToColumns, linear_priors.DependentCoefficients),
-        *(gaussian.GaussianCoefficients, gaussian.Components, design.Basis),
-        *(memory.Memory, memory.Quadratic, moments.Moments, moments.Extremes),
-    ],
-    "counts": [
-        *(counts.Counts, counts.MeanGivenVariance, ConjugatePosterior, shares.Shares, numbers.Gaussians, numbers.Rates),
-        *(words.Words, words.BurstyWords, words.BurstyTally),
-    ],
-    "factors": [bilinear.Bilinear, bilinear.Learned, Factors, Side],
-    "process": [Process, ProcessPrior, process.ProcessPosterior],
-    "perceptron": [perceptron.Progress, rule.Log],
-    "boosting": [
-        *(predictor.Boosted, likelihood.Likelihood, spread.Spread, blend.Blend),
-        *(bins.Binning, bins.Feature, forest.Forest, forest.Tree),
-    ],
+_COLUMN = "name levels row_shape is_group allows_blanks allows_infinities"
+_CONTEXT = "schema classes y_row_shape seed by_row"
+_PUBLIC = [("distribution", distributions), ("kernel", kernels), ("estimator", models), ("estimator", learners)]
+
+RECORDS: dict[str, Record] = {
+    **{
+        f"{group}.{name}": Record(kind)
+        for group, package in _PUBLIC
+        for name in package.__all__
+        if inspect.isclass(kind := getattr(package, name))
+    },
+    **{f"method.{kind.__name__}": Record(kind) for kind in METHODS.values()},
+    "data.Schema": Record(schema.Schema, "columns row_shape is_positional more_axes allows_any_number times"),
+    "data.Column": Record(columns.Column, _COLUMN),
+    "data.IdColumn": Record(factorization.ids.IdColumn, _COLUMN),
+    "data.BinnedColumn": Record(naive_bayes.columns.BinnedColumn, f"{_COLUMN} edges"),
+    "data.FlagColumn": Record(naive_bayes.columns.FlagColumn, _COLUMN),
+    "fit.Posterior": Record(
+        Posterior, "representation method findings log_evidence doubts sample_stats convergence state"
+    ),
+    "fit.Model": Record(Model, "prior likelihood rows"),
+    "fit.Layout": Record(Layout, "parameters axes"),
+    "fit.Parameter": Record(
+        Parameter, "shape axes free_shape is_dependent is_proper has_kink is_bounded_below is_bounded_above has_funnel"
+    ),
+    "fit.Setting": Record(representation.DataContext, _CONTEXT),
+    "fit.Context": Record(representation.Context, f"{_CONTEXT} model layout"),
+    "fit.Draws": Record(draws.Draws, "context values is_point has_prior"),
+    "fit.Convergence": Record(convergence.Convergence, "ess_bulk ess_tail r_hat"),
+    "linear.Family": Record(Family, "BERNOULLI CATEGORICAL POISSON GAUSSIAN"),
+    "linear.LinearLikelihood": Record(linear.likelihood.LinearLikelihood, "family has_intercept"),
+    "linear.AnchoredIntercept": Record(linear.priors.AnchoredIntercept, "at_anchor anchor"),
+    "linear.DependentCoefficients": Record(linear.priors.DependentCoefficients, "prior shape"),
+    "linear.ScaledToColumns": Record(linear.declaration.ScaledToColumns, "scale"),
+    "linear.GaussianCoefficients": Record(
+        linear.posterior.GaussianCoefficients, "context family basis components level_priors null_space"
+    ),
+    "linear.Components": Record(linear.posterior.Components, "means variances axes noise weights"),
+    "linear.NullSpace": Record(linear.posterior.NullSpace, "sd row_space"),
+    "linear.Basis": Record(linear.design.Basis, "centre scale shift has_intercept"),
+    "linear.State": Record(linear.state.LinearState, "features target extremes earlier scale"),
+    "linear.EarlierBatches": Record(linear.state.EarlierBatches, "basis loss base_rate"),
+    "linear.Quadratic": Record(linear.state.Quadratic, "origin value gradient curvature weight"),
+    "linear.Moments": Record(moments.Moments, "weight mean variance"),
+    "linear.Extremes": Record(moments.Extremes, "ends resting"),
+    "counts.Likelihood": Record(naive_bayes.likelihood.NaiveBayesLikelihood, "schema features temperature"),
+    "counts.Features": Record(
+        naive_bayes.features.FeatureFamilies, "has_words is_bursty categorical gaussian poisson skipped"
+    ),
+    "counts.MeanGivenVariance": Record(naive_bayes.priors.MeanGivenVariance, "loc strength"),
+    "counts.Posterior": Record(
+        naive_bayes.posterior.ConjugatePosterior, "context method features state temperature draw_shape"
+    ),
+    "counts.State": Record(naive_bayes.state.NaiveBayesState, "class_counts tables gaussian poisson sizes"),
+    "counts.Gaussian": Record(naive_bayes.state.GaussianStatistics, "columns count=n average squares"),
+    "counts.Poisson": Record(naive_bayes.state.PoissonStatistics, "columns count=n events log_factorials"),
+    "counts.DocumentSizes": Record(naive_bayes.state.DocumentSizes, "distinct by_length"),
+    "factors.Bilinear": Record(factorization.likelihood.Bilinear, "columns has_biases"),
+    "factors.Learned": Record(factorization.priors.LearnedNormal, "name per shape"),
+    "factors.Factors": Record(
+        factorization.posterior.Factors, "context sides noise centre unit rating_range seen watched=monitored is_point"
+    ),
+    "factors.Side": Record(factorization.side.Side, "fitted prior_mean prior_variance count folded"),
+    "process.Prior": Record(gaussian_process.priors.ProcessPrior, "kernel points per_class"),
+    "process.Link": Record(gaussian_process.link.ProcessLink, "family centre unit"),
+    "process.Likelihood": Record(gaussian_process.likelihood.ProcessLikelihood, "link process"),
+    "process.Posterior": Record(
+        gaussian_process.posterior.ProcessPosterior, "context process link weights roots noise draw_shape"
+    ),
+    "perceptron.Progress": Record(
+        base.PerceptronFit, "schema classes weights kernel has_intercept totals stored log mistakes steps"
+    ),
+    "perceptron.Log": Record(rule.MistakeLog, "steps places moves"),
+    "boosting.Boosted": Record(predictor.Boosted, "context binning forest history likelihood log_spread spread"),
+    "boosting.Likelihood": Record(likelihood.BoostingLikelihood, "source argument is_logarithm centre unit"),
+    "boosting.Spread": Record(spread.Spread, "forest mean_edges log_weights"),
+    "boosting.Blend": Record(blend.Blend, "predictors weights classes"),
+    "boosting.Binning": Record(bins.Binning, "features"),
+    "boosting.Feature": Record(bins.BinnedFeature, "column edges element ranks"),
+    "boosting.Forest": Record(forest.Forest, "start trees ends"),
+    "boosting.Tree": Record(forest.Tree, "splits gains values"),
 }
-RECORDS: dict[str, Any] = {f"{group}.{kind.__name__}": kind for group, kinds in _GROUPS.items() for kind in kinds}
-_NAMES = {kind: name for name, kind in RECORDS.items()}
-
-
-def _is_cache(field: dataclasses.Field[Any]) -> bool:
-    return field.default_factory is Unsaved
-
-
-def _state_of(record: Any) -> dict[str, Any]:
-    if isinstance(record, Estimator):
-        return record.get_params(deep=False) | {name: v for name, v in vars(record).items() if name == record._RESULT}
-    if isinstance(record, enum.Enum):
-        return {"name": record.name}
-    if isinstance(record, tuple):
-        return record._asdict()  # type: ignore[attr-defined]
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if not _is_cache(field)}
-
-
-def _rebuilt(kind: Any, state: dict[str, Any]) -> Any:
-    if issubclass(kind, Estimator):
-        result = {name: state.pop(name) for name in [kind._RESULT] if name in state}
-        estimator = kind(**state)
-        vars(estimator).update(result)
-        return estimator
-    if issubclass(kind, enum.Enum):
-        return kind[state["name"]]
-    if not issubclass(kind, eqx.Module):
-        return kind(**state)
-    record = object.__new__(kind)  # a user's subclass may have a constructor of its own
-    for field in dataclasses.fields(kind):
-        object.__setattr__(record, field.name, state[field.name])
-    return record
-
-
-class RecordEncoder(Encoder):
-    """The user's own code is left out. It joins `own_code`, and the file holds only its place there."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.own_code: list[Any] = []
-
-    def _place_of(self, code: Any) -> int:
-        if not any(code is known for known in self.own_code):
-            self.own_code.append(code)
-        return [code is known for known in self.own_code].index(True)
-
-    def _fields(self, record: Any) -> dict[str, Any]:
-        return {name: self(value) for name, value in _state_of(record).items()}
-
-    def compound(self, value: Any) -> Any:
-        if isinstance(value, np.random.Generator | np.random.RandomState):
-            return None
-        if isinstance(value, Model) and type(value.likelihood) not in _NAMES:
-            return {"own": self._place_of(value)}
-        if type(value) in _NAMES:
-            return {_NAMES[type(value)]: self._fields(value)}
-        if isinstance(value, distributions.Distribution | kernels.Kernel):
-            return {"own instance": [self._place_of(type(value)), self._fields(value)]}
-        if isinstance(value, type) and value in _NAMES:
-            return {"class": _NAMES[value]}
-        if callable(value) or hasattr(value, "predict"):
-            return {"own": self._place_of(value)}
-        return super().compound(value)
-
-
-class RecordDecoder(Decoder):
-    def __init__(self, arrays: list[np.ndarray], own_code: list[Any]) -> None:
-        super().__init__(arrays)
-        self._own_code = own_code
-
-    def compound(self, name: str, content: Any) -> Any:
-        if name == "own":
-            return self._own_code[content]
-        if name == "class":
-            return RECORDS[content]
-        if name == "own instance":
-            kind, content = self._own_code[content[0]], content[1]
-        elif (kind := RECORDS.get(name)) is None:
-            return super().compound(name, content)
-        return _rebuilt(kind, {field: self(value) for field, value in content.items()})
+NAMES = {record.kind: name for name, record in RECORDS.items()}

@@ -1,3 +1,5 @@
+import collections
+import dataclasses
 import datetime
 import decimal
 import json
@@ -21,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 
 import bayesml as bm
 from bayesml.saving.archive import VERSION
+from bayesml.saving.records import NAMES, RECORDS, Record
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
 
@@ -45,6 +48,53 @@ def test_every_estimator_is_kept_on_file():
 @pytest.mark.parametrize("folder", sorted(FOLDER.glob("format-*")), ids=lambda folder: folder.name)
 def test_files_of_every_format_predict_as_they_did(folder):
     saved_models.check(folder)
+
+
+@pytest.mark.parametrize("expected", sorted(FOLDER.glob("continued/*/*.txt")), ids=lambda path: path.stem)
+def test_a_stream_goes_on_from_an_old_file_as_it_did_in_that_release(expected):
+    name = expected.stem
+    fitted = saved_models.load(name, FOLDER / expected.parent.name / f"{name}.bayesml")
+    fitted.partial_fit(*saved_models.later_batch(name))
+    np.testing.assert_allclose(saved_models.predictions(name, fitted), np.loadtxt(expected), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_old_file_opens_whole(name, path):
+    """Nothing is lost by saving it again, and its summary and its model still work."""
+    old = saved_models.load(name, FOLDER / "format-1" / f"{name}.bayesml")
+    bm.save(old, path)
+    again = saved_models.load(name, path)
+    assert str(again) == str(old)
+    np.testing.assert_allclose(
+        saved_models.predictions(name, again), np.loadtxt(FOLDER / "format-1" / f"{name}.txt"), 1e-6
+    )
+    if posterior := getattr(again, "posterior_", None):
+        assert np.isfinite(posterior.summary().iloc[:, 0]).all()
+        assert posterior.method != "exact" or "approximation" not in posterior.diagnostics
+
+
+def test_the_format_lists_every_attribute():
+    """A new or renamed attribute must be given its place in the format. Only what ends with a fit is left out."""
+    left_out = {"linear.State": {"start", "noise", "is_batch"}}
+    for name, record in RECORDS.items():
+        if record.fields:
+            kind = record.kind
+            has_fields = dataclasses.is_dataclass(kind)
+            names = (
+                {field.name for field in dataclasses.fields(kind)}
+                if has_fields
+                else set(getattr(kind, "_fields", None) or kind.__members__)
+            )
+            assert names - {"_cache"} - left_out.get(name, set()) == set(record.attributes.values()), name
+
+
+def test_a_file_does_not_depend_on_the_names_in_the_code(monkeypatch):
+    renamed = collections.namedtuple("Renamed", "total centre spread")
+    monkeypatch.setitem(RECORDS, "linear.Moments", Record(renamed, "weight=total mean=centre variance=spread"))
+    monkeypatch.setitem(NAMES, renamed, "linear.Moments")
+    target = bm.load(FOLDER / f"format-{VERSION}" / "LinearRegression.bayesml").posterior_.state.target
+    assert type(target) is renamed
+    assert target.total == 30
 
 
 def test_a_saved_model_predicts_the_same_in_a_new_process(tmp_path):

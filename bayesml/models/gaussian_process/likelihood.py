@@ -1,7 +1,7 @@
 """The likelihood of a Gaussian process, given the latent function's values `f` at the stored points."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from bayesml.inference.problem import Engine, Problem
 from bayesml.models.gaussian_process import engines
 from bayesml.models.gaussian_process.link import ProcessLink
 from bayesml.models.gaussian_process.priors import ProcessPrior, read_priors
-from bayesml.parameters import Values
+from bayesml.parameters import Prior, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +39,19 @@ class ProcessLikelihood:
             return self.link(mean, jnp.copysign(scale, p["noise"]))  # so that a negative noise is still refused
         return self.link((mean.T / jnp.sqrt(1 + np.pi * variance / 8)).T)
 
+    def under(self, prior: Prior) -> "ProcessLikelihood":
+        """With the kernel and points of `prior["f"]`. Under any other kind of prior, it interpolates as before."""
+        return replace(self, process=prior["f"]) if isinstance(prior.get("f"), ProcessPrior) else self
+
     def describe(self) -> str:
         family, centre, unit = self.link
         latent = "f(X)" if (centre, unit) == (0, 1) else f"{centre:.4g} + {unit:.4g} f(X)"
         return family.value.format(f"log_sigmoid({latent})" if family is Family.CATEGORICAL else latent)
 
     def engine_for(self, problem: Problem) -> Engine | None:
-        """The closed form, if the prior of `f` is the process that this likelihood extends, and any noise is known."""
+        """The closed form, if the prior of `f` is a Gaussian process and any noise is known."""
         priors = read_priors(problem.model.prior, self.link.family is Family.GAUSSIAN)
-        if priors is None or not priors.process.equals(self.process) or problem.model.rows != "independent":
+        if priors is None or problem.model.rows != "independent":
             return None
         if problem.method.name not in engines.METHODS.get(self.link.family, ()) or not self._suits(problem.data):
             return None

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,9 +49,6 @@ class ProcessPrior:
     def _covariance_factor(self) -> jax.Array:
         gram = self.kernel.matrix(jnp.asarray(self.points), jnp.asarray(self.points))
         return jnp.linalg.cholesky(gram + JITTER * jnp.trace(gram) * jnp.eye(len(gram)) / len(gram))
-
-    def equals(self, other: "ProcessPrior") -> bool:
-        return self is other or bool(eqx.tree_equal(vars(self), vars(other)))
 
 
 class ProcessPriors(NamedTuple):

@@ -8,7 +8,6 @@ from bayesml.inference.sampling import Plan, independent_shape, sampled
 from bayesml.models.naive_bayes.counting import count_rows
 from bayesml.models.naive_bayes.features import FeatureFamilies
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
-from bayesml.models.naive_bayes.priors import ConjugatePriors
 from bayesml.models.naive_bayes.state import NaiveBayesState
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
@@ -19,10 +18,10 @@ BURSTY = "only a word's first occurrence in a document is counted, with a weight
 CALIBRATED = "predictions divide the features' log likelihood by the temperature"
 
 
-def fit(features: FeatureFamilies, priors: ConjugatePriors, temperature: float | None, problem: Problem) -> Posterior:
+def fit(features: FeatureFamilies, temperature: float | None, problem: Problem) -> Posterior:
     """The closed-form posterior, its mode, or independent draws from it."""
     state = problem.state_as(NaiveBayesState) or count_rows(features, problem.data)
-    closed_form = conditioned(features, priors, temperature, problem, state)
+    closed_form = conditioned(features, temperature, problem, state)
     notes: Findings = {} if temperature is None else {"temperature": temperature, "calibration": CALIBRATED}
     if features.is_bursty:
         notes["approximation"] = BURSTY
@@ -37,18 +36,14 @@ def fit(features: FeatureFamilies, priors: ConjugatePriors, temperature: float |
 
 
 def conditioned(
-    features: FeatureFamilies,
-    priors: ConjugatePriors,
-    temperature: float | None,
-    problem: Problem,
-    state: NaiveBayesState,
+    features: FeatureFamilies, temperature: float | None, problem: Problem, state: NaiveBayesState
 ) -> ConjugatePosterior:
     """The posterior given the rows that `state` summarises. It raises if the estimate asked for does not exist."""
     method = problem.method.name
     if method not in ("mle", "map"):
         method = "approximate" if features.is_bursty else "exact"
     context = problem.context(_layout(features, problem))
-    posterior = ConjugatePosterior(context, method, features, priors, state, temperature)
+    posterior = ConjugatePosterior(context, method, features, state, temperature)
     if posterior.is_point:
         for part in posterior.parts:
             part.require_mode(method == "map")

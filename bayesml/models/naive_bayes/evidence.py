@@ -23,7 +23,6 @@ from bayesml.models.naive_bayes.conjugate import log_rising
 from bayesml.models.naive_bayes.counting import count_rows
 from bayesml.models.naive_bayes.engines import conditioned
 from bayesml.models.naive_bayes.features import FeatureFamilies
-from bayesml.models.naive_bayes.priors import read_priors
 from bayesml.models.naive_bayes.state import DocumentSizes, NaiveBayesState
 from bayesml.numerics.shards import place_of, total
 
@@ -121,9 +120,7 @@ def _log_score(
     features: FeatureFamilies, problem: Problem, counted: NaiveBayesState, left_out: Dataset
 ) -> Callable[[float], float]:
     """The log likelihood of the left-out labels given the counted rows, as a function of the temperature."""
-    priors = read_priors(problem.model.prior, features, problem.data.axes)
-    assert priors is not None
-    posterior = conditioned(replace(features, skipped=counted.constant_columns()), priors, None, problem, counted)
+    posterior = conditioned(replace(features, skipped=counted.constant_columns()), None, problem, counted)
     if not left_out.n_rows:
         return lambda temperature: 0.0
     X, y = posterior.read(left_out.X), left_out.targets.astype(int)

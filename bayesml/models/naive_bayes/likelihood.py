@@ -62,7 +62,7 @@ class NaiveBayesLikelihood:
         if self.features.is_bursty and method in ("mle", "map", "mcmc") and problem.state is None:
             return None
         priors = read_priors(model.prior, self.features, problem.data.axes)
-        return functools.partial(engines.fit, self.features, priors, self.temperature) if priors else None
+        return functools.partial(engines.fit, self.features, self.temperature) if priors else None
 
     def learn_schema(self, source: Source, rows: np.ndarray | None) -> Schema:
         return self.schema

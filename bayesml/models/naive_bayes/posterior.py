@@ -11,6 +11,7 @@ in place of each expectation.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +25,7 @@ from bayesml.models.naive_bayes.documents import CACHED_ENTRIES, for_runs, lengt
 from bayesml.models.naive_bayes.error_bars import ClassProbabilities
 from bayesml.models.naive_bayes.features import CLASS_SHARE, MEAN, RATE, WORDS, FeatureFamilies, shares_of
 from bayesml.models.naive_bayes.numbers import GaussianColumns, PoissonColumns
-from bayesml.models.naive_bayes.priors import ConjugatePriors
+from bayesml.models.naive_bayes.priors import ConjugatePriors, read_priors
 from bayesml.models.naive_bayes.shares import DirichletShares, LevelShares
 from bayesml.models.naive_bayes.state import NaiveBayesState
 from bayesml.models.naive_bayes.words import BurstyWordShares, WordShares
@@ -52,7 +53,6 @@ class ConjugatePosterior(Representation):
     context: Context
     method: str
     features: FeatureFamilies
-    priors: ConjugatePriors
     state: NaiveBayesState
     temperature: float | None = None
     draw_shape: tuple[int, int] = DRAWS
@@ -61,6 +61,13 @@ class ConjugatePosterior(Representation):
     @property
     def is_point(self) -> bool:  # type: ignore[override]
         return self.method in ("mle", "map")
+
+    @cached_property
+    def priors(self) -> ConjugatePriors:
+        """The numbers of the declared prior."""
+        priors = read_priors(self.context.model.prior, self.features, self.context.layout.axes)
+        assert priors is not None
+        return priors
 
     @property
     def labels(self) -> DirichletShares:

@@ -78,7 +78,7 @@ def test_a_replaced_prior_is_obeyed(model, data):
     for entries, covariance, noise, method in [
         ({"noise": 1.5}, KERNEL(X), 1.5, "exact"),
         ({"f": copy.deepcopy(model.prior["f"])}, KERNEL(X), NOISE, "exact"),
-        ({"f": replace(model.prior["f"], kernel=RBF(0.7))}, RBF(0.7)(X), NOISE, "laplace"),
+        ({"f": replace(model.prior["f"], kernel=RBF(0.7))}, RBF(0.7)(X), NOISE, "exact"),
         ({"f": bm.Normal(0, 3, shape=12)}, 9 * np.eye(11), NOISE, "laplace"),
         ({"unused": bm.Normal()}, KERNEL(X), NOISE, "laplace"),
     ]:
