@@ -15,9 +15,11 @@ from bayesml.numerics.memory import require_room
 
 FORMAT, VERSION = "bayesml", 2
 MANIFEST = "manifest.json"
+FIRST_NAME = 30  # the byte at which a zip names its first member, so even a truncated file shows whose it is
 
 
 def write_archive(path: Path, manifest: dict[str, Any], arrays: list[np.ndarray]) -> None:
+    """Write a draft beside `path`, and rename it once it is on the disk."""
     text = json.dumps({"format": FORMAT, "version": VERSION, "arrays": len(arrays), **manifest}, allow_nan=False)
     path = path.resolve()
     if not path.parent.is_dir():
@@ -40,8 +42,9 @@ def write_archive(path: Path, manifest: dict[str, Any], arrays: list[np.ndarray]
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """The manifest and the arrays, or a ValueError that says whether the file is foreign, damaged or too new."""
     with open(path, "rb") as file:
-        is_ours = file.read(64)[30:].startswith(MANIFEST.encode())  # a zip's first name is there, whatever follows
+        is_ours = file.read(FIRST_NAME + len(MANIFEST))[FIRST_NAME:] == MANIFEST.encode()
         try:
             archive = zipfile.ZipFile(file)
             manifest = json.loads(archive.read(MANIFEST))

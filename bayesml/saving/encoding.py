@@ -100,3 +100,10 @@ class RecordDecoder(Decoder):
             return super().compound(name, content)
         wanted = content if issubclass(kind, Estimator | enum.Enum) else _attributes(kind)
         return _rebuilt(kind, {field: self(content[field]) for field in wanted})
+
+
+def own_code_in(value: object) -> list[object]:
+    """The user's functions, classes and models within a value, in the order in which a file numbers them."""
+    search = RecordEncoder()
+    search(value)
+    return search.own_code

@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""Saving a fitted model to a file, and loading it again."""
 
 import os
 from pathlib import Path
@@ -10,13 +10,13 @@ from bayesml.estimator import Estimator
 from bayesml.model import Model
 from bayesml.posterior import Posterior
 from bayesml.saving.archive import damaged, read_archive, write_archive
-from bayesml.saving.encoding import RecordDecoder, RecordEncoder
+from bayesml.saving.encoding import RecordDecoder, RecordEncoder, own_code_in
 from bayesml.saving.migration import upgraded
-from bayesml.saving.probe import differences, probe
+from bayesml.saving.probe import Results, differences, probe
 from bayesml.saving.records import NAMES
 
 
-def save(fitted: Any, path: str | os.PathLike[str]) -> None:
+def save(fitted: Estimator | Posterior, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator or a `Posterior` to one file. If that fails or is killed, an earlier file stays whole.
 
     Your own functions and classes are not stored. `load` takes them again.
@@ -54,9 +54,9 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Any:
     """
     path = Path(path)
     manifest, arrays = read_archive(path)
-    wanted, search = manifest.get("own code", []), RecordEncoder()
-    search(model if wanted else None)
-    if (given := [_kind_of(code) for code in search.own_code]) != wanted:
+    wanted = manifest.get("own code", [])
+    own_code = own_code_in(model) if wanted else []
+    if (given := [_kind_of(code) for code in own_code]) != wanted:
         raise ValueError(
             f"{str(path)!r} was fitted with your own code ({', '.join(wanted)}), which a file does not hold. Pass it "
             f"again, as bm.load(path, model=...). {'' if model is None else f'That holds {_or_none(given)}.'}".strip()
@@ -64,7 +64,7 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Any:
     try:
         if manifest["version"] == 1:
             manifest["fitted"], arrays = upgraded(manifest["fitted"], arrays)
-        decode = RecordDecoder(arrays, search.own_code)
+        decode = RecordDecoder(arrays, own_code)
         fitted, saved = decode(manifest["fitted"]), decode(manifest["probe"])
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise damaged(path) from error
@@ -77,13 +77,14 @@ def _or_none(kinds: list[str]) -> str:
     return ", ".join(kinds) or "none"
 
 
-def _kind_of(code: Any) -> str:
+def _kind_of(code: object) -> str:
+    """A piece of the user's code, as a file and its messages name it."""
     if isinstance(code, type):
         return f"the class {code.__name__}"
     return f"a {type(code).__name__}" if isinstance(code, Model) or hasattr(code, "predict") else "a function"
 
 
-def _require_same_code(path: Path, fitted: Any, saved: dict[str, Any]) -> None:
+def _require_same_code(path: Path, fitted: Estimator | Posterior, saved: Results) -> None:
     mismatch = f"model= is not what {str(path)!r} was fitted with"
     try:
         changed = differences(saved, probe(fitted))
