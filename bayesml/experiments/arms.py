@@ -12,7 +12,7 @@ from bayesml.inference.methods import Method, read_method
 from bayesml.model import Model
 from bayesml.models import Classifier, Regressor
 from bayesml.models.base import BayesianEstimator
-from bayesml.posterior import Posterior
+from bayesml.posterior import Posterior, Predictive
 
 DEFAULT_METHODS = ("mle", "map", "auto")
 
@@ -35,6 +35,12 @@ def posterior_of(fitted: Any) -> Posterior:
     if not isinstance(posterior, Posterior):
         raise ValueError(f"Expected a Posterior, or a fitted bayesml estimator or pipeline; got {fitted!r}.")
     return posterior
+
+
+def predictive_of(fitted: Any, X: Any) -> Predictive:
+    """What a posterior, or a fitted estimator or pipeline, predicts for `X`."""
+    source = last_step(fitted) if hasattr(last_step(fitted), "predictive") else posterior_of(fitted)
+    return source.predictive(as_last_step_sees(fitted, X))
 
 
 def as_estimator(model: Any, X: Any, y: Any) -> Any:

@@ -12,14 +12,14 @@ from scipy import stats
 from bayesml.data.dataset import read_targets
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
-from bayesml.experiments.arms import as_last_step_sees, last_step, posterior_of
+from bayesml.experiments.arms import as_last_step_sees, posterior_of, predictive_of
 from bayesml.experiments.scores import LEVEL, class_codes, reliability_bins
 from bayesml.inference.fit import read_for
 from bayesml.model import Model
 from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.keys import random_key, read_seed, wrap_key
-from bayesml.numerics.precision import float64, to_numpy
-from bayesml.numerics.tracing import Program, trace
+from bayesml.numerics.precision import float64
+from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import Layout, shape_of, walk
 from bayesml.posterior import Posterior, Predictive
 from bayesml.posterior.draws import Draws
@@ -38,9 +38,8 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
     `model` is a `Model`, for which `X` gives the features and levels, or anything fitted, whose learned prior is used.
     """
     seed = read_seed(random_state)
-    context = (
-        _unfitted_context(model, X, seed) if isinstance(model, Model) else posterior_of(model).representation.context
-    )
+    is_fitted = not isinstance(model, Model)
+    context = posterior_of(model).representation.context if is_fitted else _unfitted_context(model, X, seed)
     prior, layout = context.model.prior, Layout.of(context.model.prior, context.layout.axes)
 
     def draw(key: jax.Array) -> dict[str, ArrayLike]:
@@ -53,13 +52,9 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
 
     rng = np.random.default_rng(seed)
     keys = np.array([random_key(rng) for _ in range(n)])
-    values = {name: value[None] for name, value in to_numpy(_for_each(trace(draw, keys[0]), keys)).items()}
+    drawn = call_compiled(trace(jax.vmap(draw), keys), keys)
+    values = {name: np.asarray(value)[None] for name, value in drawn.items()}
     return Posterior(Draws(dataclasses.replace(context, layout=layout, seed=seed), values), "prior")
-
-
-@jax.jit
-def _for_each(program: Program, keys: jax.Array) -> dict[str, jax.Array]:
-    return jax.vmap(program.__call__)(keys)
 
 
 def _unfitted_context(model: Model, X: Any, seed: int) -> Context:
@@ -79,11 +74,6 @@ def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predic
     return prior_draws(model, X, random_state=random_state).predictive(as_last_step_sees(model, X))
 
 
-def _predictive(fitted: Any, X: Any) -> Predictive:
-    source = last_step(fitted) if hasattr(last_step(fitted), "predictive") else posterior_of(fitted)
-    return source.predictive(as_last_step_sees(fitted, X))
-
-
 def posterior_predictive(
     fitted: Any, X: Any, y: Any, statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None, n: int = 1000
 ) -> "pd.DataFrame":
@@ -99,7 +89,7 @@ def posterior_predictive(
     if classes is not None:
         observed = classes[observed.astype(int)]
         statistics = statistics or {f"share of {label}": _share_of(label) for label in classes.tolist()}
-    simulated = _predictive(fitted, X).sample(n, n_rows=len(observed))
+    simulated = predictive_of(fitted, X).sample(n, n_rows=len(observed))
     records = {}
     for name, statistic in (statistics or STATISTICS).items():
         value, spread = statistic(observed), np.array([statistic(data) for data in simulated])
@@ -148,7 +138,7 @@ def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> "pd.DataFrame":
 
 def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> "pd.DataFrame":
     """The `observed` share of held-out rows inside each `level` of interval, its own 90% interval, and the `width`."""
-    predictive = _predictive(fitted, X)
+    predictive = predictive_of(fitted, X)
     lower, upper = np.stack([predictive.interval(level) for level in levels], axis=1)
     values = read_targets(y, None).reshape(-1, *lower.shape[2:])
     if X is not None and len(values) != lower.shape[1]:

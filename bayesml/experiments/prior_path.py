@@ -10,7 +10,7 @@ import numpy as np
 from bayesml.distributions import Distribution, Normal
 from bayesml.errors import NoEstimateError, listing
 from bayesml.experiments.arms import as_estimator, last_step, posterior_of, with_settings
-from bayesml.experiments.run import compare, fit_quietly
+from bayesml.experiments.comparison import compare, fit_quietly
 from bayesml.models import LinearRegression
 from bayesml.models.linear.declaration import ScaledToColumns
 

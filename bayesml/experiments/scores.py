@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from bayesml.data.columns import Column, cells_of
 from bayesml.data.dataset import read_targets
-from bayesml.experiments.arms import as_last_step_sees, last_step
+from bayesml.experiments.arms import last_step, predictive_of
 
 LEVEL = 0.9  # of the intervals whose coverage is scored, and of the error bars on a share
 CALIBRATION_BINS = 10  # the customary number: more follow the curve better, but each is noisier
@@ -37,7 +37,7 @@ def _score_labels(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, fl
         return np.array(np.nan), {"accuracy": accuracy, "calibration_error": np.nan}
     is_known, last = codes < len(fitted.classes_), len(fitted.classes_) - 1
     if hasattr(last_step(fitted), "predictive"):  # its log density stays finite where a probability rounds to zero
-        predictive = last_step(fitted).predictive(as_last_step_sees(fitted, X))
+        predictive = predictive_of(fitted, X)
         probabilities, losses = predictive.mean, -predictive.log_density(fitted.classes_[np.minimum(codes, last)])
     else:
         probabilities = fitted.predict_proba(X)
@@ -65,7 +65,7 @@ def reliability_bins(
 def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
     """A regressor's log loss on each row, and its other scores."""
     if hasattr(last_step(fitted), "predictive") and getattr(last_step(fitted), "has_error_bars_", True):
-        predictive = last_step(fitted).predictive(as_last_step_sees(fitted, X))
+        predictive = predictive_of(fitted, X)
         mean, losses, (lower, upper) = fitted.predict(X), -predictive.log_density(y), predictive.interval(LEVEL)
     elif "return_std" in inspect.signature(last_step(fitted).predict).parameters:
         mean, sd = fitted.predict(X, return_std=True)

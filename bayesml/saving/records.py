@@ -45,7 +45,7 @@ RECORDS: dict[str, Record] = {
     **{f"method.{kind.__name__}": Record(kind) for kind in METHODS.values()},
     "data.Schema": Record(schema.Schema, "columns row_shape is_positional more_axes allows_any_number times"),
     "data.Column": Record(columns.Column, _COLUMN),
-    "data.IdColumn": Record(factorization.ids.IdColumn, _COLUMN),
+    "data.IdColumn": Record(factorization.likelihood.IdColumn, _COLUMN),
     "data.BinnedColumn": Record(naive_bayes.columns.BinnedColumn, f"{_COLUMN} edges"),
     "data.FlagColumn": Record(naive_bayes.columns.FlagColumn, _COLUMN),
     "fit.Posterior": Record(
@@ -93,7 +93,7 @@ RECORDS: dict[str, Record] = {
     "factors.Factors": Record(
         factorization.posterior.Factors, "context sides noise centre unit rating_range seen watched=monitored is_point"
     ),
-    "factors.Side": Record(factorization.side.Side, "fitted prior_mean prior_variance count folded"),
+    "factors.Side": Record(factorization.posterior.Side, "fitted prior_mean prior_variance count folded"),
     "process.Prior": Record(gaussian_process.priors.ProcessPrior, "kernel points per_class"),
     "process.Link": Record(gaussian_process.link.ProcessLink, "family centre unit"),
     "process.Likelihood": Record(gaussian_process.likelihood.ProcessLikelihood, "link process"),

@@ -19,7 +19,6 @@ from bayesml.data.schema import Schema
 from bayesml.errors import require_count, warn_at_caller
 from bayesml.estimator import Estimator
 from bayesml.learners.boosting import loss as losses
-from bayesml.learners.boosting.line_search import ROUNDING, best_weight
 from bayesml.learners.boosting.splitting import TINY
 from bayesml.numerics.precision import float64
 from bayesml.numerics.progress import progress_bar
@@ -110,7 +109,8 @@ class LinearBlend(Estimator):
         two_sweeps_ago = one_sweep_ago = weights.copy()
 
         def advance(change: np.ndarray) -> None:
-            weights[:] += best_weight(losses.line_through(loss, scores, change[None] @ outputs, targets)) * change
+            line = losses.line_through(loss, scores, change[None] @ outputs, targets)
+            weights[:] += losses.best_weight(line) * change
             scores[0] = weights @ outputs
 
         with progress_bar("blending") as bar:
@@ -119,7 +119,7 @@ class LinearBlend(Estimator):
                 gains = (outputs @ (counts * gradients[0])) ** 2 / (outputs**2 @ (counts * curvatures[0]) + TINY)
                 current_loss = losses.LossTotals(*totals.tolist()).loss[0]
                 first_loss = first_loss or current_loss
-                if gains.max() <= ROUNDING**2 * first_loss:
+                if gains.max() <= losses.ROUNDING**2 * first_loss:
                     return weights
                 advance(np.eye(len(weights))[gains.argmax()])
                 if self.n_steps is None and step % len(weights) == 0:

@@ -17,8 +17,7 @@ import numpy as np
 
 from bayesml.learners.boosting.forest import Forest, Tree, leaf_type
 from bayesml.learners.boosting.grower import RowDerivatives, RowShards, grow
-from bayesml.learners.boosting.line_search import LinePoint, backtrack, best_weight
-from bayesml.learners.boosting.loss import LossTotals, RowTargets, evaluate_step
+from bayesml.learners.boosting.loss import LinePoint, LossTotals, RowTargets, backtrack, best_weight, evaluate_step
 from bayesml.learners.boosting.splitting import FULL_SCALE, UNUSED, SplitRules
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.tracing import Program
@@ -76,17 +75,17 @@ class Booster:
         # Padding has no weight, and repeats a row, where the loss is sure to be defined.
         paddings = float(targets.y[0]), float(targets.nuisance[0]), 0.0, 0.0
         self._targets = [RowTargets(*own) for own in zip(*map(shards.scattered, targets, paddings), strict=True)]
-        self._scores = jax.device_put([np.repeat(start[:, None], shards.length, 1) for _ in shards.spans])
+        scores = jax.device_put([np.repeat(start[:, None], shards.length, 1) for _ in shards.spans])
         in_root: np.ndarray = np.zeros(shards.length, leaf_type(shards.max_leaves(settings.depth)))
         self._leaves: Sequence[Sequence[Array]] = [[in_root] * len(start)] * len(shards.spans)
         self._values = np.zeros((len(start), 2**settings.depth))
-        self._accept(self._trial(0.0))
+        self._current = self._trial(scores, 0.0)
         self.first_totals = self._current.totals
 
     @property
     def scores(self) -> np.ndarray:
         """The current scores of the training rows, as (outputs, rows)."""
-        return self.shards.gathered(self._scores)
+        return self.shards.gathered(self._current.scores)
 
     def forest(self, n_rounds: int) -> Forest:
         """The trees of the first rounds, with their weights multiplied into their leaves."""
@@ -97,17 +96,15 @@ class Booster:
         """Give every row the same new nuisance argument."""
         parts = self.shards.scattered(np.full(self.shards.n_rows, value), value)
         self._targets = [targets._replace(nuisance=own) for targets, own in zip(self._targets, parts, strict=True)]
-        self._accept(self._trial(0.0))
+        self._current = self._trial(self._current.scores, 0.0)
 
-    def _trial(self, weight: float) -> _WeightTrial:
+    def _trial(self, before: Sequence[jax.Array], weight: float) -> _WeightTrial:
+        """What follows from adding the newest trees, at this weight, to the scores `before`."""
         step = functools.partial(_step_by_leaves, self.loss, self._values, float(weight))
-        found = self.shards.each(step, self._scores, self._leaves, self._targets)
+        found = self.shards.each(step, before, self._leaves, self._targets)
         scores, gradients, curvatures, totals = zip(*found, strict=True)
         summed = functools.reduce(np.add, map(np.asarray, totals))
         return _WeightTrial(weight, scores, gradients, curvatures, LossTotals(*summed.tolist()))
-
-    def _accept(self, trial: _WeightTrial) -> None:
-        self._current, self._scores = trial, trial.scores
 
     def step(self, rng: np.random.Generator) -> None:
         """Add a round. Voting trees are stuck after one that is perfect, or no better than chance."""
@@ -121,24 +118,23 @@ class Booster:
         self._leaves, self._values = [list(own) for own in zip(*leaves, strict=True)], np.zeros_like(self._values)
         for row, tree in zip(self._values, trees, strict=True):
             row[: len(tree.values)] = tree.values
-        before, trial = self._search()
-        self._accept(trial)
-        self.rounds.append(BoostingRound(list(trees), trial.weight, before, trial.totals))
-        gain = before.loss - trial.totals.loss[0]
+        before, self._current = self._search()
+        self.rounds.append(BoostingRound(list(trees), self._current.weight, before, self._current.totals))
+        gain = before.loss - self._current.totals.loss[0]
         self.is_stuck = settings.votes and not NO_GAIN * before.loss < gain < NEARLY_ALL * before.loss
 
     def _search(self) -> tuple[LinePoint, _WeightTrial]:
         """The loss without the newest trees, and the trial at the weight chosen for them."""
-        rate, last = self.settings.learning_rate, None
+        rate, scores, last = self.settings.learning_rate, self._current.scores, None
 
         def line(weight: float) -> LinePoint:
             nonlocal last
-            last = self._trial(weight)
+            last = self._trial(scores, weight)
             return last.totals.point
 
         before = line(0.0) if self.settings.votes else self._current.totals.point
         weight = rate * best_weight(line) if self.settings.votes else backtrack(line, before.loss, rate)
-        return before, last if last and last.weight == weight else self._trial(weight)
+        return before, last if last and last.weight == weight else self._trial(scores, weight)
 
     def _grow(self, output: int, weights: Sequence[Array], kinds: np.ndarray) -> tuple[Tree, list[jax.Array]]:
         """The tree for one output, and each row's leaf."""

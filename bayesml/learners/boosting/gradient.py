@@ -11,10 +11,9 @@ from sklearn.base import RegressorMixin
 from bayesml.distributions import Bernoulli, Categorical, Distribution, Flat, Normal
 from bayesml.errors import require_count
 from bayesml.learners.boosting.base import MAX_DEPTH, TreeClassifier, TreeEnsemble, outputs_for, require_share
-from bayesml.learners.boosting.baseline import best_constant, best_log_scale, regression_start
 from bayesml.learners.boosting.booster import BoostingSettings
-from bayesml.learners.boosting.likelihood import BoostingLikelihood
-from bayesml.learners.boosting.loss import trace_loss
+from bayesml.learners.boosting.likelihood import BoostingLikelihood, best_log_scale, regression_start
+from bayesml.learners.boosting.loss import best_constant, trace_loss
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.spread import learn_spread
 from bayesml.learners.boosting.training import BinnedRows, Schedule, held_out_folds, train

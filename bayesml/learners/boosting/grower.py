@@ -26,6 +26,7 @@ GROUP = 14  # the most features in one pass over the rows, so that their histogr
 STAGGER = 64  # a cache line more for each feature's bins: those a power of two apart would evict one another
 
 T = TypeVar("T")
+_Counted = Sequence[jax.Array]  # each shard's histograms of the new leaves
 _Pair = tuple[jax.Array, jax.Array]
 _Triple = tuple[jax.Array, jax.Array, jax.Array]
 
@@ -159,9 +160,7 @@ def _count(bins: jax.Array, growth: _Growth, max_new: int) -> jax.Array:
     return loop(0, len(grouped), count_group, empty).reshape(max_new, height, BINS)
 
 
-def _split_leaves(
-    bins: jax.Array, growth: _Growth, counted: Sequence[jax.Array], kinds: jax.Array, rules: SplitRules
-) -> _Growth:
+def _split_leaves(bins: jax.Array, growth: _Growth, counted: _Counted, kinds: jax.Array, rules: SplitRules) -> _Growth:
     """The tree one level deeper, given each shard's histograms of the new leaves."""
     first_new, count = growth.first_new, growth.n_leaves
 
@@ -221,7 +220,7 @@ def _open(bins: jax.Array, rows: RowDerivatives, settings: jax.Array, sizes: _Si
 
 @functools.partial(one_kernel, donate_argnums=4)
 def _descend(
-    counted: Sequence[jax.Array], kinds: jax.Array, settings: jax.Array, bins: jax.Array, growth: _Growth
+    counted: _Counted, kinds: jax.Array, settings: jax.Array, bins: jax.Array, growth: _Growth
 ) -> tuple[_Growth, jax.Array]:
     """One more level, and one shard's histograms of its new leaves."""
     growth = _split_leaves(bins, growth, counted, kinds, SplitRules(*settings))
@@ -230,12 +229,7 @@ def _descend(
 
 @one_kernel
 def _close(
-    counted: Sequence[jax.Array],
-    kinds: jax.Array,
-    settings: jax.Array,
-    bins: jax.Array,
-    rows: RowDerivatives,
-    growth: _Growth,
+    counted: _Counted, kinds: jax.Array, settings: jax.Array, bins: jax.Array, rows: RowDerivatives, growth: _Growth
 ) -> _Triple:
     """The last level, and one shard's part of the finished tree."""
     return _finished(_split_leaves(bins, growth, counted, kinds, SplitRules(*settings)), rows)

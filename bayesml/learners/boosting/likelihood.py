@@ -1,4 +1,4 @@
-"""A distribution as a boosting loss: which of its arguments the trees predict, and in what units."""
+"""A distribution as a boosting loss: which of its arguments the trees predict, in what units, and from what start."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesml.data.dataset import Dataset
 from bayesml.data.moments import target_unit
 from bayesml.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson, StudentT, supports
 from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, log_density_of
 from bayesml.distributions.location_scale import LocationScale
 from bayesml.errors import blaming, listing
-from bayesml.numerics.tracing import shapes_from
+from bayesml.learners.boosting.loss import best_constant, padded, row_losses
+from bayesml.numerics.tracing import Program, shapes_from
 
 NAMED = {
     "gaussian": Normal,
@@ -26,6 +28,8 @@ NAMED = {
 PREDICTED = ("loc", "logits", "log_rate", "rate")  # or else a distribution's first argument
 DEFAULT_DF = 4.0  # tails heavy enough to resist outliers, with a finite variance
 MIN_SCALE = 1e-9  # in the score's units. It keeps the density of a perfect fit finite.
+LOG_SCALES = (-12.0, -6.0, -3.0, -1.0, 0.0, 2.0)  # starts for the search. The first is also a floor, for a perfect fit.
+MAX_DROP = 30.0  # of the score below its lowest guess: counts that are all zero would take it to minus infinity
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -139,3 +143,28 @@ def has_mean(distribution: Distribution) -> bool:
     """Whether a distribution defines its mean, or a cdf or quantile function from which the mean follows."""
     kind = type(distribution)
     return any(getattr(kind, name) is not getattr(Distribution, name) for name in ("mean", "cdf", "quantile"))
+
+
+def best_log_scale(spread_loss: Program, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    """The one log scale for all rows that best suits their scores."""
+    return max(best_constant(spread_loss, y, scores, weights, LOG_SCALES), LOG_SCALES[0])
+
+
+def regression_start(
+    likelihood: BoostingLikelihood, loss: Program, spread_loss: Program, data: Dataset
+) -> tuple[float, float]:
+    """The first score and log scale of a regression. A scale that is learned takes two turns with the score."""
+    y, weights, score, log_scale = data.targets, data.row_weights, 0.0, 0.0
+    if not likelihood.is_least_squares:  # for which standardising has already put both at 0
+        mean, median = float(np.average(y, weights=weights)), float(np.median(y))
+        guesses = [0.0, np.log(abs(mean) or 1), *((at - likelihood.centre) / likelihood.unit for at in (mean, median))]
+        for _ in range(2 if likelihood.learns_scale else 1):
+            score = max(best_constant(loss, y, np.full(len(y), log_scale), weights, guesses), min(guesses) - MAX_DROP)
+            if likelihood.learns_scale:
+                log_scale = best_log_scale(spread_loss, y, np.full(len(y), score), weights)
+    y = padded(y)
+    is_finite = np.isfinite(row_losses(loss, np.full((1, len(y)), score), y, np.full(len(y), log_scale)))
+    if not is_finite.all():
+        row = int(np.argmin(is_finite))
+        raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, outside the support of the likelihood.")
+    return score, log_scale

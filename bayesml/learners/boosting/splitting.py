@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesml.learners.boosting.bins import BINS
 from bayesml.learners.boosting.forest import FIELDS, WORD_BITS, WORDS, TreeSplit
-from bayesml.learners.boosting.line_search import ROUNDING
+from bayesml.learners.boosting.loss import ROUNDING
 from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.scalar import add, at, loop, put, when
 

@@ -14,11 +14,10 @@ import numpy as np
 import scipy.optimize
 from scipy.special import log_softmax
 
-from bayesml.learners.boosting.baseline import best_constant
 from bayesml.learners.boosting.bins import edges_of
 from bayesml.learners.boosting.booster import BoostingSettings
 from bayesml.learners.boosting.forest import Forest
-from bayesml.learners.boosting.loss import padded, row_losses
+from bayesml.learners.boosting.loss import best_constant, padded, row_losses
 from bayesml.learners.boosting.splitting import NUMBERS, TINY
 from bayesml.learners.boosting.training import BinnedRows, Schedule, held_out_folds, train
 from bayesml.numerics.arrays import Array

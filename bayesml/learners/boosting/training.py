@@ -82,13 +82,9 @@ class _ValidationCurve:
     def extend(self) -> None:
         """Take in the rounds that the folds have added since the last call."""
         for rounds in zip(*(fold.rounds[len(self.losses) - 1 :] for fold in self.folds), strict=True):
-            totals = LossTotals(*np.sum([own.after for own in rounds], 0).tolist())
+            total = LossTotals(*np.sum([own.after for own in rounds], 0).tolist())
+            loss, curvature, squares = total.held_loss[0], sum(total.held_curvature), sum(total.held_squared_gradient)
             # Errors smaller than the likelihood's scale make each gain worth more.
-            squares, curvature, loss = (
-                sum(totals.held_squared_gradient),
-                sum(totals.held_curvature),
-                totals.held_loss[0],
-            )
             dispersion = squares / curvature if 0 < squares < curvature else 1.0
             self.net_gains.append(self.net_gains[-1] + (self.losses[-1] - loss) / dispersion - self.penalty)
             self.losses.append(loss)

@@ -45,6 +45,11 @@ class PerceptronFit:
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @property
+    def coefficients(self) -> np.ndarray:
+        """The last weights, or their average over all steps, in which each update counts for the steps it lasted."""
+        return self.totals[0] - self.totals[1] / self.steps if self.weights == "averaged" else self.totals[0]
+
+    @property
     def points(self) -> Points:
         """The stored rows in tiles on the device, for a kernel."""
         if "points" not in self._cache:

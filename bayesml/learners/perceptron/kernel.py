@@ -6,7 +6,7 @@ mistake on a row adds its sign to its own aⱼ.
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import jax
@@ -18,14 +18,7 @@ from bayesml.kernels import RBF, Kernel
 from bayesml.kernels.base import as_kernel
 from bayesml.kernels.tiles import TILE, dense_rows, require_finite_kernel, tile_of, traced, typical_lengths
 from bayesml.learners.perceptron.base import OnlineClassifier, PerceptronFit
-from bayesml.learners.perceptron.rule import (
-    MistakeRecorder,
-    Pair,
-    RowBlock,
-    perceptron_pass,
-    predicting_weights,
-    row_block,
-)
+from bayesml.learners.perceptron.rule import MistakeRecorder, Pair, RowBlock, perceptron_pass, row_block
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.padding import padded_size
 
@@ -33,6 +26,7 @@ KERNEL_BUDGET, MIN_EPOCHS, MAX_EPOCHS = 1e8, 2, 300  # bounds the time of "auto"
 LENGTH_SHARE = 0.5  # of a typical distance between rows. Empirical: shorter separates sooner, and smooths less.
 
 
+@dataclass(eq=False, repr=False)
 class KernelPerceptron(OnlineClassifier):
     """The perceptron on a kernel's features. It stores the rows that it mistook, and no others.
 
@@ -72,20 +66,12 @@ class KernelPerceptron(OnlineClassifier):
     array([0, 1, 1, 0])
     """
 
-    def __init__(
-        self,
-        kernel: Any = "auto",
-        weights: str = "averaged",
-        *,
-        epochs: int | str = "auto",
-        shuffle: bool = True,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.weights = weights
-        self.epochs = epochs
-        self.shuffle = shuffle
-        self.random_state = random_state
+    kernel: Any = "auto"
+    weights: str = "averaged"
+    _: KW_ONLY
+    epochs: int | str = "auto"
+    shuffle: bool = True
+    random_state: Any = 0
 
     def _features(self, data: Dataset) -> tuple[Kernel, bool]:
         if isinstance(self.kernel, str) and self.kernel == "auto":
@@ -99,8 +85,7 @@ class KernelPerceptron(OnlineClassifier):
         return int(np.clip(KERNEL_BUDGET / n_rows**2, MIN_EPOCHS, MAX_EPOCHS))
 
     def _scores(self, fit: PerceptronFit, matrix: Matrix) -> np.ndarray:
-        weights = predicting_weights(fit.totals, fit.steps, fit.weights)
-        return fit.points.weighted(_traced_kernel(fit), matrix, weights.T)
+        return fit.points.weighted(_traced_kernel(fit), matrix, fit.coefficients.T)
 
     def _similarity(self, fit: PerceptronFit) -> Callable[[Matrix], np.ndarray]:
         return functools.partial(fit.points.against, _traced_kernel(fit))

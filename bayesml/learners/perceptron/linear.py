@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import jax
@@ -13,28 +13,19 @@ import scipy.sparse as sp
 from bayesml.data.dataset import Dataset, read_targets
 from bayesml.learners.perceptron.base import OnlineClassifier, PerceptronFit
 from bayesml.learners.perceptron.bound import MistakeBound, mistake_bound
-from bayesml.learners.perceptron.rule import (
-    MistakeRecorder,
-    Pair,
-    RowBlock,
-    perceptron_pass,
-    predicting_weights,
-    row_block,
-)
+from bayesml.learners.perceptron.rule import MistakeRecorder, Pair, RowBlock, perceptron_pass, row_block
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.padding import aligned, aligned_zeros, padded_size
 from bayesml.numerics.scalar import one_kernel
 from bayesml.numerics.threads import prefetched
 
-BLOCK, SPARSE_ROWS = (
-    2**20,
-    4096,
-)  # the numbers in a dense block, and the rows in a sparse one: each is worth a call
+BLOCK, SPARSE_ROWS = 2**20, 4096  # the numbers in a dense block, and the rows in a sparse one: each is worth a call
 BUFFERS = 3  # one block is in use while `prefetched` gathers the next two
 ALIGNMENT = 8  # floats in 64 bytes. JAX reads an array without a copy if it starts at such a boundary.
 ROW_BUDGET, MIN_EPOCHS, MAX_EPOCHS = 3e5, 5, 1000  # bounds the time of "auto" on classes that cannot be separated
 
 
+@dataclass(eq=False, repr=False)
 class Perceptron(OnlineClassifier):
     """On each mistake, add the row times its label, -1 or +1, to the weights. A score of 0 is a mistake.
 
@@ -73,20 +64,12 @@ class Perceptron(OnlineClassifier):
     (array([[2.]]), array([-21.]), 234)
     """
 
-    def __init__(
-        self,
-        weights: str = "averaged",
-        *,
-        epochs: int | str = "auto",
-        shuffle: bool = True,
-        fit_intercept: bool = True,
-        random_state: Any = 0,
-    ) -> None:
-        self.weights = weights
-        self.epochs = epochs
-        self.shuffle = shuffle
-        self.fit_intercept = fit_intercept
-        self.random_state = random_state
+    weights: str = "averaged"
+    _: KW_ONLY
+    epochs: int | str = "auto"
+    shuffle: bool = True
+    fit_intercept: bool = True
+    random_state: Any = 0
 
     def _features(self, data: Dataset) -> tuple[None, bool]:
         return None, bool(self.fit_intercept)
@@ -98,7 +81,7 @@ class Perceptron(OnlineClassifier):
         return int(np.clip(ROW_BUDGET / n_rows, MIN_EPOCHS, MAX_EPOCHS))
 
     def _scores(self, fit: PerceptronFit, matrix: Matrix) -> np.ndarray:
-        weights = predicting_weights(fit.totals, fit.steps, fit.weights)
+        weights = fit.coefficients
         return matrix @ weights[:, :-1].T + weights[:, -1]
 
     def _similarity(self, fit: PerceptronFit) -> Callable[[Matrix], np.ndarray]:
@@ -112,7 +95,7 @@ class Perceptron(OnlineClassifier):
     def _weights(self) -> np.ndarray:
         if self._result.weights == "voted":
             raise AttributeError("A vote has no single weight vector.")
-        return predicting_weights(self._result.totals, self._result.steps, self._result.weights)
+        return self._result.coefficients
 
     @property
     def coef_(self) -> np.ndarray:
@@ -145,9 +128,8 @@ class _LinearTrainer:
         totals = jnp.array(fit.totals)
         self.totals = (totals[..., :-1].T if self.is_sparse else totals[..., :-1], totals[..., -1])
         self.recorder = MistakeRecorder(fit.log, fit.stored.shape[0], n_rows) if fit.weights == "voted" else None
-        self.buffers = [
-            aligned_zeros((self.size * width + ALIGNMENT,)) for _ in range(0 if self.is_sparse else BUFFERS)
-        ]
+        n_buffers = 0 if self.is_sparse else BUFFERS
+        self.buffers = [aligned_zeros((self.size * width + ALIGNMENT,)) for _ in range(n_buffers)]
 
     def _block(self, rows: np.ndarray, number: int) -> tuple[np.ndarray | np.uint32, ...]:
         """Some rows as the last arguments of `_sparse_pass` or `_dense_pass`."""

@@ -49,11 +49,6 @@ def perceptron_pass(
     return jax.lax.fori_loop(np.uint32(0), count, step, (totals, jnp.zeros_like(signs)))
 
 
-def predicting_weights(totals: np.ndarray, steps: int, how: str) -> np.ndarray:
-    """The last weights, or their average over all steps, in which each update counts for the steps that it lasted."""
-    return totals[0] - totals[1] / steps if how == "averaged" else totals[0]
-
-
 class MistakeLog(NamedTuple):
     """Each mistake's step, its place among the stored rows, and the sign that it added for each class."""
 

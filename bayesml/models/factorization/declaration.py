@@ -16,7 +16,7 @@ from bayesml.models.base import Declaration
 from bayesml.models.factorization.evidence import choose_priors
 from bayesml.models.factorization.likelihood import Bilinear
 from bayesml.models.factorization.priors import LearnedNormal, VectorPart, is_plain, read_priors, vector_parts
-from bayesml.models.factorization.standardized import StandardizedRatings
+from bayesml.models.factorization.sweeps import StandardizedRatings
 from bayesml.models.settings import is_auto, read_noise
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.memory import require_room
@@ -34,7 +34,10 @@ def declare(
     """An "auto" prior is hierarchical, except for a MAP fit, where it is a Normal chosen on held-out ratings."""
     user, item = data.table.names
     columns, parts = (user, item), vector_parts(rank, has_biases)
-    _require_room(len(data.axes[user]) + len(data.axes[item]), rank, method)
+    n_ids = len(data.axes[user]) + len(data.axes[item])
+    copies = POINT_COPIES if isinstance(method, PointMethod) else SAMPLER_COPIES
+    n_bytes = np.float32().nbytes * (rank + 2) * (copies * n_ids + GRAM_MATRICES * rank)
+    require_room(n_bytes, f"{n_ids:,} users and items at rank {rank}", 'Lower the rank, or use method="map".')
     mean = float(np.average(data.targets, weights=data.weights)) if has_biases else 0.0
     unit = target_unit(data.targets - mean, data.weights, centred=False)
 
@@ -58,12 +61,6 @@ def declare(
         chosen, error, state = choose_priors(StandardizedRatings(priors, data), rng)
         declared = entries(given | chosen, error if isinstance(noise, str) else priors.noise)
     return Declaration(Model(declared, Bilinear(columns, has_biases)), data, state)
-
-
-def _require_room(n_ids: int, rank: int, method: Method) -> None:
-    copies = POINT_COPIES if isinstance(method, PointMethod) else SAMPLER_COPIES
-    n_bytes = np.float32().nbytes * (rank + 2) * (copies * n_ids + GRAM_MATRICES * rank)
-    require_room(n_bytes, f"{n_ids:,} users and items at rank {rank}", 'Lower the rank, or use method="map".')
 
 
 def _given_priors(prior: Any, parts: list[VectorPart]) -> dict[str, Normal]:

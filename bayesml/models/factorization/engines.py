@@ -8,16 +8,13 @@ from bayesml.inference.diagnostics import Monitored, Verdict, judge
 from bayesml.inference.methods import MCMC, Method, PointMethod
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import BYTES_PER_NUMBER, CHAINS, Plan, sampled
-from bayesml.models.factorization.equations import NormalEquations, Ratings
+from bayesml.models.factorization.equations import NormalEquations, Ratings, VectorPrior
 from bayesml.models.factorization.point import descend
-from bayesml.models.factorization.posterior import Factors
+from bayesml.models.factorization.posterior import Factors, Side
 from bayesml.models.factorization.priors import SIDES, FactorizationPriors
 from bayesml.models.factorization.sampler import GibbsChain
-from bayesml.models.factorization.side import Side
-from bayesml.models.factorization.solvers import VectorPrior
-from bayesml.models.factorization.standardized import StandardizedRatings
 from bayesml.models.factorization.state import FactorizationState
-from bayesml.models.factorization.sweeps import Factorization
+from bayesml.models.factorization.sweeps import Factorization, StandardizedRatings
 from bayesml.numerics.memory import require_room
 from bayesml.numerics.progress import progress_bar
 from bayesml.parameters import Layout, Parameter
@@ -43,13 +40,11 @@ def fit_point(priors: FactorizationPriors, problem: Problem) -> Posterior:
     """The MLE, or the MAP estimate under given priors."""
     assert isinstance(problem.method, PointMethod)
     data, is_mle = StandardizedRatings(priors, problem.data), problem.method.name == "mle"
-    state = problem.state_as(FactorizationState)
-    current = Factorization(
-        data, np.float64 if is_mle else data.map_dtype, problem.rng, state.tables if state else None
-    )
+    state, dtype = problem.state_as(FactorizationState), np.float64 if is_mle else data.map_dtype
+    current = Factorization(data, dtype, problem.rng, state.tables if state else None)
     if is_mle:  # flat, except for the entry that is always 1
         current.priors = [VectorPrior(mean * (var == 0), np.where(var > 0, np.inf, 0)) for mean, var in current.priors]
-    findings = descend(data, current, is_mle, by_sgd=problem.method.solver == "sgd")
+    findings = descend(current, is_mle, by_sgd=problem.method.solver == "sgd")
     sides = [
         Side(table[:-1, None].astype(float), prior.mean[None], prior.variance[None], len(table) - 1)
         for table, prior in zip(current.tables, current.priors, strict=True)
@@ -117,9 +112,7 @@ def _draw(chains: list[GibbsChain], draws: int, stride: int) -> tuple[list[Side]
     """The vectors of both sides, and the noise as (chain, draw), after every `stride` sweeps of each chain."""
     data, noise = chains[0].data, np.empty(len(chains) * draws)
     shape = len(noise), data.priors.width
-    sides = [
-        Side(np.empty((count, *shape), "f4"), np.empty(shape), np.empty(shape), count) for count in data.ratings.counts
-    ]
+    sides = [Side(np.empty((n, *shape), "f4"), np.empty(shape), np.empty(shape), n) for n in data.ratings.counts]
     with progress_bar("sampling", len(noise)) as bar:
         for draw in range(len(noise)):
             chain = chains[draw // draws]
@@ -137,9 +130,8 @@ def _judge(factors: Factors, priors: FactorizationPriors) -> Verdict:
     draws = factors.draws()
     predictive_sd = np.sqrt(draws["prediction"].var((0, 1)) + np.mean(factors.noise**2))
     if priors.learned:
-        predictive_sd = np.minimum(
-            predictive_sd, WIDEST * max(factors.unit, priors.noise if isinstance(priors.noise, float) else 0)
-        )
+        known_noise = priors.noise if isinstance(priors.noise, float) else 0
+        predictive_sd = np.minimum(predictive_sd, WIDEST * max(factors.unit, known_noise))
     return judge(draws, monitored=Monitored(draws["prediction"], predictive_sd))
 
 
@@ -151,16 +143,13 @@ def _factors(
     users, items = (axes[name] for name in columns)
     axes[MONITORED] = [f"{users[user]}, {items[item]}" for user, item in pairs.T]
     parameters = {} if data.known_noise else {"noise": Parameter((), ())}
-    for side, owner in enumerate(SIDES):
-        column, count = columns[side], sides[side].count
+    for owner, column, side in zip(SIDES, columns, sides, strict=True):
         if f"{owner}_bias" in problem.model.prior:
-            parameters[f"{owner}_bias"] = Parameter((count,), (column,))
+            parameters[f"{owner}_bias"] = Parameter((side.count,), (column,))
         if is_point:
-            parameters[f"{owner}_factors"] = Parameter((count, data.priors.rank), (column, None))
+            parameters[f"{owner}_factors"] = Parameter((side.count, data.priors.rank), (column, None))
     if not is_point:
         parameters["prediction"] = Parameter(pairs.shape[1:], (MONITORED,))
     context, y = problem.context(Layout(parameters, axes)), problem.data.targets
-    ends, seen = (float(y.min()), float(y.max())), data.ratings.seen()
-    return Factors(
-        context, (sides[0], sides[1]), noise * data.unit, data.priors.mean, data.unit, ends, seen, pairs, is_point
-    )
+    ends, seen, unit = (float(y.min()), float(y.max())), data.ratings.seen(), data.unit
+    return Factors(context, (sides[0], sides[1]), noise * unit, data.priors.mean, unit, ends, seen, pairs, is_point)

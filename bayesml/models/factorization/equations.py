@@ -1,15 +1,20 @@
-"""Each user's normal equations given the items' vectors, or each item's given the users'.
+"""Each user's normal equations given the items' vectors, or each item's given the users', and their solutions.
 
 A user with the vector u, who gave ratings r with weights W to items whose vectors are the rows of V, has the Gram
 matrix G = V'WV and the gradient g = V'W(r - Vu). A change d in u changes the sum of squared residuals by d'Gd - 2d'g.
+With the ridge Λ = noise² / prior variance, d has the conditional distribution Normal(A⁻¹b, noise² A⁻¹), where
+A = G + Λ and b = g - Λ(u - prior mean).
 """
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from bayesml.data.dataset import Dataset
 from bayesml.numerics.padding import aligned_zeros
@@ -21,6 +26,9 @@ CHUNK = 512  # systems that are solved together
 PADDED_CHUNKS = (32, 128, CHUNK)  # few sizes, since each is compiled
 ID_COST = 32  # an id's system costs about as much as so many ratings
 LEAST_SHARE = 50_000  # ratings; less work than this is not worth handing to a thread
+# Under a flat prior, a ridge of this share of the Gram matrix's trace picks the least-norm solution. The floor is for a
+# matrix of zeros.
+VANISHING_RIDGE, LEAST_TRACE = 1e-10, 1e-100
 
 
 class Ratings(NamedTuple):
@@ -33,8 +41,9 @@ class Ratings(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset, values: np.ndarray) -> "Ratings":
+        """The pairs and the weights of `data`, with `values` as their ratings."""
         users, items = map(np.asarray, data.table.arrays)
-        n_users, n_items = (len(column.levels or ()) for column in data.schema.columns or ())
+        n_users, n_items = (len(column.levels or ()) for column in data.schema.table_columns)
         return cls((users, items), (n_users, n_items), values, data.weights)
 
     def subset(self, rows: np.ndarray) -> "Ratings":
@@ -63,6 +72,21 @@ class _RatingBlock(NamedTuple):
     weights: np.ndarray | None
 
 
+class VectorPrior(NamedTuple):
+    """Independent Normals, one for each entry of a vector. An entry of variance zero stays where it is."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @property
+    def precision(self) -> np.ndarray:
+        return np.divide(1, self.variance, out=np.zeros_like(self.variance), where=self.variance > 0)
+
+    def stacked(self, noise: float, dtype: DTypeLike) -> np.ndarray:
+        """Each entry's mean, its ridge and whether it is free to move, as one argument for a compiled function."""
+        return np.array([self.mean, noise**2 * self.precision, self.variance > 0], dtype)
+
+
 class Systems(NamedTuple):
     """The normal equations of one chunk of a side's ids, at their current vectors."""
 
@@ -71,6 +95,25 @@ class Systems(NamedTuple):
     vectors: np.ndarray
     side: int
     chunk: int = 0
+
+    def exact_step(self, prior: VectorPrior, noise: float | np.ndarray) -> np.ndarray:
+        """The change that takes each vector to its conditional mode."""
+        gram, gradient, vectors = self[:3]
+        is_free, diagonal = prior.variance > 0, np.arange(gram.shape[-1])
+        ridge = noise**2 * prior.precision + VANISHING_RIDGE * (np.trace(gram, 0, -2, -1)[..., None] + LEAST_TRACE)
+        matrix = gram * (is_free[..., None] & is_free[..., None, :])
+        matrix[..., diagonal, diagonal] += ridge
+        return np.linalg.solve(matrix, (is_free * (gradient - ridge * (vectors - prior.mean)))[..., None])[..., 0]
+
+    def coordinate_step(self, prior: VectorPrior, noise: float, normals: np.ndarray, overshoot: float) -> np.ndarray:
+        """The change from a pass over the entries for each row of `normals`: a Gibbs draw, or with zeros a descent.
+
+        It is many times cheaper than a Cholesky factor. An entry x of conditional mean m and standard deviation s
+        becomes m - overshoot · (x - m) + s · sqrt(1 - overshoot²) · normal. This over-relaxation keeps the posterior
+        and shortens the chain's memory (Adler 1981).
+        """
+        scalars = np.array([noise * (1 - overshoot**2) ** 0.5, 1 + overshoot], self.gram.dtype)
+        return np.asarray(_passes(self[:3], prior.stacked(noise, scalars.dtype), scalars, normals))
 
 
 class NormalEquations:
@@ -135,3 +178,21 @@ class NormalEquations:
             return squares + float(np.sum(change * (np.matvec(gram, change) - 2 * gradient)))
 
         return max(sum(in_parallel(visit, range(len(self._ids)))), 0.0)
+
+
+@jax.jit
+def _passes(systems: tuple[jax.Array, ...], prior: jax.Array, scalars: jax.Array, normals: jax.Array) -> jax.Array:
+    """The compiled part of `coordinate_step`. After each entry's move it brings the gradient up to date."""
+    (gram, gradient, vectors), (mean, ridge, is_free), (noise, relaxation) = systems, prior, scalars
+    width = vectors.shape[1]
+    variance = is_free / (jnp.diagonal(gram, 0, 1, 2) + ridge + (1 - is_free))
+    innovations = (noise * jnp.sqrt(variance.T) * normals).reshape(-1, len(vectors))
+
+    def move(gradient: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        entry, innovation = step
+        change = relaxation * variance[:, entry] * gradient[:, entry] + innovation
+        return gradient - change[:, None] * (gram[:, entry] + ridge * (jnp.arange(width) == entry)), change
+
+    entries = jnp.asarray(np.tile(np.arange(width, dtype=np.uint32), len(normals)))
+    changes = jax.lax.scan(move, gradient - ridge * (vectors - mean), (entries, innovations))[1]
+    return changes.reshape(normals.shape).sum(0).T

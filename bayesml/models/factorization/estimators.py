@@ -1,6 +1,6 @@
 """The estimator for probabilistic matrix factorization."""
 
-import dataclasses
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianRegressor, Declaration
 from bayesml.models.factorization.declaration import declare
 from bayesml.models.factorization.fold_in import fold_in
-from bayesml.models.factorization.ids import id_schema
+from bayesml.models.factorization.likelihood import id_schema
 from bayesml.models.factorization.posterior import Factors
 from bayesml.models.factorization.recommend import best_items
 from bayesml.numerics.keys import read_seed
@@ -28,6 +28,7 @@ BYTES_PER_RECOMMENDATION = 80  # its score, code and id, with the copies made in
 FOLDED = "ratings from partial_fit each moved one user or new item, with everything else held fixed"
 
 
+@dataclass(eq=False, repr=False)
 class MatrixFactorization(BayesianRegressor):
     """Probabilistic matrix factorization, which predicts ratings with error bars and recommends items.
 
@@ -71,22 +72,13 @@ class MatrixFactorization(BayesianRegressor):
     [['Heat'], ['Alien']]
     """
 
-    def __init__(
-        self,
-        rank: int = 30,
-        *,
-        prior: Any = "auto",
-        noise: Any = "auto",
-        biases: bool = True,
-        method: str | Method = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.rank = rank
-        self.prior = prior
-        self.noise = noise
-        self.biases = biases
-        self.method = method
-        self.random_state = random_state
+    rank: int = 30
+    _: KW_ONLY
+    prior: Any = "auto"
+    noise: Any = "auto"
+    biases: bool = True
+    method: str | Method = "auto"
+    random_state: Any = 0
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         if method.name not in ("auto", "mcmc", "map", "mle"):
@@ -119,12 +111,12 @@ class MatrixFactorization(BayesianRegressor):
         def extended(source: Source, rows: np.ndarray | None) -> Schema:
             schema = factors.context.schema
             batch = id_schema(Source(schema.named_cells(source)), rows)
-            pairs = zip(schema.columns or (), batch.columns or (), strict=True)
-            return dataclasses.replace(schema, columns=tuple(old.extended(new.levels or ()) for old, new in pairs))
+            pairs = zip(schema.table_columns, batch.table_columns, strict=True)
+            return replace(schema, columns=tuple(old.extended(new.levels or ()) for old, new in pairs))
 
         factors = fold_in(factors, read_features(X, y, sample_weight, False, learn_schema=extended))
         findings = posterior.findings | {"approximation": FOLDED}
-        self.posterior_ = dataclasses.replace(posterior, representation=factors, findings=findings, convergence=None)
+        self.posterior_ = replace(posterior, representation=factors, findings=findings, convergence=None)
         return self
 
     def recommend(self, users: Any, k: int = 10, by: str | float = "mean", random_state: Any = None) -> np.ndarray:
@@ -139,7 +131,7 @@ class MatrixFactorization(BayesianRegressor):
             raise needs_posterior(f"by={by!r}", self._fitted.method)
         if ids.ndim > 1 or not ids.size:
             raise ValueError(f"users must be an id or a list of ids; got shape {ids.shape}.")
-        user_column, item_column = factors.context.schema.columns or ()
+        user_column, item_column = factors.context.schema.table_columns
         codes, unknown = user_column.codes(ids.ravel())
         factors.warn_if_mostly_unknown(0, codes, unknown)
         k = require_count("k", k, most=max(factors.sides[1].count, MAX_PADDED_K))

@@ -8,9 +8,8 @@ import numpy as np
 
 from bayesml.distributions import Normal
 from bayesml.models.factorization.equations import NormalEquations, Ratings
-from bayesml.models.factorization.standardized import LEAST_NOISE, StandardizedRatings
 from bayesml.models.factorization.state import FactorizationState
-from bayesml.models.factorization.sweeps import Factorization
+from bayesml.models.factorization.sweeps import LEAST_NOISE, Factorization, StandardizedRatings
 
 FOLDS, FEW_RATINGS, FOLDS_OF_FEW = 10, 5000, 5  # one is held out, and a larger one where a tenth would be too noisy
 LEAST_HELD_OUT = 10  # with fewer, the first ridge stands

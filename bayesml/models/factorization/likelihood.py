@@ -1,19 +1,20 @@
-"""The likelihood of matrix factorization, and the engines that it offers."""
+"""The likelihood of matrix factorization: its formula, the ids that it reads, and the engines that it offers."""
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
 import numpy as np
 
+from bayesml.data.columns import BLANK, Column, levels_in
 from bayesml.data.schema import Schema, Source
 from bayesml.data.table import Table
 from bayesml.distributions import Normal
+from bayesml.errors import listing
 from bayesml.inference.problem import Engine, Problem
 from bayesml.models.factorization.engines import fit_point, fit_posterior
-from bayesml.models.factorization.ids import id_schema
 from bayesml.models.factorization.priors import read_priors
 
 
@@ -56,3 +57,27 @@ class Bilinear:
         if method == "mle" or (method == "map" and not priors.learned):
             return functools.partial(fit_point, priors)
         return None
+
+
+@dataclass(frozen=True)
+class IdColumn(Column):
+    """A column of users or of items. To meet new ones is normal, so in prediction "7" is merely not 7."""
+
+    def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
+        pass
+
+
+def id_schema(source: Source, rows: np.ndarray | None) -> Schema:
+    """The schema of two columns of ids, with the levels that occur in `rows`."""
+    source = source.by_column()
+    cells = source.cells or {}
+    if len(cells) != 2 or any(column.ndim != 1 for column in cells.values()):
+        raise ValueError(f"X must have two columns, the user and then the item; it has {listing(cells) or 'none'}.")
+    columns = []
+    for name, ids in cells.items():
+        levels = levels_in(ids if rows is None else ids[rows])
+        if BLANK in levels:
+            row = np.argmax(IdColumn(name, (BLANK,)).codes(ids)[0] == 0)
+            raise ValueError(f"Column {name!r} is blank in row {row}. Drop the ratings that have no id.")
+        columns.append(IdColumn(name, levels, is_group=True))
+    return Schema(tuple(columns), is_positional=source.positional)

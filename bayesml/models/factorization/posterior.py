@@ -1,7 +1,7 @@
 """A factorization's draws, or its one point."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,6 @@ from bayesml.data.table import Rows, Table
 from bayesml.distributions import Normal
 from bayesml.errors import listing, warn_at_caller
 from bayesml.models.factorization.priors import VectorPart, vector_parts
-from bayesml.models.factorization.side import Side
 from bayesml.numerics.padding import padded_blocks
 from bayesml.numerics.quantiles import quantiles_of
 from bayesml.numerics.threads import in_runs
@@ -23,6 +22,43 @@ from bayesml.posterior.representation import BLOCK, Arrays, Block, Context, Repr
 
 CACHED = 2**17  # numbers that stay in the cache
 MOSTLY = 0.5  # past this share of unknown ids, a wrong type is likelier than so many newcomers
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The vectors of one side and their prior, in standard units.
+
+    Folded-in vectors lie over the fitted ones, so that adding one copies no other.
+    """
+
+    fitted: np.ndarray  # (ids, draws, width)
+    prior_mean: np.ndarray  # (draws, width)
+    prior_variance: np.ndarray  # zero for the entry that is always 1, and infinite where there is no prior
+    count: int
+    folded: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def vectors(self, codes: np.ndarray, draw: int | slice = slice(None)) -> np.ndarray:
+        """The vectors of these ids, as (ids, draws, width). An unknown id has the prior's mean."""
+        vectors = self.fitted[np.minimum(codes, len(self.fitted) - 1), draw]
+        vectors[codes >= self.count] = self.prior_mean[draw]
+        for place, code in enumerate(codes.tolist() if self.folded else ()):
+            if code in self.folded:
+                vectors[place] = self.folded[code][draw]
+        return vectors
+
+    def runs(self) -> Iterator[np.ndarray]:
+        """All the vectors, a few at a time."""
+        return map(self.vectors, np.array_split(np.arange(self.count), 1 + self.count * self.prior_mean.size // BLOCK))
+
+    @property
+    def unknown_variance(self) -> np.ndarray:
+        """The variance of an unknown id's vector: the prior's, or zero under the MLE, which has none."""
+        return np.nan_to_num(self.prior_variance, posinf=0)
+
+    def from_prior(self, count: int, rng: np.random.Generator, draw: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Random vectors for `count` unknown ids."""
+        mean = self.prior_mean[draw]
+        return mean + np.sqrt(self.unknown_variance[draw]) * rng.standard_normal((count, *mean.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +82,7 @@ class Factors(Representation):
         return vector_parts(self.sides[0].fitted.shape[-1] - 2 * has_biases, has_biases)
 
     def _at_point(self) -> Arrays:
+        """The parameters of a point estimate, in the ratings' own units."""
         vectors = [side.vectors(np.arange(side.count), 0).astype(float) for side in self.sides]
         values = {part.name: vectors[part.side][:, part.place] * part.unit(self.unit) for part in self.parts}
         return values | {"noise": self.noise[0]}
@@ -100,6 +137,7 @@ class Factors(Representation):
         return self.unit**2 * variance
 
     def _codes(self, X: Rows, unseen: Unseen) -> tuple[np.ndarray, np.ndarray]:
+        """The users' codes and the items', with a warning if most of either are unknown."""
         assert isinstance(X, Table)
         users, items = map(np.asarray, X.arrays)
         for side, (name, codes) in enumerate(zip(X.names, (users, items), strict=True)):
@@ -109,11 +147,11 @@ class Factors(Representation):
 
     def warn_if_mostly_unknown(self, side: int, codes: np.ndarray, ids: tuple[object, ...]) -> None:
         if np.mean(codes >= self.sides[side].count) > MOSTLY:
-            column = (self.context.schema.columns or ())[side]
-            name, known = column.name, column.levels or ()
+            column = self.context.schema.table_columns[side]
             warn_at_caller(
-                f"Most ids in column {name!r} are unknown ({listing(ids, 3)}), so they are predicted from the prior. "
-                f"If that is a surprise, check their type: the known ones look like {listing(known[:2])}.",
+                f"Most ids in column {column.name!r} are unknown ({listing(ids, 3)}), so they are predicted from the "
+                "prior. If that is a surprise, check their type: the known ones look like "
+                f"{listing(column.level_names[:2])}.",
                 UserWarning,
             )
 
@@ -129,10 +167,9 @@ class Factors(Representation):
         self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
     ) -> Iterator[Block]:
         codes, chosen = self._codes(X, unseen), np.resize(rng.permutation(self.noise.size), count)
-        newcomers, width = [], self.sides[0].fitted.shape[-1]
-        for side, column in zip(self.sides, self.context.schema.columns or (), strict=True):
-            mean, sd = side.prior_mean[chosen], np.sqrt(side.unknown_variance[chosen])
-            newcomers.append(mean + sd * rng.standard_normal((len(unseen.get(column.name, ())), *mean.shape)))
+        n_unknown = [len(unseen.get(column.name, ())) for column in self.context.schema.table_columns]
+        newcomers = [side.from_prior(n, rng, chosen) for side, n in zip(self.sides, n_unknown, strict=True)]
+        width = self.sides[0].fitted.shape[-1]
         for real, rows in padded_blocks(len(codes[0]), BLOCK // (max(count, self.noise.size) * width)):
             vectors = [side.vectors(own[rows])[:, chosen] for side, own in zip(self.sides, codes, strict=True)]
             for found, side, own, drawn in zip(vectors, self.sides, codes, newcomers, strict=True):

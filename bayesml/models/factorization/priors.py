@@ -107,6 +107,7 @@ def is_plain(entry: object, kind: type[D], shape: Shape) -> TypeGuard[D]:
 
 
 def _hyperprior(prior: Prior, part: VectorPart, column: Hashable) -> Hyperprior | None:
+    """The priors on a part's mean and variance, if it is a `LearnedNormal` and they are conjugate to it."""
     entry, names = prior.get(part.name), [f"{part.name}_mean", f"{part.name}_variance"]
     if type(entry) is not LearnedNormal or entry != LearnedNormal(part.name, column, part.shape):
         return None
@@ -127,6 +128,7 @@ def _noise(entry: object) -> Distribution | float | None:
 
 
 def _has_shape(entry: Distribution, shape: Shape) -> bool:
+    """Whether the parameter that has this prior is of exactly this shape."""
     return entry.per is None and (entry.value_shape if entry.shape is None else entry.shape) == shape
 
 

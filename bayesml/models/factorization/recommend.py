@@ -20,11 +20,9 @@ def best_items(factors: Factors, users: np.ndarray, k: int, by: str | float, rng
     draws = rng.integers(factors.noise.size, size=len(users)) if by == "draw" else np.zeros(len(users), int)
     best = np.empty((len(users), k), int)
     for draw in np.unique(draws):
-        rows = np.flatnonzero(draws == draw)
+        rows, used = np.flatnonzero(draws == draw), slice(draw, draw + 1) if by == "draw" else slice(None)
         for run in np.array_split(rows, math.ceil(len(rows) / min(size, MOST_USERS))):
-            best[run] = _best_for(
-                factors, users[run], k, by, slice(draw, draw + 1) if by == "draw" else slice(None), rng
-            )
+            best[run] = _best_for(factors, users[run], k, by, used, rng)
     return best
 
 

@@ -17,9 +17,7 @@ import numpy as np
 
 from bayesml.models.factorization.equations import NormalEquations, Systems
 from bayesml.models.factorization.priors import Hyperprior, VectorPart
-from bayesml.models.factorization.solvers import coordinate_step
-from bayesml.models.factorization.standardized import LEAST_NOISE, StandardizedRatings
-from bayesml.models.factorization.sweeps import Factorization
+from bayesml.models.factorization.sweeps import LEAST_NOISE, Factorization, StandardizedRatings
 
 OVERSHOOT = 0.85  # empirical: nearer to 1 the means mix faster, and the spreads more slowly
 MODE_SWEEPS = 3  # of least squares, which find the strong factors sooner than draws do
@@ -37,7 +35,7 @@ class GibbsChain:
         self.current = Factorization(data, np.float32, rng)
         enough = max(data.priors.width, ENOUGH_RATINGS)
         is_sparse = [data.ratings.total_weight < enough * count for count in data.ratings.counts]
-        self.interwoven = [(part, hyperprior) for part, hyperprior in data.priors.learned if is_sparse[part.side]]
+        self.interwoven = {part.side for part, _ in data.priors.learned if is_sparse[part.side]}
 
     def warm_up(self, sweeps: int) -> None:
         """Find the mode's neighbourhood, and turn to uncorrelated factors, which a diagonal prior suits best."""
@@ -70,8 +68,8 @@ class GibbsChain:
         def draw(systems: Systems) -> np.ndarray:
             rng = np.random.default_rng([seed, systems.chunk])  # the same whichever thread asks first
             normals = rng.standard_normal((1, *systems.vectors.T.shape), np.float32)
-            change = coordinate_step(systems, prior, current.noise, normals, OVERSHOOT)
-            if any(part.side == side for part, _ in self.interwoven):
+            change = systems.coordinate_step(prior, current.noise, normals, OVERSHOOT)
+            if side in self.interwoven:
                 by_chunk[systems.chunk] = _scale_equations(systems, change, prior.mean)
             return change
 
@@ -85,11 +83,12 @@ class GibbsChain:
         """Multiply each learned sd, and the deviations from its mean, by 1 + stretch. Returns the change in squares.
 
         Each stretch is proposed from the likelihood, which is Normal in it. The Metropolis-Hastings ratio is then that
-        of the hyperprior alone, whose density in the sd is proportional to sd^-(2a + 1) · exp(-b / sd²).
+        of the hyperprior alone, whose density in the sd is proportional to |sd|^-(2a + 1) · exp(-b / sd²). A negative
+        sd is as good as a positive one, since z is symmetric about zero: it mirrors the deviations.
         """
         prior, stretch = self.current.priors[side], np.zeros(len(gradient))
         a, b = np.zeros((2, len(gradient)))  # with each current sd as its unit
-        for part, hyperprior in self.interwoven:
+        for part, hyperprior in self.data.priors.learned:
             if part.side == side:
                 a[part.place] = hyperprior.variance.concentration
                 b[part.place] = hyperprior.variance.rate / part.unit(self.data.unit) ** 2 / prior.variance[part.place]

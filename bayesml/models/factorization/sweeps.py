@@ -1,16 +1,56 @@
-"""The working copy of a factorization, which least squares and the Gibbs sampler both move in sweeps."""
+"""A factorization in standard units, which least squares and the Gibbs sampler both move in sweeps."""
 
 import numpy as np
 
-from bayesml.models.factorization.equations import NormalEquations, Ratings, Systems
-from bayesml.models.factorization.solvers import coordinate_step, exact_step
-from bayesml.models.factorization.standardized import StandardizedRatings
+from bayesml.data.dataset import Dataset
+from bayesml.data.moments import target_unit
+from bayesml.distributions import Distribution
+from bayesml.distributions.base import compiled_log_density
+from bayesml.models.factorization.equations import NormalEquations, Ratings, Systems, VectorPrior
+from bayesml.models.factorization.priors import FactorizationPriors
 
 START_JITTER = 0.3  # as a share of the factors that would explain all of the ratings' variance
 MODE_PASSES = 2  # over a vector's entries. The system changes with the next sweep, so a closer solution is wasted.
 # A direction whose singular value is under this share of the largest is rounding error, in float64 and in float32.
 NEGLIGIBLE, NEGLIGIBLE_IN_DRAWS = 1e-13, 1e-6
 CACHED_RATINGS = 4096  # whose vectors stay in the cache
+LEAST_NOISE, MOST_NOISE = 1e-5, 1e6  # as shares of the ratings' spread; float32 resolves no less
+START_SPREAD = 1 / 3  # of the product of factors, under a learned prior as it starts. Most of a rating is noise.
+EXACT_LIMIT = 20_000  # ratings; up to here a MAP estimate can afford float64, with exact solves
+
+
+class StandardizedRatings:
+    """The ratings less the declared mean, in units of their spread, and the declared priors in those units."""
+
+    def __init__(self, priors: FactorizationPriors, data: Dataset) -> None:
+        centred = data.targets - priors.mean
+        self.priors, self.unit = priors, target_unit(centred, data.weights, centred=False)
+        self.ratings = Ratings.of(data, centred / self.unit)
+        self.map_dtype: type = np.float64 if self.ratings.total_weight <= EXACT_LIMIT else np.float32
+        self.known_noise = None if isinstance(priors.noise, Distribution) else priors.noise / self.unit
+
+    def vector_priors(self) -> list[VectorPrior]:
+        """New arrays for the users' prior and the items', with any learned part at its starting value."""
+        found = [VectorPrior(np.ones(self.priors.width), np.zeros(self.priors.width)) for _ in range(2)]
+        for part, normal in self.priors.given:
+            found[part.side].mean[part.place] = normal.loc / part.unit(self.unit)
+            found[part.side].variance[part.place] = (normal.scale / part.unit(self.unit)) ** 2
+        for part, hyperprior in self.priors.learned:
+            found[part.side].mean[part.place] = hyperprior.mean.loc / part.unit(self.unit)
+            found[part.side].variance[part.place] = self.priors.rank**-0.5 * START_SPREAD
+        return found
+
+    def allowed_noise(self, noise: float) -> float:
+        """The nearest standard deviation that the declaration allows."""
+        if not isinstance(self.priors.noise, Distribution):
+            return self.priors.noise / self.unit
+        low, high = np.clip(np.array(self.priors.noise.support.bounds) / self.unit, LEAST_NOISE, MOST_NOISE)
+        return float(np.clip(noise, low, high))
+
+    def log_noise_density(self, log_noise: float, squares: float) -> float:
+        """The log conditional density of the noise's standard deviation, given the sum of squared residuals."""
+        likelihood = -self.ratings.total_weight * log_noise - squares / 2 * float(np.exp(-2 * log_noise))
+        return likelihood + float(compiled_log_density(self.priors.noise, self.unit * np.exp(log_noise)))
 
 
 class Factorization:
@@ -23,12 +63,11 @@ class Factorization:
     def __init__(
         self, data: StandardizedRatings, dtype: type, rng: np.random.Generator, start: list[np.ndarray] | None = None
     ) -> None:
-        self.rank, self.dtype, self.rng = data.priors.rank, dtype, rng
+        self.data, self.rank, self.dtype, self.rng = data, data.priors.rank, dtype, rng
         self.priors, self.noise = data.vector_priors(), data.allowed_noise(1.0)
         shapes = [(count + 1, data.priors.width) for count in data.ratings.counts]
-        self.tables: list[np.ndarray]
         if start is not None and [table.shape for table in start] == shapes:
-            self.tables = [table.astype(dtype) for table in start]
+            self.tables: list[np.ndarray] = [table.astype(dtype) for table in start]
             return
         self.tables = [np.zeros(shape, dtype) for shape in shapes]
         for table, prior in zip(self.tables, self.priors, strict=True):
@@ -45,9 +84,9 @@ class Factorization:
 
         def solve(systems: Systems) -> np.ndarray:
             if self.dtype is np.float64:
-                return exact_step(systems, self.priors[systems.side], self.noise)
+                return systems.exact_step(self.priors[systems.side], self.noise)
             zeros = np.zeros((MODE_PASSES, *systems.vectors.T.shape), systems.vectors.dtype)
-            return coordinate_step(systems, self.priors[systems.side], self.noise, zeros, overshoot)
+            return systems.coordinate_step(self.priors[systems.side], self.noise, zeros, overshoot)
 
         equations[0].update(self.tables, solve)
         return equations[1].update(self.tables, solve)
@@ -80,10 +119,9 @@ class Factorization:
             self.decorrelate(centred=False, ratio=1.0 if np.isinf(users[0]) else (users[0] / items[0]) ** 0.5)
 
     def residuals(self, ratings: Ratings) -> np.ndarray:
-        (users, items), expected = ratings.codes, []
-        for start in range(0, len(users), CACHED_RATINGS):
-            rows = slice(start, start + CACHED_RATINGS)
-            expected.append(
-                np.einsum("ij,ij->i", self.tables[0].take(users[rows], 0), self.tables[1].take(items[rows], 0))
-            )
+        """Each rating less the product of its two vectors."""
+        expected = []
+        for start in range(0, len(ratings.values), CACHED_RATINGS):
+            users, items = (codes[start : start + CACHED_RATINGS] for codes in ratings.codes)
+            expected.append(np.einsum("ij,ij->i", self.tables[0].take(users, 0), self.tables[1].take(items, 0)))
         return ratings.values - np.concatenate(expected)

@@ -11,7 +11,7 @@ import bayesml as bm
 from bayesml.inference import MAP, MCMC, MLE, nuts
 from bayesml.inference.fit import read_for
 from bayesml.inference.problem import Problem
-from bayesml.models.factorization.side import Side
+from bayesml.models.factorization.posterior import Side
 
 pytestmark = pytest.mark.filterwarnings("ignore:Most ids")
 BRIEF = MCMC(draws=150, warmup=30, chains=1)

@@ -12,7 +12,9 @@ from bayesml.inference import MAP, MCMC
 from bayesml.inference.fit import read_for, solve
 from bayesml.inference.problem import Problem
 from bayesml.models.factorization import engines, sampler
-from bayesml.models.factorization.priors import LearnedNormal
+from bayesml.models.factorization.equations import NormalEquations
+from bayesml.models.factorization.priors import LearnedNormal, read_priors
+from bayesml.models.factorization.sweeps import StandardizedRatings
 
 quietly = pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
 
@@ -205,6 +207,39 @@ def test_a_variance_that_the_ratings_say_nothing_of_roams_its_prior():
     factors = bm.fit(model, pairs, ratings, MCMC(1500, 20, 1)).representation
     variances, levels = factors.sides[0].prior_variance[:, 0] * factors.unit, [0.1, 0.5, 0.9]
     np.testing.assert_allclose(np.quantile(variances, levels), stats.invgamma(3, scale=2).ppf(levels), rtol=0.15)
+
+
+def test_interwoven_scales_alone_keep_their_conditional_distribution():
+    """With the standardized deviations held fixed, two correlated sds have a density that a grid can integrate."""
+    model, data, _ = declared(rank=1, noise=3.0)
+    ratings = StandardizedRatings(read_priors(model.prior, ("user", "item"), True), data)
+    chain = sampler.GibbsChain(ratings, [], np.random.default_rng(0))
+    gram, gradient = np.array([[30.0, 20, 0], [20, 25, 0], [0, 0, 0]]), np.array([9.0, -2, 0])
+    prior, vectors = chain.current.priors[0], chain.current.tables[0]
+    first_variance, first_vector, ratios = prior.variance[:2].copy(), vectors[0, 0], []
+    vectors[0, 1] = first_vector
+    for _ in range(20_000):
+        ratio = np.array([*vectors[0, :2] / first_vector, 1], float)
+        chain._draw_scales(0, gram * np.outer(ratio, ratio), ratio * (gradient - gram @ (ratio - 1)))
+        ratios.append(np.sqrt(prior.variance[:2] / first_variance))
+    grid = np.stack(np.meshgrid(*[np.linspace(-6, 6, 400)] * 2), -1).reshape(-1, 2)
+    squares = np.vecdot(grid - 1, (grid - 1) @ gram[:2, :2] - 2 * gradient[:2])
+    variances = grid**2 * first_variance * [ratings.unit, ratings.unit**2]
+    rates = [np.ravel(model.prior[f"user_{name}_variance"].rate)[0] for name in ("factors", "bias")]
+    density = np.prod(stats.invgamma.pdf(variances, 1, scale=rates) * abs(grid), 1)
+    density *= np.exp(-squares / 2 / chain.current.noise**2)
+    np.testing.assert_allclose(np.mean(ratios, 0), np.average(abs(grid), 0, density), rtol=0.02)
+
+
+def test_the_noise_is_drawn_from_the_residuals_that_the_new_scales_leave():
+    model, data, _ = declared()
+    ratings = StandardizedRatings(read_priors(model.prior, ("user", "item"), True), data)
+    equations = NormalEquations.of_both_sides(ratings.ratings, np.float32)
+    chain = sampler.GibbsChain(ratings, equations, np.random.default_rng(0))
+    assert chain.interwoven == {0, 1}
+    for side in (0, 1) * 5:
+        squares = chain._draw_vectors(side)
+        assert squares == pytest.approx(np.sum(chain.current.residuals(ratings.ratings) ** 2), rel=1e-4)
 
 
 def test_a_short_default_run_is_extended(monkeypatch):
