@@ -15,7 +15,7 @@ from bayesml.distributions.continuous import (
     Weibull,
 )
 from bayesml.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
-from bayesml.distributions.generative import Generative
+from bayesml.distributions.generative import BagOfWords, Generative
 from bayesml.distributions.location_scale import (
     Cauchy,
     HalfCauchy,
@@ -27,7 +27,6 @@ from bayesml.distributions.location_scale import (
     StudentT,
 )
 from bayesml.distributions.multivariate import LKJ, Dirichlet, MultivariateNormal
-from bayesml.distributions.words import BagOfWords
 
 __all__ = [
     "LKJ",

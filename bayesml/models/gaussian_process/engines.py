@@ -13,7 +13,7 @@ from bayesml.models.gaussian_process.conditioning import InducingConditioner, co
 from bayesml.models.gaussian_process.laplace import fit_labels
 from bayesml.models.gaussian_process.link import ProcessLink
 from bayesml.models.gaussian_process.posterior import ProcessPosterior
-from bayesml.models.gaussian_process.priors import ProcessPriors
+from bayesml.models.gaussian_process.priors import ProcessPrior
 from bayesml.models.gaussian_process.state import ProcessState
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
@@ -28,9 +28,9 @@ ONE_AGAINST_THE_REST = "each class is fitted against the rest, and their probabi
 MODE_ALONE = "predictions follow the mode, and leave out the function's variance between the stored points"
 
 
-def fit(link: ProcessLink, priors: ProcessPriors, problem: Problem) -> Posterior:
+def fit(link: ProcessLink, process: ProcessPrior, noise: float, problem: Problem) -> Posterior:
     """Condition each latent function on the rows: in closed form for regression, and by Laplace for labels."""
-    (process, noise), data, method = priors, problem.data, problem.method.name
+    data, method = problem.data, problem.method.name
     conditioner, used = conditioner_for(process, data.matrix)
     counts, is_regression = data.row_weights, link.family is Family.GAUSSIAN
     fits = [

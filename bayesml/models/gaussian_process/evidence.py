@@ -30,9 +30,9 @@ ROUGH_ROWS, ROUGH_DIVISOR = 256, 3  # a first search on a third of the rows cost
 # The gains in log evidence at which a search stops: a small problem's only one, and a large one's first and second.
 # They trade time for digits, and a gain under one is already no evidence for one kernel over another.
 SMALL_GAIN, ROUGH_GAIN, FINAL_GAIN = 1e-3, 0.3, 0.1
-MAX_ROUGH_GROWTH = (
-    2.0  # of a logarithm. Few rows can switch off a feature that more need, and there it has no gradient.
-)
+# The most that a logarithm keeps of its growth in the first search. Few rows can switch off a feature that more rows
+# need, and a length scale that long has no gradient to bring it back.
+MAX_ROUGH_GROWTH = 2.0
 MAX_STEPS = 200  # a guard: searches end by their gain, in tens of steps
 
 Noise = Distribution | float | None  # a prior, a known standard deviation, or None for labels
@@ -137,7 +137,7 @@ def maximise_evidence(
     chosen = int(np.argmax([value for _, value in found]))
     search, logs = searches[chosen], found[chosen][0]
     if is_large:
-        logs[:-1] = np.minimum(logs, search.start + MAX_ROUGH_GROWTH)[:-1]
+        logs[:-1] = np.minimum(logs, search.start + MAX_ROUGH_GROWTH)[:-1]  # the last is usually noise or variance
         logs = search.best(rows, logs, FINAL_GAIN)[0]
     return search.at(logs)
 

@@ -14,7 +14,7 @@ from bayesml.distributions.families import Family
 from bayesml.inference.problem import Engine, Problem
 from bayesml.models.gaussian_process import engines
 from bayesml.models.gaussian_process.link import ProcessLink
-from bayesml.models.gaussian_process.priors import ProcessPrior, read_priors
+from bayesml.models.gaussian_process.priors import ProcessPrior
 from bayesml.parameters import Prior, Values
 
 
@@ -50,12 +50,16 @@ class ProcessLikelihood:
 
     def engine_for(self, problem: Problem) -> Engine | None:
         """The closed form, if the prior of `f` is a Gaussian process and any noise is known."""
-        priors = read_priors(problem.model.prior, self.link.family is Family.GAUSSIAN)
-        if priors is None or problem.model.rows != "independent":
+        prior, family, noise = problem.model.prior, self.link.family, problem.model.prior.get("noise", 0.0)
+        if set(prior) != ({"f", "noise"} if family is Family.GAUSSIAN else {"f"}):
             return None
-        if problem.method.name not in engines.METHODS.get(self.link.family, ()) or not self._suits(problem.data):
+        is_plain = type(self) is ProcessLikelihood and type(prior["f"]) is ProcessPrior
+        is_noise_known = isinstance(noise, float | int) and 0 <= noise < np.inf
+        if not (is_plain and is_noise_known and problem.model.rows == "independent"):
             return None
-        return functools.partial(engines.fit, self.link, priors)
+        if problem.method.name not in engines.METHODS.get(family, ()) or not self._suits(problem.data):
+            return None
+        return functools.partial(engines.fit, self.link, prior["f"], float(noise))
 
     def _suits(self, data: Dataset) -> bool:
         family, y = self.link.family, data.targets

@@ -97,9 +97,8 @@ class ProcessPosterior(Representation):
     def _joint_draws(self, rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws of whole functions at these rows, as (count, rows, latents)."""
         n_bytes = len(rows) * (BYTES_PER_PAIR * len(rows) + BYTES_PER_DRAW * count * self.weights.shape[1])
-        require_room(
-            n_bytes, f"{count:,} joint draws of {len(rows):,} rows", "Draw fewer, or for fewer rows at a time."
-        )
+        what = f"{count:,} joint draws of {len(rows):,} rows"
+        require_room(n_bytes, what, "Draw fewer, or for fewer rows at a time.")
         kernel, cross = self._against_points(rows)
         drawn = np.tile(cross @ self.weights, (count, 1, 1))
         for latent, root in enumerate(() if self.roots is None else self.roots):

@@ -1,7 +1,6 @@
-"""The prior of a Gaussian process, and the reading of a model's prior by the family's engine."""
+"""The prior of a Gaussian process."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ import numpy as np
 from bayesml.data.dataset import CLASSES
 from bayesml.distributions import MultivariateNormal
 from bayesml.kernels import Kernel
-from bayesml.parameters import Prior, Values
+from bayesml.parameters import Values
 
 JITTER = 1e-10  # of the mean variance: enough to factor a Gram matrix that repeated or close points make singular
 
@@ -49,18 +48,3 @@ class ProcessPrior:
     def _covariance_factor(self) -> jax.Array:
         gram = self.kernel.matrix(jnp.asarray(self.points), jnp.asarray(self.points))
         return jnp.linalg.cholesky(gram + JITTER * jnp.trace(gram) * jnp.eye(len(gram)) / len(gram))
-
-
-class ProcessPriors(NamedTuple):
-    """A prior in the form that the engine needs."""
-
-    process: ProcessPrior
-    noise: float  # the known standard deviation, and zero for labels
-
-
-def read_priors(prior: Prior, has_noise: bool) -> ProcessPriors | None:
-    """None unless the entries are exactly a Gaussian process for `f` and, if `has_noise`, a known `noise`."""
-    process, noise = prior.get("f"), prior.get("noise", 0.0)
-    if set(prior) != ({"f", "noise"} if has_noise else {"f"}) or type(process) is not ProcessPrior:
-        return None
-    return ProcessPriors(process, float(noise)) if isinstance(noise, float | int) and 0 <= noise < np.inf else None

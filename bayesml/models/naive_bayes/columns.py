@@ -22,14 +22,6 @@ class BinnedColumn(Column):
 
     edges: tuple[float, ...] = ()
 
-    @classmethod
-    def between(cls, name: Hashable, edges: np.ndarray) -> "BinnedColumn":
-        """The column whose bins lie between these edges, and beyond the first and the last."""
-        ends = itertools.pairwise([-np.inf, *edges, np.inf])
-        return cls(
-            name, tuple(f"({low:.6g}, {high:.6g}]" for low, high in ends), allows_blanks=True, edges=tuple(edges)
-        )
-
     def codes(self, cells: np.ndarray) -> tuple[np.ndarray, tuple[Hashable, ...]]:
         values = self.numbers(cells)
         return np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values)), ()
@@ -70,17 +62,22 @@ def learn_column(name: Hashable, cells: np.ndarray, family: Any, is_categorical:
         if not is_categorical and not holds_numbers(cells):
             require_true_levels(name, levels_in(cells), len(cells))
     numeric = Column(name, allows_blanks=True)
-    if not isinstance(family, str):
-        return BinnedColumn.between(name, np.unique(np.asarray(family, float)))
-    if family == "binned":
-        refuse_if_sharded('The family "binned", unless it is given as a list of edges,')
-        values = numeric.numbers(cells).astype(float)
-        values = values[~np.isnan(values)]
-        edges = np.quantile(values, np.arange(1, BINS) / BINS, method="inverted_cdf") if len(values) else values
-        return BinnedColumn.between(name, np.unique(edges[edges < values.max(initial=-np.inf)]))
+    if not isinstance(family, str) or family == "binned":
+        edges = np.unique(_quantile_edges(numeric, cells) if isinstance(family, str) else np.asarray(family, float))
+        bins = tuple(f"({low:.6g}, {high:.6g}]" for low, high in itertools.pairwise([-np.inf, *edges, np.inf]))
+        return BinnedColumn(name, bins, allows_blanks=True, edges=tuple(edges))
     if family == "bernoulli":
         return FlagColumn(name)
     return with_new_levels(Column(name, ()), cells) if family == "categorical" else numeric
+
+
+def _quantile_edges(column: Column, cells: np.ndarray) -> np.ndarray:
+    """The edges of bins that hold equal shares of these numbers."""
+    refuse_if_sharded('The family "binned", unless it is given as a list of edges,')
+    values = column.numbers(cells).astype(float)
+    values = values[~np.isnan(values)]
+    edges = np.quantile(values, np.arange(1, BINS) / BINS, method="inverted_cdf") if len(values) else values
+    return edges[edges < values.max(initial=-np.inf)]
 
 
 def with_new_levels(column: Column, cells: np.ndarray) -> Column:

@@ -18,12 +18,11 @@ from bayesml.model import Model
 from bayesml.models.base import Declaration
 from bayesml.models.naive_bayes import evidence
 from bayesml.models.naive_bayes.columns import learn_column, read_families, with_new_levels
-from bayesml.models.naive_bayes.counting import count_rows
 from bayesml.models.naive_bayes.features import CLASS_SHARE, CONCENTRATION, MEAN, RATE, VARIANCE, FeatureFamilies
 from bayesml.models.naive_bayes.likelihood import NaiveBayesLikelihood
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
 from bayesml.models.naive_bayes.priors import MeanGivenVariance, Numbers
-from bayesml.models.naive_bayes.state import NaiveBayesState
+from bayesml.models.naive_bayes.state import NaiveBayesState, count_rows
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.memory import require_room_for_weights
 from bayesml.parameters import Prior
@@ -52,8 +51,7 @@ def declare(
     earlier: ConjugatePosterior | None,
 ) -> Declaration:
     """The model for these rows and any earlier batches, with the statistics from which its prior was learned."""
-    assert data.X is not None
-    require_room_for_weights(data.X.shape[1], data.n_classes, TABLE_COPIES)
+    require_room_for_weights(data.n_features, data.n_classes, TABLE_COPIES)
     if not features.has_words:
         data = replace(data, schema=features.with_axes(data.schema))
     state = count_rows(features, data)
@@ -113,12 +111,6 @@ def _learned_smoothing(state: NaiveBayesState) -> Numbers:
     return evidence.symmetric_concentration(list(state.tables.values()))
 
 
-def table_features(families: Any, schema: Schema) -> FeatureFamilies:
-    """The family of each column of a table, given the user's `families` argument."""
-    given = read_families(families, [column.name for column in schema.columns or ()], schema.is_positional)
-    return FeatureFamilies.of_table(schema, [name for name, family in given.items() if str(family) == "poisson"])
-
-
 def table_schema(families: Any, earlier: ConjugatePosterior | None, source: Source, rows: np.ndarray | None) -> Schema:
     """How to read each column of a table. A later batch keeps the earlier reading, and may add levels."""
     if source.cells is None:
@@ -145,5 +137,5 @@ def _settled_columns(earlier: ConjugatePosterior) -> dict[Hashable, Column]:
     """The columns whose type is known. One that has held only blanks may still turn out to be numbers or levels."""
     numbers = earlier.state.gaussian
     blank = [name for name, n in zip(numbers.columns, numbers.n.sum(0), strict=True) if not n] if numbers else []
-    columns = earlier.context.schema.columns or ()
+    columns = earlier.context.schema.table_columns
     return {column.name: column for column in columns if column.levels != () and column.name not in blank}

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,8 +13,6 @@ from bayesml.numerics.threads import CORES, in_parallel
 PARALLEL_ENTRIES = 2**17  # below this, waking the threads costs more than they save
 CACHED_ENTRIES = 2**19  # as many as keep the arrays of one step in the processor's cache
 TABULATED_COUNTS = 16  # nearly all counts of a word in a document are lower, and the table grows with it
-
-T = TypeVar("T")
 
 
 def read_documents(X: Rows) -> sp.csr_array:
@@ -42,7 +39,7 @@ def presence_of(documents: sp.csr_array) -> sp.csr_array:
     return sp.csr_array((np.minimum(documents.data, 1), documents.indices, documents.indptr), shape=documents.shape)
 
 
-def for_runs(documents: sp.csr_array, visit: Callable[[slice, sp.csr_array], T], entries: int) -> list[T]:
+def for_runs(documents: sp.csr_array, visit: Callable[[slice, sp.csr_array], int], entries: int) -> list[int]:
     """`visit(rows, documents[rows])` on all cores, for runs of rows that hold up to about `entries` entries."""
     if documents.nnz < PARALLEL_ENTRIES:
         return [visit(slice(None), documents)]

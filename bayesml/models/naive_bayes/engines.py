@@ -5,10 +5,9 @@ from dataclasses import replace
 from bayesml.inference.diagnostics import judge
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import Plan, independent_shape, sampled
-from bayesml.models.naive_bayes.counting import count_rows
 from bayesml.models.naive_bayes.features import FeatureFamilies
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
-from bayesml.models.naive_bayes.state import NaiveBayesState
+from bayesml.models.naive_bayes.state import NaiveBayesState, count_rows
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
 from bayesml.posterior.posterior import Findings
@@ -46,7 +45,7 @@ def conditioned(
     posterior = ConjugatePosterior(context, method, features, state, temperature)
     if posterior.is_point:
         for part in posterior.parts:
-            part.require_mode(method == "map")
+            part.require_mode()
     return posterior
 
 

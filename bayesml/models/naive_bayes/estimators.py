@@ -14,7 +14,7 @@ from bayesml.data.schema import Schema, Source
 from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianClassifier, Declaration
 from bayesml.models.naive_bayes import views
-from bayesml.models.naive_bayes.declaration import declare, table_features, table_schema
+from bayesml.models.naive_bayes.declaration import declare, table_schema
 from bayesml.models.naive_bayes.engines import CLOSED_FORM_METHODS
 from bayesml.models.naive_bayes.features import FeatureFamilies
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
@@ -163,7 +163,7 @@ class NaiveBayes(BaseNaiveBayes):
         return table_schema(self.families, earlier, source, rows)
 
     def _features(self, schema: Schema) -> FeatureFamilies:
-        return table_features(self.families, schema)
+        return FeatureFamilies.of_table(schema, self.families)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -20,10 +20,9 @@ from bayesml.data.table import take_rows
 from bayesml.errors import NoEstimateError
 from bayesml.inference.problem import Problem
 from bayesml.models.naive_bayes.conjugate import log_rising
-from bayesml.models.naive_bayes.counting import count_rows
 from bayesml.models.naive_bayes.engines import conditioned
 from bayesml.models.naive_bayes.features import FeatureFamilies
-from bayesml.models.naive_bayes.state import DocumentSizes, NaiveBayesState
+from bayesml.models.naive_bayes.state import DocumentSizes, NaiveBayesState, count_rows
 from bayesml.numerics.shards import place_of, total
 
 # The hyperpriors' sds on the log scale. Two of them span a factor of 55 for a concentration, and 7 for a temperature.
@@ -126,8 +125,6 @@ def _log_score(
     X, y = posterior.read(left_out.X), left_out.targets.astype(int)
     label, evidence, _ = posterior.log_joint(X)
     rows = np.flatnonzero(np.isfinite((label + evidence)[np.arange(len(y)), y]))  # no temperature mends a zero
-    if not len(rows):
-        return lambda temperature: 0.0
     evidence, weights = (evidence / posterior.temperature_scale(X))[rows], left_out.row_weights[rows]
     true_labels = np.arange(len(rows)), y[rows]
     return lambda temperature: weights @ log_softmax(label + evidence / temperature, 1)[true_labels]

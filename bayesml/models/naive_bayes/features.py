@@ -1,11 +1,16 @@
 """Which family each feature of a naive Bayes model has, and the names of the parameters that follow from that."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
 
 from bayesml.data.dataset import CLASSES
 from bayesml.data.schema import FEATURES, Schema
-from bayesml.parameters import Axes
+from bayesml.distributions import BagOfWords, Categorical, Distribution, Normal, Poisson
+from bayesml.models.naive_bayes.columns import read_families
+from bayesml.parameters import Axes, Values
 
 CLASS_SHARE, WORDS, CONCENTRATION = "class_share", "words", "concentration"
 MEAN, VARIANCE, RATE = "mean", "variance", "rate"
@@ -34,18 +39,20 @@ class FeatureFamilies:
     skipped: tuple[Hashable, ...] = ()  # Gaussian columns that have parameters, but no term in the likelihood
 
     @classmethod
-    def of_table(cls, schema: Schema, poisson: Collection[Hashable]) -> "FeatureFamilies":
-        """Columns of levels are categorical, and columns of numbers are Gaussian unless they are named in `poisson`."""
-        numeric = [column.name for column in schema.columns or () if column.levels is None]
+    def of_table(cls, schema: Schema, families: Any) -> "FeatureFamilies":
+        """Columns of levels are categorical, and those of numbers Gaussian unless the user's `families` say Poisson."""
+        given = read_families(families, [column.name for column in schema.table_columns], schema.is_positional)
+        poisson = {name for name, family in given.items() if str(family) == "poisson"}
+        numeric = [column.name for column in schema.table_columns if column.levels is None]
         return cls(
-            categorical=tuple(column.name for column in schema.columns or () if column.levels),
+            categorical=tuple(column.name for column in schema.table_columns if column.levels),
             gaussian=tuple(name for name in numeric if name not in poisson),
             poisson=tuple(name for name in numeric if name in poisson),
         )
 
     def with_axes(self, schema: Schema) -> Schema:
         """The schema of a table, with the labels of the axes that its parameters name."""
-        levels: Axes = {levels_of(column.name): column.level_names for column in schema.columns or () if column.levels}
+        levels: Axes = {levels_of(column.name): column.level_names for column in schema.table_columns if column.levels}
         return replace(schema, more_axes={GAUSSIAN_AXIS: [*self.gaussian], POISSON_AXIS: [*self.poisson], **levels})
 
     @property
@@ -59,3 +66,14 @@ class FeatureFamilies:
         if self.poisson:
             last_axes[RATE] = POISSON_AXIS
         return {CLASS_SHARE: (CLASSES,), **{name: (CLASSES, axis) for name, axis in last_axes.items()}}
+
+    def distributions(self, p: Values) -> BagOfWords | dict[Hashable, Distribution] | None:
+        """The distribution of a document, or of each column that has one, with a first axis over the classes."""
+        if self.has_words:
+            return BagOfWords(p[WORDS], p[CONCENTRATION] if self.is_bursty else None)
+        columns: dict[Hashable, Distribution] = {name: Categorical(p[shares_of(name)]) for name in self.categorical}
+        for j, name in enumerate(self.gaussian):
+            if name not in self.skipped:
+                columns[name] = Normal(jnp.asarray(p[MEAN])[:, j], jnp.sqrt(p[VARIANCE])[:, j])
+        columns |= {name: Poisson(jnp.asarray(p[RATE])[:, j]) for j, name in enumerate(self.poisson)}
+        return columns or None

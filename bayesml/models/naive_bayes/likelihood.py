@@ -1,28 +1,19 @@
 """The likelihood of naive Bayes: a label, and features that are independent given it."""
 
 import functools
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 
 from bayesml.data.schema import Schema, Source
-from bayesml.distributions import BagOfWords, Categorical, Distribution, Generative, Normal, Poisson
-from bayesml.distributions.words import TracedRows, document_lengths
+from bayesml.distributions import Categorical, Generative
+from bayesml.distributions.generative import TracedRows, document_lengths
 from bayesml.inference.problem import Engine, Problem
 from bayesml.models.naive_bayes import engines
-from bayesml.models.naive_bayes.features import (
-    CLASS_SHARE,
-    CONCENTRATION,
-    MEAN,
-    RATE,
-    VARIANCE,
-    WORDS,
-    FeatureFamilies,
-    shares_of,
-)
-from bayesml.models.naive_bayes.priors import read_priors
+from bayesml.models.naive_bayes.features import CLASS_SHARE, FeatureFamilies
+from bayesml.models.naive_bayes.priors import is_conjugate
+from bayesml.numerics.arrays import ArrayLike
 from bayesml.parameters import Values
 
 
@@ -35,19 +26,11 @@ class NaiveBayesLikelihood:
     temperature: float | None = None  # for prediction. A document's is this times the root of its length.
 
     def __call__(self, p: Values, X: TracedRows) -> Generative:
-        label, features = Categorical(p[CLASS_SHARE]), self.features
-        if features.has_words:
-            words = BagOfWords(p[WORDS], p[CONCENTRATION] if features.is_bursty else None)
-            if self.temperature is None:
-                return Generative(label, words)
-            lengths = document_lengths(X, with_repeats=not features.is_bursty)
-            return Generative(label, words, self.temperature * jnp.sqrt(jnp.maximum(lengths, 1)))
-        columns: dict[Hashable, Distribution] = {name: Categorical(p[shares_of(name)]) for name in features.categorical}
-        for j, name in enumerate(features.gaussian):
-            if name not in features.skipped:
-                columns[name] = Normal(jnp.asarray(p[MEAN])[:, j], jnp.sqrt(p[VARIANCE])[:, j])
-        columns |= {name: Poisson(jnp.asarray(p[RATE])[:, j]) for j, name in enumerate(features.poisson)}
-        return Generative(label, columns or None, self.temperature)
+        temperature: ArrayLike | None = self.temperature
+        if self.features.has_words and temperature is not None:
+            lengths = document_lengths(X, with_repeats=not self.features.is_bursty)
+            temperature = temperature * jnp.sqrt(jnp.maximum(lengths, 1))
+        return Generative(Categorical(p[CLASS_SHARE]), self.features.distributions(p), temperature)
 
     def engine_for(self, problem: Problem) -> Engine | None:
         """The closed form, if every prior is the conjugate one. For the bursty model it is approximate, and says so."""
@@ -55,8 +38,9 @@ class NaiveBayesLikelihood:
         is_plain = type(self) is NaiveBayesLikelihood and model.rows == "independent"
         if not is_plain or method not in engines.CLOSED_FORM_METHODS or problem.data.classes is None:
             return None
-        priors = read_priors(model.prior, self.features, problem.data.axes)
-        return functools.partial(engines.fit, self.features, self.temperature) if priors else None
+        if not is_conjugate(model.prior, self.features, problem.data.axes):
+            return None
+        return functools.partial(engines.fit, self.features, self.temperature)
 
     def learn_schema(self, source: Source, rows: np.ndarray | None) -> Schema:
         return self.schema

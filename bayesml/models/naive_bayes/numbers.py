@@ -12,9 +12,9 @@ from scipy.stats.distributions import rv_frozen
 from bayesml.data.table import Table
 from bayesml.errors import NoEstimateError
 from bayesml.models.naive_bayes.columns import read_counts, side_by_side
-from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, PlugIn, log_rising
+from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, Contrast, PlugIn, log_rising
 from bayesml.models.naive_bayes.features import MEAN, RATE, VARIANCE
-from bayesml.models.naive_bayes.priors import NormalInverseGamma, Numbers
+from bayesml.models.naive_bayes.priors import Numbers
 from bayesml.models.naive_bayes.state import GaussianStatistics, PoissonStatistics
 from bayesml.posterior.representation import Arrays
 
@@ -29,7 +29,7 @@ def _summed(values: np.ndarray, n_classes: int, term: Callable[[np.ndarray], np.
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianColumns(ConjugateFeatures[Table]):
+class GaussianColumns(ConjugateFeatures):
     """The posterior of unknown means and variances, under a normal-inverse-gamma prior (m, κ, a, b).
 
     After n cells with average x̄ and sum of squares S, it is normal-inverse-gamma with
@@ -40,7 +40,7 @@ class GaussianColumns(ConjugateFeatures[Table]):
     """
 
     statistics: GaussianStatistics
-    prior: NormalInverseGamma
+    prior: tuple[Numbers, Numbers, Numbers, Numbers]  # m, κ, a, b
     is_used: np.ndarray  # for each column. One that the likelihood skips keeps its prior.
 
     @cached_property
@@ -61,8 +61,8 @@ class GaussianColumns(ConjugateFeatures[Table]):
             self._values(X), len(loc), lambda x: constant - (shape + power / 2) * np.log1p(((x - loc) * unit) ** 2)
         )
 
-    def mode(self, with_prior: bool) -> Arrays:
-        if with_prior:  # the joint density has the variance to the power -(shape + 1 + 1/2)
+    def mode(self) -> Arrays:
+        if self.method == "map":  # the joint density has the variance to the power -(shape + 1 + 1/2)
             loc, _, shape, rate = self._posterior
             return {VARIANCE: rate / (shape + 3 / 2), MEAN: loc}
         columns, n, average, squares = self.statistics
@@ -73,8 +73,8 @@ class GaussianColumns(ConjugateFeatures[Table]):
             )
         return {VARIANCE: squares / np.where(n > 0, n, 1), MEAN: average}
 
-    def plug_in(self, X: Table, with_prior: bool) -> PlugIn:
-        mode = self.mode(with_prior)
+    def plug_in(self, X: Table) -> PlugIn:
+        mode = self.mode()
         sd = np.sqrt(np.where(self.is_used, mode[VARIANCE], 1))
         constant = -np.log(sd * np.sqrt(2 * np.pi))
         return PlugIn(_summed(self._values(X), len(sd), lambda x: constant - ((x - mode[MEAN]) / sd) ** 2 / 2))
@@ -100,9 +100,7 @@ class GaussianColumns(ConjugateFeatures[Table]):
         gain = log_partition(*self._posterior[1:]) - log_partition(*self.prior[1:])
         return float(np.sum(gain - self.statistics.n / 2 * np.log(2 * np.pi), where=self.is_used))
 
-    def contrast(
-        self, sides: np.ndarray, limit: int, count: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def contrast(self, sides: np.ndarray, limit: int, count: int, rng: np.random.Generator) -> Contrast:
         """The expected log likelihood ratio of a number is the Kullback-Leibler divergence of two Gaussians."""
         drawn = replace(self, statistics=self.statistics.regrouped(sides)).draw(count, rng)
         ratio = drawn[VARIANCE][:, 0] / drawn[VARIANCE][:, 1]
@@ -111,14 +109,14 @@ class GaussianColumns(ConjugateFeatures[Table]):
 
 
 @dataclass(frozen=True, eq=False)
-class PoissonColumns(ConjugateFeatures[Table]):
+class PoissonColumns(ConjugateFeatures):
     """The posterior of Poisson rates under Gamma(a, b): after n cells that sum to k, it is Gamma(a + k, b + n).
 
     The predictive is a negative binomial (Gelman et al., Bayesian Data Analysis, 3rd edition, section 2.6).
     """
 
     statistics: PoissonStatistics
-    prior: tuple[Numbers, Numbers]
+    prior: tuple[Numbers, Numbers]  # a, b
 
     @cached_property
     def _posterior(self) -> tuple[np.ndarray, np.ndarray]:
@@ -133,10 +131,10 @@ class PoissonColumns(ConjugateFeatures[Table]):
 
         return _summed(read_counts(X, self.statistics.columns), len(shape), term)
 
-    def _mode_as_ratio(self, with_prior: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _mode_as_ratio(self) -> tuple[np.ndarray, np.ndarray]:
         """The estimate's numerator and denominator: events, and cells."""
         columns, n, events, _ = self.statistics
-        if with_prior:
+        if self.method == "map":
             events, n = self._posterior[0] - 1, self._posterior[1]
         if (events < 0).any():
             raise NoEstimateError(
@@ -149,11 +147,11 @@ class PoissonColumns(ConjugateFeatures[Table]):
             )
         return events, np.where(n > 0, n, 1)
 
-    def mode(self, with_prior: bool) -> Arrays:
-        return {RATE: np.divide(*self._mode_as_ratio(with_prior))}
+    def mode(self) -> Arrays:
+        return {RATE: np.divide(*self._mode_as_ratio())}
 
-    def plug_in(self, X: Table, with_prior: bool) -> PlugIn:
-        (events, n), values = self._mode_as_ratio(with_prior), read_counts(X, self.statistics.columns)
+    def plug_in(self, X: Table) -> PlugIn:
+        (events, n), values = self._mode_as_ratio(), read_counts(X, self.statistics.columns)
         counts, is_zero = np.nan_to_num(values), events == 0
         finite = counts @ np.log((events + is_zero) / n).T - ~np.isnan(values) @ (events / n).T
         return PlugIn(finite, counts @ is_zero.T)
@@ -174,9 +172,7 @@ class PoissonColumns(ConjugateFeatures[Table]):
         each = log_rising(prior_shape, self.statistics.events) + prior_shape * np.log(prior_rate) - shape * np.log(rate)
         return float(each.sum() - self.statistics.log_factorials)
 
-    def contrast(
-        self, sides: np.ndarray, limit: int, count: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def contrast(self, sides: np.ndarray, limit: int, count: int, rng: np.random.Generator) -> Contrast:
         """The expected log likelihood ratio of a count is the Kullback-Leibler divergence of two Poissons."""
         drawn = replace(self, statistics=self.statistics.regrouped(sides)).draw(count, rng)
         own, rest = np.moveaxis(drawn[RATE], 1, 0)

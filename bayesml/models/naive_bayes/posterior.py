@@ -11,8 +11,7 @@ in place of each expectation.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,15 +19,13 @@ import scipy.sparse as sp
 from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, Table
 from bayesml.errors import warn_at_caller
+from bayesml.models.naive_bayes import features as names
 from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, ConjugateParameters, log_rising
 from bayesml.models.naive_bayes.documents import CACHED_ENTRIES, for_runs, lengths_of, presence_of, read_documents
 from bayesml.models.naive_bayes.error_bars import ClassProbabilities
-from bayesml.models.naive_bayes.features import CLASS_SHARE, MEAN, RATE, WORDS, FeatureFamilies, shares_of
 from bayesml.models.naive_bayes.numbers import GaussianColumns, PoissonColumns
-from bayesml.models.naive_bayes.priors import ConjugatePriors, read_priors
-from bayesml.models.naive_bayes.shares import DirichletShares, LevelShares
+from bayesml.models.naive_bayes.shares import BurstyWordShares, DirichletShares, LevelShares, WordShares
 from bayesml.models.naive_bayes.state import NaiveBayesState
-from bayesml.models.naive_bayes.words import BurstyWordShares, WordShares
 from bayesml.numerics.memory import Unsaved
 from bayesml.posterior.representation import DRAWS, Arrays, Block, Context, Representation, require_room_for_draws
 
@@ -52,7 +49,7 @@ class ConjugatePosterior(Representation):
 
     context: Context
     method: str
-    features: FeatureFamilies
+    features: names.FeatureFamilies
     state: NaiveBayesState
     temperature: float | None = None
     draw_shape: tuple[int, int] = DRAWS
@@ -62,24 +59,36 @@ class ConjugatePosterior(Representation):
     def is_point(self) -> bool:  # type: ignore[override]
         return self.method in ("mle", "map")
 
-    @cached_property
-    def priors(self) -> ConjugatePriors:
-        """The numbers of the declared prior."""
-        priors = read_priors(self.context.model.prior, self.features, self.context.layout.axes)
-        assert priors is not None
-        return priors
-
     @property
     def labels(self) -> DirichletShares:
         """The posterior of the class shares."""
-        return DirichletShares(CLASS_SHARE, self.state.class_counts, self.priors.dirichlet[CLASS_SHARE])
+        prior = self.context.model.prior[names.CLASS_SHARE]
+        return DirichletShares(self.method, names.CLASS_SHARE, self.state.class_counts, prior.concentration)
 
     @property
-    def families(self) -> dict[str, ConjugateFeatures[Any]]:
+    def families(self) -> dict[str, ConjugateFeatures]:
         """The posterior of each family of features, by the name of its parameter."""
         if "families" not in self._cache:
-            self._cache["families"] = _updated(self.features, self.priors, self.state)
+            self._cache["families"] = dict(self._updated_priors())
         return self._cache["families"]
+
+    def _updated_priors(self) -> Iterator[tuple[str, ConjugateFeatures]]:
+        method, features, state, prior = self.method, self.features, self.state, self.context.model.prior
+        if features.has_words:
+            words = method, names.WORDS, state.word_counts(), prior[names.WORDS].concentration
+            concentration = prior.get(names.CONCENTRATION)
+            yield names.WORDS, BurstyWordShares(*words, concentration) if concentration else WordShares(*words)
+        for column in features.categorical:
+            name = names.shares_of(column)
+            yield name, LevelShares(method, name, state.tables[name], prior[name].concentration, column)
+        if state.gaussian:
+            mean, variance, skipped = prior[names.MEAN], prior[names.VARIANCE], set(features.skipped)
+            numbers = mean.loc, mean.strength, variance.concentration, variance.rate
+            is_used = np.array([column not in skipped for column in features.gaussian])
+            yield names.MEAN, GaussianColumns(method, state.gaussian, numbers, is_used)
+        if state.poisson:
+            rate = prior[names.RATE]
+            yield names.RATE, PoissonColumns(method, state.poisson, (rate.concentration, rate.rate))
 
     @property
     def parts(self) -> list[ConjugateParameters]:
@@ -90,7 +99,7 @@ class ConjugatePosterior(Representation):
         return {name: value for part in self.parts for name, value in of_part(part).items()}
 
     def estimate(self) -> Arrays:
-        return self._by_name(lambda part: part.mode(self.method == "map") if self.is_point else part.mean())
+        return self._by_name(lambda part: part.estimate())
 
     def sd(self) -> Arrays:
         return {name: each.std() for name, each in self._by_name(lambda part: part.marginals()).items()}
@@ -126,8 +135,8 @@ class ConjugatePosterior(Representation):
             features = sum((family.log_moment(X, power) for family in self.families.values()), features)
             return LogJoint(log_rising(self.labels.concentration, power), features)
         with np.errstate(divide="ignore"):
-            label = np.log(self.labels.mode(self.method == "map")[CLASS_SHARE])
-        plug_ins = [family.plug_in(X, self.method == "map") for family in self.families.values()]
+            label = np.log(self.labels.mode()[names.CLASS_SHARE])
+        plug_ins = [family.plug_in(X) for family in self.families.values()]
         features = sum((each.finite for each in plug_ins), features)
         zero_counts = [each.zeros for each in plug_ins if each.zeros is not None]
         if not zero_counts:
@@ -169,23 +178,3 @@ class ConjugatePosterior(Representation):
     ) -> Iterator[Block]:
         """Each row is evidence about the parameters, so rows are simulated one by one, from their exact predictive."""
         return self.predict(X, unseen, n_samples=count)
-
-
-def _updated(
-    features: FeatureFamilies, priors: ConjugatePriors, state: NaiveBayesState
-) -> dict[str, ConjugateFeatures[Any]]:
-    families: dict[str, ConjugateFeatures[Any]] = {}
-    if priors.concentration is not None:
-        families[WORDS] = BurstyWordShares(WORDS, state.word_counts(), priors.dirichlet[WORDS], priors.concentration)
-    elif features.has_words:
-        families[WORDS] = WordShares(WORDS, state.word_counts(), priors.dirichlet[WORDS])
-    for column in features.categorical:
-        name = shares_of(column)
-        families[name] = LevelShares(name, state.tables[name], priors.dirichlet[name], column)
-    if state.gaussian and priors.gaussian:
-        skipped = set(features.skipped)
-        is_used = np.array([column not in skipped for column in features.gaussian])
-        families[MEAN] = GaussianColumns(state.gaussian, priors.gaussian, is_used)
-    if state.poisson and priors.poisson:
-        families[RATE] = PoissonColumns(state.poisson, priors.poisson)
-    return families

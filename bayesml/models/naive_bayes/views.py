@@ -15,6 +15,7 @@ from bayesml.posterior.predictive import needs_posterior, tails
 if TYPE_CHECKING:
     import pandas as pd
 
+COLUMNS = ["class", "feature", "log_ratio", "lower", "upper"]
 DRAWS = 2000  # of each log ratio: the ends of its 90% interval are then good to a twentieth of its sd
 SHORTLIST = 5  # times as many words or levels as are asked for are drawn, since their first ranking is rough
 
@@ -33,12 +34,10 @@ def top_features(
         found = []
         for name, family in posterior.families.items():
             places, draws = family.contrast(np.array([is_own, 1 - is_own]), SHORTLIST * count, DRAWS, rng)
-            for place, (median, lower, upper) in zip(
-                places, np.quantile(draws, [0.5, *tails(level)], 0).T, strict=True
-            ):
-                found.append((label, names[name][place], median, lower, upper))
-        records += sorted(found, key=lambda record: -record[3])[:count]
-    return pd.DataFrame(records, columns=["class", "feature", "log_ratio", "lower", "upper"])
+            quantiles = np.quantile(draws, [0.5, *tails(level)], 0).T
+            found += [(label, names[name][place], *ends) for place, ends in zip(places, quantiles, strict=True)]
+        records += sorted(found, key=lambda record: -record[COLUMNS.index("lower")])[:count]
+    return pd.DataFrame(records, columns=COLUMNS)
 
 
 def _feature_names(posterior: ConjugatePosterior, given: Sequence[str] | None) -> dict[str, Sequence[Hashable]]:
@@ -75,7 +74,7 @@ def as_logistic_regression(posterior: Posterior) -> tuple[np.ndarray, np.ndarray
     else:
         blocks = {column: estimate[shares_of(column)] for column in features.categorical}
         blocks |= dict(zip(features.poisson, rates.T, strict=True))
-        factors = np.column_stack([blocks[c.name] for c in likelihood.schema.columns or () if c.name in blocks])
+        factors = np.column_stack([blocks[c.name] for c in likelihood.schema.table_columns if c.name in blocks])
     weights = np.log(factors) / (temperature or 1)
     offsets = np.log(estimate[CLASS_SHARE]) - rates.sum(1) / (temperature or 1)
     if len(weights) != 2:

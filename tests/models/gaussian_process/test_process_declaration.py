@@ -122,3 +122,14 @@ def test_the_generic_engines_predict_an_unseen_level(data):
     gp, new = bm.GaussianProcessRegressor(KERNEL, optimize=False).fit(X, data[1]), X.assign(kind="r")
     posterior = bm.fit(generic(gp.model_), X, data[1], "laplace")
     np.testing.assert_allclose(posterior.predictive(new).mean, gp.predict(new), atol=1e-6)
+
+
+def test_a_subclass_of_the_likelihood_is_obeyed(model, data):
+    class Shifted(type(model.likelihood)):
+        def __call__(self, p, X):
+            plain = super().__call__(p, X)
+            return bm.Normal(plain.loc + 3, plain.scale)
+
+    X, y = data
+    shifted = replace(model, likelihood=Shifted(model.likelihood.link, model.likelihood.process))
+    assert bm.fit(shifted, X, y, "laplace").log_evidence == pytest.approx(log_evidence(KERNEL(X), y - 3), abs=1e-5)
