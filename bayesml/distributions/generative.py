@@ -133,7 +133,7 @@ class BagOfWords(Distribution):
     def _word_terms(self, counts: ArrayLike, probs: ArrayLike) -> jax.Array:
         """Each word's term in the log density. At a document's length and probability 1, it is the normaliser."""
         if self.concentration is None:
-            return counts * jnp.log(jnp.where(counts == 0, 1.0, probs))
+            return jnp.log(jnp.where(counts == 0, 1.0, probs)) * counts
         return special.gammaln(self.concentration * probs + counts) - special.gammaln(self.concentration * probs)
 
     def log_density(self, value: ArrayLike) -> jax.Array:

@@ -76,4 +76,6 @@ class ConjugateFeatures(ConjugateParameters):
 
 def log_rising(start: Numbers, steps: Numbers) -> np.ndarray:
     """The log rising factorial, log Γ(start + steps) - log Γ(start)."""
-    return np.log(start) if np.ndim(steps) == 0 and steps == 1 else gammaln(start + steps) - gammaln(start)
+    if np.ndim(steps) == 0 and steps == 1:
+        return np.log(np.asarray(start))
+    return gammaln(start + steps) - gammaln(start)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
 from bayesml.data.columns import Column
 from bayesml.data.dataset import Dataset
@@ -114,7 +113,7 @@ def _learned_smoothing(state: NaiveBayesState) -> Numbers:
 def table_schema(families: Any, earlier: ConjugatePosterior | None, source: Source, rows: np.ndarray | None) -> Schema:
     """How to read each column of a table. A later batch keeps the earlier reading, and may add levels."""
     if source.cells is None:
-        if sp.issparse(source.matrix) or np.ndim(source.matrix) != 2:
+        if not isinstance(source.matrix, np.ndarray) or source.matrix.ndim != 2:
             raise ValueError("X must be a table or a dense 2-D array. For sparse counts, use MultinomialNaiveBayes.")
         source = Source.of_columns(source.matrix)
     before = earlier.context.schema if earlier else None

@@ -166,7 +166,8 @@ def _over_shards(own: NaiveBayesState) -> NaiveBayesState:
     if poisson:
         poisson = PoissonStatistics(poisson.columns, *map(total, poisson[1:]))
     if sizes:
-        sizes = DocumentSizes(0.0, {}).joined([DocumentSizes(*part) for part in gathered(tuple(sizes))])
+        first, *others = (DocumentSizes(*part) for part in gathered((sizes.distinct, sizes.by_length)))
+        sizes = first.joined(others)
     tables = {name: total(table) for name, table in own.tables.items()}
     return NaiveBayesState(total(own.class_counts), tables, gaussian, poisson, sizes)
 

@@ -82,7 +82,7 @@ def test_a_replaced_prior_is_obeyed(model, data):
         ({"f": bm.Normal(0, 3, shape=12)}, 9 * np.eye(11), NOISE, "laplace"),
         ({"unused": bm.Normal()}, KERNEL(X), NOISE, "laplace"),
     ]:
-        posterior = bm.fit(replace(model, prior=model.prior | entries), X, y)
+        posterior = bm.fit(replace(model, prior=model.prior | entries), X, y, "laplace")
         assert posterior.method == method
         assert posterior.log_evidence == pytest.approx(log_evidence(covariance, y, noise), abs=1e-6)
 
