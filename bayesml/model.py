@@ -75,11 +75,7 @@ class Model:
     @property
     def known(self) -> dict[str, Any]:
         """The entries of the prior that are fixed numbers."""
-        return {
-            name: entry
-            for name, entry in self.prior.items()
-            if not (callable(entry) or isinstance(entry, Distribution))
-        }
+        return {name: one for name, one in self.prior.items() if not (callable(one) or isinstance(one, Distribution))}
 
     @property
     def names_classes(self) -> bool:

@@ -38,9 +38,8 @@ def walk(prior: Prior, choose: Callable[[str, Distribution], ArrayLike]) -> Valu
     for name, entry in prior.items():
         with blaming(f"The prior of {name!r}"):
             declared = with_fresh_views(entry)(Values(values)) if callable(entry) else with_fresh_views(entry)
-            values[name] = (
-                choose(name, declared) if isinstance(declared, Distribution) else jnp.asarray(declared, float)
-            )
+            is_random = isinstance(declared, Distribution)
+            values[name] = choose(name, declared) if is_random else jnp.asarray(declared, float)
     return values
 
 
@@ -93,6 +92,7 @@ class Layout:
         return cls({name: declared.get(name) or _derived(shapes[name], declared) for name in varying}, axes)
 
     def only(self, names: list[str]) -> "Layout":
+        """The layout of these entries alone."""
         return Layout({name: self.parameters[name] for name in names}, self.axes)
 
     @property

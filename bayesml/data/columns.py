@@ -1,6 +1,7 @@
 """One column of a user's data, read as numbers or as levels."""
 
 import datetime
+import math
 import numbers
 import re
 from collections.abc import Hashable, Sequence
@@ -113,6 +114,7 @@ def require_finite(values: np.ndarray, what: str, remedy: str) -> None:
 
 
 def not_finite(what: str, row: int, value: float, remedy: str) -> ValueError:
+    """The error for a blank or infinite value."""
     return ValueError(f"{what} is {'blank (NaN)' if np.isnan(value) else 'infinite'} in row {row}. {remedy}")
 
 
@@ -215,6 +217,12 @@ class Column:
         return ["(blank)" if level is BLANK else level for level in self.levels or ()]
 
     @property
+    def n_features(self) -> int:
+        if self.is_group or self.row_shape is None:
+            return 0
+        return math.prod(self.row_shape) if self.levels is None else len(self.levels)
+
+    @property
     def feature_names(self) -> list[str]:
         if self.is_group or self.row_shape is None:
             return []
@@ -245,7 +253,7 @@ class Column:
     def extended(self, levels: Sequence[Hashable]) -> "Column":
         """The column with any new levels placed after the known ones, which keep their codes."""
         new = [level for level in levels if level not in self._codes]
-        Column._refuse_retyped(self, new)
+        Column._refuse_retyped(self, new)  # this class's check, even where a subclass has its own for prediction
         return replace(self, levels=(*(self.levels or ()), *new)) if new else self
 
     def joined(self, levels: Sequence[Hashable]) -> "Column":

@@ -9,20 +9,8 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.data.columns import (
-    BLANK,
-    FILL_IN,
-    Column,
-    as_numbers,
-    blanks_among,
-    cells_of,
-    holds_numbers,
-    in_days,
-    levels_in,
-    not_finite,
-    require_true_levels,
-    typed_cells,
-)
+from bayesml.data import columns
+from bayesml.data.columns import BLANK, FILL_IN, Column, as_numbers, holds_numbers, levels_in
 from bayesml.data.table import Rows, Table, table_of
 from bayesml.errors import listing, warn_at_caller
 from bayesml.numerics.arrays import Matrix
@@ -73,10 +61,10 @@ def read_source(X: Any) -> Source:
         X = {name: X[name] for name in X.column_names}
     if isinstance(X, Mapping):
         categorical = {name for name, values in X.items() if _is_categorical(values)}
-        typed = {name: typed_cells(values) for name, values in X.items()}
+        typed = {name: columns.typed_cells(values) for name, values in X.items()}
         times = tuple(name for name, cells in typed.items() if cells.dtype.kind in "mM")
-        return Source(typed | {name: in_days(typed[name]) for name in times}, categorical, times=times)
-    cells = cells_of(X)
+        return Source(typed | {name: columns.in_days(typed[name]) for name in times}, categorical, times=times)
+    cells = columns.cells_of(X)
     if cells.ndim == 0:
         raise ValueError(f"X must be an array, a sparse matrix, a data frame, a dict of arrays or None; got {X!r}.")
     if cells.ndim == 2 and not holds_numbers(cells):
@@ -134,34 +122,34 @@ class Schema:
             raise ValueError(f"A prior is per={missing[0]!r}, but there is no such column: {found}.")
         if source.cells is None:
             return cls(row_shape=None if source.matrix is None else source.matrix.shape[1:])
-        columns = []
+        learned = []
         for name, cells in source.cells.items():
             is_declared = name in groups or name in source.categorical
             if not is_declared and holds_numbers(cells):
-                columns.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
+                learned.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
                 continue
             if cells.ndim != 1:
                 raise ValueError(f"Column {name!r} holds levels, so it needs one a row; its shape is {cells.shape}.")
             levels = levels_in(cells if rows is None else cells[rows])
             if not is_declared:
-                require_true_levels(name, levels, len(cells))
-            columns.append(Column(name, levels, is_group=name in groups))
-        return cls(tuple(columns), is_positional=source.positional)
+                columns.require_true_levels(name, levels, len(cells))
+            learned.append(Column(name, levels, is_group=name in groups))
+        return cls(tuple(learned), is_positional=source.positional)
 
     def grown(self, source: Source, rows: np.ndarray | None) -> "Schema":
         """The schema with the new levels of a later batch."""
         if not self.level_features:
             return self
         cells, chosen = self.named_cells(source), slice(None) if rows is None else rows
-        columns = [c if c.levels is None else c.joined(levels_in(cells[c.name][chosen])) for c in self.table_columns]
-        return self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
+        grown = tuple(c if c.levels is None else c.joined(levels_in(cells[c.name][chosen])) for c in self.table_columns)
+        return self if grown == self.columns else replace(self, columns=grown)
 
     def places_of(self, earlier: "Schema") -> np.ndarray:
         """Where the features of the schema that this one grew from are now."""
         is_old = []
         for new, old in zip(self.table_columns, earlier.table_columns, strict=True):
             known = set(old.levels or ())
-            is_old += [True] * len(new.feature_names) if new.levels is None else [one in known for one in new.levels]
+            is_old += [True] * new.n_features if new.levels is None else [one in known for one in new.levels]
         return np.flatnonzero(is_old)
 
     @cached_property
@@ -175,10 +163,9 @@ class Schema:
         """Where the 0/1 features of each column of levels lie."""
         spans, start = {}, 0
         for column in self.table_columns:
-            width = len(column.feature_names)
             if column.levels is not None and not column.is_group:
-                spans[column.name] = slice(start, start + width)
-            start += width
+                spans[column.name] = slice(start, start + column.n_features)
+            start += column.n_features
         return spans
 
     @property
@@ -237,7 +224,7 @@ class Schema:
         if missing := [name for name in names if name not in cells]:
             raise ValueError(f"X lacks the column{'s' if len(missing) > 1 else ''} {listing(missing)}.")
         for name in self.times:
-            if name in names and name not in source.times and not blanks_among(cells[name]).all():
+            if name in names and name not in source.times and not columns.blanks_among(cells[name]).all():
                 raise ValueError(
                     f"Column {name!r} held dates or durations in the training data, and now holds values like "
                     f"{cells[name].ravel()[:1].tolist()[0]!r}. Convert it with pd.to_datetime or pd.to_timedelta."
@@ -279,4 +266,4 @@ def _require_finite_matrix(matrix: Matrix) -> None:
         return
     entries = sp.coo_array(matrix.reshape(matrix.shape[0], -1))
     first = np.flatnonzero(~np.isfinite(entries.data))[0]
-    raise not_finite(f"Column {entries.col[first]} of X", entries.row[first], entries.data[first], FILL_IN)
+    raise columns.not_finite(f"Column {entries.col[first]} of X", entries.row[first], entries.data[first], FILL_IN)

@@ -149,15 +149,10 @@ SomeRows = TypeVar("SomeRows", bound=Rows)
 
 def table_of(columns: tuple[Column, ...], arrays: list[np.ndarray]) -> Table:
     """The table of these encoded arrays, one for each column."""
-
-    def width(column: Column) -> int:
-        if column.is_group or column.row_shape is None:
-            return 0
-        return math.prod(column.row_shape) if column.levels is None else len(column.levels)
-
     names = tuple(column.name for column in columns)
+    widths = tuple(column.n_features for column in columns)
     spare = tuple(None if column.levels is None else 0 for column in columns)
-    return Table(tuple(arrays), names, tuple(map(width, columns)), spare, _Described(columns))
+    return Table(tuple(arrays), names, widths, spare, _Described(columns))
 
 
 class SparseMatrix(eqx.Module):

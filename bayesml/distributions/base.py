@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import numbers
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -70,8 +70,6 @@ class Distribution(eqx.Module):
     shape: Any = eqx.field(default=None, static=True, kw_only=True)
     per: Hashable | None = eqx.field(default=None, static=True, kw_only=True)
 
-    is_proper: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         if self.shape is not None:
             axes = self.shape if isinstance(self.shape, tuple | list) else (self.shape,)
@@ -83,6 +81,15 @@ class Distribution(eqx.Module):
 
     def _argument_fields(self) -> list[dataclasses.Field[Any]]:
         return [field for field in dataclasses.fields(self) if not field.metadata.get("static")]
+
+    def _require_one_of(self, first: str, second: str) -> None:
+        if (getattr(self, first) is None) == (getattr(self, second) is None):
+            raise ValueError(f"{type(self).__name__} takes exactly one of {first}= and {second}=.")
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether the density has a finite integral."""
+        return True
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -225,12 +232,6 @@ def log_density_of(distribution: Distribution, value: ArrayLike) -> jax.Array:
 compiled_log_density = jax.jit(log_density_of)
 
 
-def require_one_of(distribution: Distribution, *names: str) -> None:
-    """Refuse a distribution that was not given exactly one of these alternative arguments."""
-    if sum(getattr(distribution, name) is not None for name in names) != 1:
-        raise ValueError(f"{type(distribution).__name__} takes exactly one of {' and '.join(n + '=' for n in names)}.")
-
-
 def given(*alternatives: ArrayLike | None) -> ArrayLike:
-    """The one that is not None, among arguments that have passed `require_one_of`."""
+    """The one that is not None, among alternative arguments of which a distribution requires exactly one."""
     return next(value for value in alternatives if value is not None)

@@ -32,7 +32,7 @@ class Restricted(Distribution):
         super().__post_init__()
 
     @property
-    def is_proper(self) -> bool:  # type: ignore[override]
+    def is_proper(self) -> bool:
         return self.base.is_proper
 
 

@@ -1,7 +1,5 @@
 """Continuous families on positive or bounded values, and the improper priors."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -231,7 +229,7 @@ class Uniform(Distribution):
 class Flat(Distribution):
     """The improper prior with equal density on the whole real line."""
 
-    is_proper: ClassVar[bool] = False
+    is_proper = False
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         return jnp.zeros(jnp.shape(value))

@@ -16,7 +16,7 @@ from bayesml.distributions import Distribution
 from bayesml.distributions.families import Family
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.padding import aligned, padded_length
-from bayesml.numerics.tracing import WIDE_VECTORS
+from bayesml.numerics.tracing import jit_with_wide_vectors
 
 
 def loss_derivatives(
@@ -62,7 +62,7 @@ class RowTerms:
         return [np.asarray(loss), *(np.asarray(part)[:count] for part in derivatives)]
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5), compiler_options=WIDE_VECTORS)
+@functools.partial(jit_with_wide_vectors, static_argnums=(4, 5))
 def _terms(
     predictors: jax.Array, y: jax.Array, weights: jax.Array, noise: jax.Array, family: Family, order: int
 ) -> list[jax.Array]:

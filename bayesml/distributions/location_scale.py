@@ -29,6 +29,7 @@ class LocationScale(Distribution):
     @abc.abstractmethod
     def standard_cdf(self, z: ArrayLike) -> jax.Array: ...
 
+    @property
     @abc.abstractmethod
     def standard_variance(self) -> ArrayLike: ...
 
@@ -48,7 +49,7 @@ class LocationScale(Distribution):
 
     @property
     def variance(self) -> ArrayLike:
-        return self.scale**2 * self.standard_variance()
+        return self.scale**2 * self.standard_variance
 
     def place(self, free: Array, centring: ArrayLike | None) -> Placed:
         log_scale = jnp.log(self.scale)
@@ -63,15 +64,13 @@ class Normal(LocationScale):
 
     loc: ArrayLike = argument(FINITE, default=0.0)
     scale: ArrayLike = argument(POSITIVE, default=1.0)
+    standard_variance = 1.0
 
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return -0.5 * z**2 - LOG_ROOT_TAU
 
     def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return 0.5 * special.erfc(-z * 0.5**0.5)
-
-    def standard_variance(self) -> ArrayLike:
-        return 1.0
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         return special.ndtri(probability) * self.scale + self.loc
@@ -92,6 +91,7 @@ class StudentT(LocationScale):
     def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return _student_cdf(*jnp.broadcast_arrays(self.df, z))
 
+    @property
     def standard_variance(self) -> ArrayLike:
         return jnp.where(self.df > 2, jnp.divide(self.df, self.df - 2), jnp.inf)
 
@@ -120,15 +120,13 @@ class Cauchy(LocationScale):
 
     loc: ArrayLike = argument(FINITE, default=0.0)
     scale: ArrayLike = argument(POSITIVE, default=1.0)
+    standard_variance = np.inf
 
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return -jnp.log1p(z**2) - np.log(np.pi)
 
     def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return jnp.arctan2(1.0, -z) / np.pi
-
-    def standard_variance(self) -> ArrayLike:
-        return np.inf
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         return jnp.tan(np.pi * (probability - 0.5)) * self.scale + self.loc
@@ -139,15 +137,13 @@ class Laplace(LocationScale):
 
     loc: ArrayLike = argument(FINITE, default=0.0)
     scale: ArrayLike = argument(POSITIVE, default=1.0)
+    standard_variance = 2.0
 
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return -jnp.abs(z) - np.log(2)
 
     def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return jax.scipy.stats.laplace.cdf(z)
-
-    def standard_variance(self) -> ArrayLike:
-        return 2.0
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         tail = jnp.minimum(probability, 1 - probability)
@@ -159,15 +155,13 @@ class Logistic(LocationScale):
 
     loc: ArrayLike = argument(FINITE, default=0.0)
     scale: ArrayLike = argument(POSITIVE, default=1.0)
+    standard_variance = np.pi**2 / 3
 
     def standard_log_density(self, z: ArrayLike) -> ArrayLike:
         return jax.nn.log_sigmoid(z) + jax.nn.log_sigmoid(-z)
 
     def standard_cdf(self, z: ArrayLike) -> jax.Array:
         return jax.nn.sigmoid(z)
-
-    def standard_variance(self) -> ArrayLike:
-        return np.pi**2 / 3
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         return special.logit(probability) * self.scale + self.loc

@@ -10,7 +10,7 @@ from jax.scipy import special
 from jax.scipy.linalg import solve_triangular
 
 from bayesml.distributions import supports
-from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, given, require_one_of
+from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, given
 from bayesml.distributions.continuous import Beta
 from bayesml.distributions.location_scale import LOG_ROOT_TAU, Normal
 from bayesml.distributions.supports import Shape
@@ -27,7 +27,7 @@ class MultivariateNormal(Distribution):
     support = supports.Vectors()
 
     def __check_init__(self) -> None:
-        require_one_of(self, "covariance_matrix", "scale_tril")
+        self._require_one_of("covariance_matrix", "scale_tril")
         shape = self._matrix_shape
         if len(shape) < 2 or shape[-1] != shape[-2]:
             raise ValueError(f"MultivariateNormal needs a square matrix; got shape {shape}.")
@@ -82,9 +82,8 @@ class MultivariateNormal(Distribution):
 
         z = _solve_lower(partial_factor(centring), free)
         log_density = jnp.sum(Normal().log_density(z) - centring * log_pivots)
-        return Placed(
-            self.loc + jnp.matvec(factor, z), log_density, log_pivots, lambda c: jnp.matvec(partial_factor(c), z)
-        )
+        value = self.loc + jnp.matvec(factor, z)
+        return Placed(value, log_density, log_pivots, lambda other: jnp.matvec(partial_factor(other), z))
 
 
 def _solve_lower(factor: ArrayLike, vector: ArrayLike) -> jax.Array:

@@ -103,10 +103,7 @@ class Simplex(Support):
     """Vectors of shares that sum to one."""
 
     event_ndim: ClassVar[int] = 1
-
-    @property
-    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
-        return 0.0, 1.0
+    bounds = 0.0, 1.0
 
     def contains(self, value: ArrayLike) -> Array | bool:
         return jnp.all(value >= 0, -1) & (jnp.abs(jnp.sum(value, -1) - 1) < UNIT_TOLERANCE)
@@ -123,10 +120,7 @@ class Correlations(Support):
     """Correlation matrices, built from partial correlations tanh(free) (Lewandowski, Kurowicka and Joe 2009)."""
 
     event_ndim: ClassVar[int] = 2
-
-    @property
-    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
-        return -1.0, 1.0
+    bounds = -1.0, 1.0
 
     def contains(self, value: ArrayLike) -> Array | bool:
         unit_diagonal = jnp.all(jnp.abs(jnp.diagonal(value, 0, -2, -1) - 1) < UNIT_TOLERANCE, -1)

@@ -1,28 +1,26 @@
 """`fit`, which reads the data and picks an engine."""
 
+import contextlib
 from collections.abc import Hashable
 from typing import Any
 
 from bayesml.data.dataset import Dataset, read_dataset
-from bayesml.errors import warn_at_caller
-from bayesml.inference import auto, laplace, nuts, point, variational
+from bayesml.errors import NoEstimateError, warn_at_caller
+from bayesml.inference import laplace, mode, nuts, variational
+from bayesml.inference.curvature import NEWTON_LIMIT
 from bayesml.inference.methods import Method, PointMethod, read_method
-from bayesml.inference.problem import Engine, LearnsSchema, OffersEngines, OffersSolvers, Problem
+from bayesml.inference.problem import Engine, LearnsSchema, OffersEngines, Problem
+from bayesml.inference.target import Target
 from bayesml.model import Model
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
 from bayesml.numerics.shards import refuse_if_sharded
 from bayesml.posterior import Posterior
 
-# The engines for any model, by method.
-ENGINES: dict[str, Engine] = {
-    "mle": point.fit,
-    "map": point.fit,
-    "laplace": laplace.fit,
-    "vi": variational.fit,
-    "mcmc": nuts.fit,
-    "auto": auto.fit,
-}
+SLOW_TO_SAMPLE = 2e6  # rows times unknowns, past which NUTS takes many seconds
+# The importance efficiency at which Laplace is kept. An efficiency e bounds a mean's error by sqrt(1 / e - 1) sds:
+# about 0.05, as in a run of 400 effective draws, or 0.5 where sampling is slow.
+AS_GOOD_AS_SAMPLING, GOOD_ENOUGH = 0.997, 0.8
 
 
 def fit(
@@ -90,7 +88,7 @@ def solve(problem: Problem) -> Posterior:
 def _choose_engine(problem: Problem) -> Engine:
     likelihood, method = problem.model.likelihood, problem.method
     engine = likelihood.engine_for(problem) if isinstance(likelihood, OffersEngines) and problem.data.all_rows else None
-    solvers = likelihood.solvers if engine and isinstance(likelihood, OffersSolvers) else ()
+    solvers = getattr(likelihood, "solvers", ()) if engine else ()
     if isinstance(method, PointMethod) and method.solver not in ("auto", *solvers):
         raise ValueError(f"{method!r} does not apply: this model has no choice of solver. Leave solver out.")
     if engine is None and method.name not in ENGINES:
@@ -98,3 +96,30 @@ def _choose_engine(problem: Problem) -> Engine:
             f'No closed form is known for this model, so method={method.name!r} does not apply. Use "auto".'
         )
     return engine or ENGINES[method.name]
+
+
+def _laplace_or_nuts(problem: Problem) -> Posterior:
+    """Laplace where it is as good as a sampler's own error, or passes its check on a large problem. Otherwise NUTS.
+
+    Laplace is not tried where a prior's scale or bound is uncertain: that makes a funnel, whose mode is far from its
+    mass. An uncertain location only shears the posterior, which a Gaussian can follow.
+    """
+    target = Target(problem, "posterior")
+    if target.size <= NEWTON_LIMIT and not any(part.has_funnel for part in target.layout.parameters.values()):
+        with contextlib.suppress(NoEstimateError):
+            posterior = laplace.approximate(target)
+            enough = GOOD_ENOUGH if problem.data.n_rows * target.size > SLOW_TO_SAMPLE else AS_GOOD_AS_SAMPLING
+            if not posterior.doubts and posterior.findings["importance_efficiency"] > enough:
+                return posterior
+    return nuts.sample(target)
+
+
+# The engines for any model, by method.
+ENGINES: dict[str, Engine] = {
+    "mle": mode.fit,
+    "map": mode.fit,
+    "laplace": laplace.fit,
+    "vi": variational.fit,
+    "mcmc": nuts.fit,
+    "auto": _laplace_or_nuts,
+}

@@ -19,6 +19,7 @@ from bayesml.numerics.linalg import covariance_root
 MAX_PARETO_K = 0.7  # beyond this, no practical number of draws makes the weights reliable (Vehtari et al. 2024)
 NEARLY_EXACT = 0.9  # an efficiency at which k is ignored: k disregards scale, so almost equal weights can give any k
 MIN_EFFICIENCY = 0.1  # below this the approximation is poor, however light the tail
+UNEVEN = 0.5  # below this efficiency, ties in the tail are taken for weights that underflowed, not for equal ones
 EQUAL_WEIGHTS = 1e-6  # a spread among the largest weights that is no more than rounding
 NO_WEIGHT = 1e-100  # stands in for a weight of zero under a logarithm
 
@@ -84,7 +85,7 @@ def check_weights(log_weights: np.ndarray) -> ImportanceCheck:
     efficiency = float(weights.mean() ** 2 / np.mean(weights**2))
     size = int(np.ceil(min(len(weights) / 5, 3 * np.sqrt(len(weights)))))  # the tail, as Vehtari et al. define it
     excess = weights[-size:] - weights[-size - 1]
-    if excess[size // 4] < NO_WEIGHT < excess[-1] and efficiency < 0.5:
+    if excess[size // 4] < NO_WEIGHT < excess[-1] and efficiency < UNEVEN:
         return ImportanceCheck(np.inf, efficiency)  # a few draws hold all the weight
     if excess[-1] < EQUAL_WEIGHTS:
         return ImportanceCheck(0.0, efficiency)

@@ -1,25 +1,29 @@
-"""The mode of a declared model, or the reason why it has none.
+"""The mode of a declared model, which gives its MLE and MAP estimate, or the reason why it has none.
 
 Newton's method runs from several random starts. Its answer is then tested for the three ways in which a mode can fail
 to exist: the density rises without limit at a bound, it keeps rising towards infinity, or it is flat along a ridge.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesml.errors import NoEstimateError, listing
 from bayesml.inference.curvature import NEWTON_LIMIT, DifferencedObjective, NewtonObjective
-from bayesml.inference.start import random_start
+from bayesml.inference.problem import Problem
+from bayesml.inference.start import checked_start, random_start
 from bayesml.inference.target import Target
 from bayesml.numerics.lbfgs import minimize_with_l1
 from bayesml.numerics.linalg import flat_coordinates
 from bayesml.numerics.newton import Optimum, minimize, recedes
+from bayesml.posterior import Posterior
+from bayesml.posterior.draws import Draws
 
 HESSIAN_LIMIT = 3000  # unknowns; past this a dense Hessian takes too long to form and decompose
 CHEAP = 1e6  # rows times unknowns, under which many starts take little time
-STARTS, FAR_STARTS = (3, 1), (36, 4)  # added to the first, where starts are cheap and where they are not
+CHEAP_STARTS, COSTLY_STARTS = (3, 36), (1, 4)  # near and far ones after the first; they trade time against missed modes
 SAME = 1e-2  # optima whose energies are this close count as one
 TIGHT, IMPROPER, LOOSE = 1e-12, 1e-10, 1e-4  # Newton decrements: for a mode, to prove that one exists, and for a start
 START_STEPS = 100  # a start is not worth more Newton steps than this
@@ -31,6 +35,7 @@ REAL_GAIN = 1e-6  # in energy; a restart that gains less has found the same opti
 PROBE_STEPS, PROBE_MOVE = 30, 0.1  # a stalled search that moves this far in so many more steps, and gains, is leaving
 SIGNIFICANT = 1e-4  # the share of a runaway step for which a coordinate is named in the error
 
+ESTIMATES = {"likelihood": "The MLE", "mode": "The MAP estimate", "posterior": "The posterior's mode"}
 STALLED = (
     "The optimiser stopped short of a mode, perhaps at a kink in the density or at the edge of its support. "
     'method="mcmc" needs no mode.'
@@ -59,14 +64,27 @@ class ModeSearch(NamedTuple):
         return (() if self.best.converged else (STALLED,)) + (() if self.is_confirmed else (RUGGED,))
 
 
+def fit(problem: Problem) -> Posterior:
+    """The optimum of the likelihood or of the posterior, in the coordinates that the model declares."""
+    target = Target(problem, "likelihood" if problem.method.name == "mle" else "mode")
+    start, context = checked_start(target)
+    found = find_mode(target, start)
+    values = target.values(found.best.position[None, None])
+    values = {name: value for name, value in values.items() if not np.isnan(value).any()}  # the MLE leaves some out
+    context = replace(context, layout=target.layout.only(list(values)))
+    point = Draws(context, values, is_point=True, has_prior=target.density != "likelihood")
+    return Posterior(point, problem.method.name, {"converged": found.best.converged}, doubts=found.doubts)
+
+
 def _search(objective: NewtonObjective, start: np.ndarray, descend: Callable[[np.ndarray], Optimum]) -> ModeSearch:
     """Descend from a few random starts, and from many, further apart, if those end in different places."""
     target = objective.target
-    cost = 0 if max(target.problem.data.n_rows, target.size) * target.size < CHEAP else 1
-    found = [descend(point) for point in [start] + [random_start(target) for _ in range(STARTS[cost])]]
+    is_cheap = max(target.problem.data.n_rows, target.size) * target.size < CHEAP
+    n_near, n_far = CHEAP_STARTS if is_cheap else COSTLY_STARTS
+    found = [descend(point) for point in [start] + [random_start(target) for _ in range(n_near)]]
     values = [optimum.value for optimum in found if optimum.converged]
     if values and (np.ptp(values) > SAME or _is_on_plateau(objective, found[0].position)):
-        found += [descend(random_start(target, far=True)) for _ in range(FAR_STARTS[cost])]
+        found += [descend(random_start(target, far=True)) for _ in range(n_far)]
     best, *others = sorted(found, key=lambda optimum: (not optimum.converged, optimum.value))
     if best.converged:
         _refuse_runaway(objective, best)
@@ -119,11 +137,6 @@ def _towards_bound(target: Target, direction: np.ndarray) -> np.ndarray:
     return np.where(direction < 0, below, target.layout.mask(lambda parameter: parameter.is_bounded_above))
 
 
-def _no_estimate(target: Target, reason: str) -> NoEstimateError:
-    name = {"likelihood": "The MLE", "mode": "The MAP estimate", "posterior": "The posterior's mode"}[target.density]
-    return NoEstimateError(f"{name} {reason}")
-
-
 def _refuse_collapse(objective: NewtonObjective, stalled: Optimum) -> None:
     """Raise if a search failed to converge because the density rises without limit."""
     target, later = objective.target, minimize(objective, stalled.position, max_steps=PROBE_STEPS)
@@ -131,10 +144,9 @@ def _refuse_collapse(objective: NewtonObjective, stalled: Optimum) -> None:
     collapsed = _towards_bound(target, later.position) & (moved | (np.abs(later.position) > COLLAPSED))
     if collapsed.any():
         names = listing(target.layout.names_at(collapsed))
-        raise _no_estimate(
-            target,
-            f"does not exist: the density rises without limit as {names} nears its bound. This is usual for the scale "
-            'of a hierarchical prior. Use method="mcmc", which needs no mode.',
+        raise NoEstimateError(
+            f"{ESTIMATES[target.density]} does not exist: the density rises without limit as {names} nears its bound. "
+            'This is usual for the scale of a hierarchical prior. Use method="mcmc", which needs no mode.'
         )
     if moved.any():
         raise _runs_away(target, moved)
@@ -142,10 +154,9 @@ def _refuse_collapse(objective: NewtonObjective, stalled: Optimum) -> None:
 
 def _runs_away(target: Target, coordinates: np.ndarray) -> NoEstimateError:
     names = listing(target.layout.names_at(coordinates), 4)
-    return _no_estimate(
-        target,
-        f"does not exist: the fit keeps improving at ever larger values of {names}, as when features separate the "
-        'classes. Under a proper prior, method="map" or "auto" gives an answer.',
+    return NoEstimateError(
+        f"{ESTIMATES[target.density]} does not exist: the fit keeps improving at ever larger values of {names}, as "
+        'when features separate the classes. Under a proper prior, method="map" or "auto" gives an answer.'
     )
 
 
@@ -165,10 +176,10 @@ def _refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
         flat = flat_coordinates(hessian, FLAT) & has_no_prior
         if flat.any():
             names = listing(target.layout.names_at(flat))
-            raise _no_estimate(
-                target,
-                f"is not unique: the data cannot tell apart many values of {names}. Drop a redundant column or "
-                'parameter, centre any column that is far from zero, or use a proper prior with method="map".',
+            raise NoEstimateError(
+                f"{ESTIMATES[target.density]} is not unique: the data cannot tell apart many values of {names}. Drop a "
+                "redundant column or parameter, centre any column that is far from zero, or use a proper prior with "
+                'method="map".'
             )
 
 

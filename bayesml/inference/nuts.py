@@ -19,7 +19,7 @@ from bayesml.inference.mode import approach
 from bayesml.inference.nuts_kernel import STATS, ChainState, WindowSettings, advance, capacity
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import CHAINS, DRAWS, Plan, Run
-from bayesml.inference.start import check_rows, random_start
+from bayesml.inference.start import checked_start
 from bayesml.inference.target import Target
 from bayesml.inference.whitening import Whitening
 from bayesml.numerics.keys import random_key
@@ -51,6 +51,7 @@ class Window(NamedTuple):
 
 
 def fit(problem: Problem) -> Posterior:
+    """The engine for `method="mcmc"`."""
     return sample(Target(problem, "posterior"))
 
 
@@ -67,18 +68,14 @@ class NoUTurnSampler:
 
     def __init__(self, target: Target, chains: int, bar: tqdm) -> None:
         self.target, self.bar, self.rng = target, bar, target.problem.rng
+        self._usual_log_step = np.log(STEP_FACTOR * target.size**STEP_POWER)
         self.whitening, self.log_step = Whitening.diagonal(np.ones(target.size)), self._usual_log_step
         self._pace = FIRST_CALL  # draws in one compiled call
         idle = ChainState(target.origin, np.float64(0), target.origin, self.log_step, np.int64(0))
         compiling = workers().submit(float64(advance), target.program, self._settings(target.origin, False), idle, 0)
-        start = random_start(target)
-        self.context = target.problem.context(target.layout, check_rows(target, start))
+        start, self.context = checked_start(target)
         self.positions = self._spread_around_modes(start, chains)
         compiling.result()
-
-    @property
-    def _usual_log_step(self) -> np.float64:
-        return np.log(STEP_FACTOR * self.target.size**STEP_POWER)
 
     def _settings(self, origin: np.ndarray, tuning: bool) -> WindowSettings:
         return WindowSettings(origin, self.whitening, self.target.centring, random_key(self.rng), float(tuning))
@@ -157,9 +154,8 @@ class NoUTurnSampler:
         recent = slice(int(SETTLING_SHARE * window.positions.shape[1]), None)
         log_densities = window.stats["lp"][:, recent]
         levels = log_densities.mean(1)
-        is_sound = (
-            levels > levels.max() - NEGLIGIBLE - STUCK_SDS * np.median(log_densities.std(1)) - self.target.size / 2
-        )
+        allowed_gap = NEGLIGIBLE + STUCK_SDS * np.median(log_densities.std(1)) + self.target.size / 2
+        is_sound = levels > levels.max() - allowed_gap
         sources = np.where(is_sound, np.arange(len(levels)), np.argmax(levels))
         positions, gradients = self._recentred(window.positions[sources, recent], window.gradients[sources, recent])
         self.positions = positions[:, -1].copy()

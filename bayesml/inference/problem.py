@@ -52,17 +52,13 @@ Engine = Callable[[Problem], Posterior]
 
 @runtime_checkable
 class OffersEngines(Protocol):
-    """A likelihood whose form allows a faster answer than the engines for any model give."""
+    """A likelihood whose form allows a faster answer than the engines for any model give.
+
+    If its engines for point estimates obey `solver=`, it lists the choices in an attribute `solvers`.
+    """
 
     def engine_for(self, problem: Problem) -> Engine | None:
         """An engine for this method, or None unless it recognises every entry of `problem.model.prior`."""
-
-
-@runtime_checkable
-class OffersSolvers(Protocol):
-    """A likelihood whose engines for point estimates obey `solver=`."""
-
-    solvers: tuple[str, ...]
 
 
 @runtime_checkable

@@ -21,8 +21,9 @@ MAX_RESTARTS, MAX_GROWTH, MAX_GRADIENTS = 3, 16, 2_000_000
 # Where under this share of the draws are effective, the ESS is itself noisy and rare tails go unseen, so more is asked.
 INEFFICIENT, INEFFICIENT_MIN_ESS = 0.25, 3 * MIN_ESS
 BYTES_PER_NUMBER = 64  # a kept number has a gradient, a constrained value, and copies made in joining and ranking
+STATS_PER_DRAW = 4  # a sampler's own statistics take about as much room as so many more unknowns
 # The gain of step-size tuning at iteration t is GAIN · (t + DELAY)^-DECAY. Any decay over 0.5 and up to 1 converges; a
-# slow one can follow a chain that is still finding the mass, and the delay keeps the first moves within a factor of e.
+# slow one can follow a chain that is still finding the mass, and the delay keeps the first move to about a factor of 3.
 GAIN, DELAY, DECAY = 2.0, 2.0, 0.6
 
 Number = TypeVar("Number", float, jax.Array)
@@ -49,11 +50,11 @@ class Plan(NamedTuple):
         return Plan(method.chains or self.chains, warmup, method.draws or self.draws, method.draws is None)
 
     def require_room(self, unknowns: int) -> None:
-        draws, remedy = (
-            self.chains * self.draws,
-            'Ask for fewer with bm.inference.MCMC(draws=...), or use method="map".',
-        )
-        require_room(BYTES_PER_NUMBER * draws * (unknowns + 4), f"{draws:,} draws of {unknowns:,} unknowns", remedy)
+        """Refuse a run whose draws would not fit in memory."""
+        draws = self.chains * self.draws
+        needed = BYTES_PER_NUMBER * draws * (unknowns + STATS_PER_DRAW)
+        remedy = 'Ask for fewer with bm.inference.MCMC(draws=...), or use method="map".'
+        require_room(needed, f"{draws:,} draws of {unknowns:,} unknowns", remedy)
 
 
 class Run(NamedTuple):

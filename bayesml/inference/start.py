@@ -7,22 +7,31 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.data.table import Rows, take_rows, traceable
+from bayesml.distributions.supports import Shape
 from bayesml.errors import listing
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
 from bayesml.numerics.tracing import Program, call_compiled, refuse_index_error, trace
+from bayesml.posterior.representation import Context
 
 START_RANGE = 1.5  # in the prior's units, which keeps a start within its bulk
 SHRINKAGES = np.array([1, 0.3, 1e-2, 1e-5, 1e-10])  # of a start, for data in units so large that the density overflows
 TOLERABLE = 10  # a start may have about this many times the energy of the best of its shrunken copies
 FAR_LOGARITHM, FAR_DECADES = 6, (-2, 4)  # how widely a far start ranges under a flat prior: bounded, and unbounded
-ATTEMPTS, GUESSES = 6, 64  # of finding the support, each twice as far out
+FAR_IN_PRIOR = 2  # times `START_RANGE` is 3 of a proper prior's units, which reaches its tails
+ATTEMPTS, GUESSES = 6, 64  # at finding the support, each twice as far out, and the random points in each
 TRIAL_SPREADS = [0.1, 1, 10] * 8  # a row is blamed only if it has no density at points of all these sizes
 PROBED_ROWS = 13  # an unlikely length for any of a model's own arrays, so that one sized by the rows fails loudly
 EXTREME_ROWS, SCANNED_COLUMNS = 6, 50  # half the probe is outlying rows, sought in a few columns to keep it cheap
 RTOL, ATOL = 1e-10, 1e-12  # the same sums in another order differ by less
 
 _index_error = jax.jit(Program.index_error)
+
+
+def checked_start(target: Target) -> tuple[np.ndarray, Context]:
+    """A random start, and what the posterior must keep in order to predict, once the model has passed its checks."""
+    start = random_start(target)
+    return start, target.problem.context(target.layout, _check_rows(target, start))
 
 
 def random_start(target: Target, far: bool = False) -> np.ndarray:
@@ -35,9 +44,8 @@ def random_start(target: Target, far: bool = False) -> np.ndarray:
     if far:
         is_flat = target.layout.mask(lambda part: not part.is_proper)
         is_logarithm = target.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
-        point *= np.where(
-            is_flat, np.where(is_logarithm, FAR_LOGARITHM, 10 ** rng.uniform(*FAR_DECADES, target.size)), 2
-        )
+        if_flat = np.where(is_logarithm, FAR_LOGARITHM, 10 ** rng.uniform(*FAR_DECADES, target.size))
+        point *= np.where(is_flat, if_flat, FAR_IN_PRIOR)
     candidates, broken = SHRINKAGES[:, None] * point, []
     for attempt in range(ATTEMPTS):
         values, gradients = target.evaluate_many(candidates)
@@ -97,28 +105,27 @@ def _extreme_rows(X: Rows) -> list[int]:
     return [row for _, row in sorted(found, reverse=True)]
 
 
-def check_rows(target: Target, position: np.ndarray) -> bool:
+def _check_rows(target: Target, position: np.ndarray) -> bool:
     """Refuse a model that indexes out of range or mixes rows. Returns whether rows can be predicted in any order."""
     model, data = target.problem.model, target.problem.data
     if data.y is None or not data.n_rows:
         return model.rows == "independent"
-    y = data.y
+    programs: dict[tuple[Shape, ...], Program] = {}
 
     def by_row(position: jax.Array, X: Any, y: jax.Array) -> jax.Array:
         return model.row_log_likelihoods(target.place(position)[0], X, y)
 
     def evaluate(X_rows: np.ndarray, y_rows: np.ndarray) -> np.ndarray:
-        arguments = position, traceable(take_rows(data.X, X_rows)), y[y_rows]
+        arguments = position, traceable(take_rows(data.X, X_rows)), data.targets[y_rows]
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
         if shapes not in programs:
             programs[shapes] = trace(by_row, *arguments)
         return np.asarray(call_compiled(programs[shapes], *arguments))
 
-    if target.program.has_indexing:
+    if target.program.code.has_indexing:
         refuse_index_error(_index_error(trace(by_row, position, fixed=(target.X, target.y)), position))
     if model.rows == "joint":
         return False
-    programs: dict[tuple[tuple[int, ...], ...], Program] = {}
     rows = np.linspace(0, data.n_rows - 1, PROBED_ROWS + (data.n_rows == PROBED_ROWS)).round().astype(int)
     extremes = _extreme_rows(data.X)[:EXTREME_ROWS]  # or a rare flag might be the same in every probed row
     rows[2 : 2 + len(extremes)] = extremes

@@ -55,10 +55,8 @@ class Target:
         self.origin = self.centring = np.zeros(self.size)
         self.program = trace(jax.value_and_grad(self._energy), self.origin, self.origin, fixed=self._data)
         largest = self.program.code.largest_shape
-        remedy = "Fit to fewer rows, or write the model without it."
-        require_room(
-            BYTES_PER_NUMBER * math.prod(largest), f"The model makes an array of shape {largest}, which", remedy
-        )
+        what = f"The model makes an array of shape {largest}, which"
+        require_room(BYTES_PER_NUMBER * math.prod(largest), what, "Fit to fewer rows, or write the model without it.")
         self._batch = int(np.clip(BATCH_NUMBERS // self.size, 1, MAX_BATCH))
 
     def _used_by_likelihood(self) -> Layout:
@@ -107,9 +105,8 @@ class Target:
         batch, products = min(self.size, self._batch), []
         for start in range(0, len(vectors), batch):
             part = vectors[start : start + batch]
-            found = _hessian_times(
-                self.program, position, self.centring, np.resize(part, (batch, self.size)), len(part)
-            )
+            padded = np.resize(part, (batch, self.size))
+            found = _hessian_times(self.program, position, self.centring, padded, len(part))
             products.append(np.asarray(found)[: len(part)])
         return np.nan_to_num(np.concatenate(products), posinf=0, neginf=0)
 

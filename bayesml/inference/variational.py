@@ -18,7 +18,7 @@ from bayesml.inference.laplace import draw_and_check
 from bayesml.inference.methods import VI
 from bayesml.inference.mode import RUGGED, ModeSearch, approach
 from bayesml.inference.problem import Problem
-from bayesml.inference.start import check_rows, random_start
+from bayesml.inference.start import checked_start
 from bayesml.inference.target import Target
 from bayesml.numerics.lbfgs import minimize_lbfgs
 from bayesml.numerics.linalg import balanced_normals
@@ -35,6 +35,7 @@ _UNFINISHED = 'Variational inference did not converge. Use method="mcmc".'
 
 
 def fit(problem: Problem) -> Posterior:
+    """The engine for `method="vi"`."""
     assert isinstance(problem.method, VI)
     target = Target(problem, "posterior")
     family = problem.method.family
@@ -46,8 +47,7 @@ def fit(problem: Problem) -> Posterior:
             f'Full-rank VI is limited to {FULL_RANK_LIMIT} unknowns, and this has {target.size}. Use "mean-field".'
         )
     require_room_for_draws(math.prod(DRAWS) * target.size, 'Use method="map".')
-    start = random_start(target)
-    by_row = check_rows(target, start)
+    start, context = checked_start(target)
     found = approach(target, start)
     count = max(FULL_RANK_POINTS, POINTS_PER_UNKNOWN * target.size) if full_rank else MEAN_FIELD_POINTS
     normals = balanced_normals(2 ** int(np.log2(count)), target.size, problem.rng)
@@ -56,7 +56,7 @@ def fit(problem: Problem) -> Posterior:
         gaussian, converged = _improve(target, gaussian, normals)
         if converged:
             break
-    draws, check, log_weights = draw_and_check(target, gaussian, by_row)
+    draws, check, log_weights = draw_and_check(target, gaussian, context)
     findings = {"converged": converged, **check.findings, "approximation": f"a {family} Gaussian"}
     doubts = check.doubts(f"The {family} approximation") + (() if converged else (_UNFINISHED,))
     doubts += () if found.is_confirmed else (RUGGED,)

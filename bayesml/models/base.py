@@ -47,12 +47,7 @@ class BayesianEstimator(Estimator):
 
     @float64
     def _learn(
-        self,
-        declare: Callable[..., Declaration | tuple[Model, Dataset]],
-        X: Any,
-        y: Any,
-        weights: Any,
-        **stream: Any,
+        self, declare: Callable[..., Declaration | tuple[Model, Dataset]], X: Any, y: Any, weights: Any, **stream: Any
     ) -> Self:
         """Fit what `declare` states. The estimator changes only if the fit succeeds."""
         self._begin_fit(y)

@@ -24,7 +24,7 @@ def is_auto(value: Any, name: str, otherwise: Any = Distribution) -> bool:
 def read_noise(noise: Any, unit: float) -> Distribution | float:
     """A known standard deviation, or a prior for it. `unit` is the spread of `y`."""
     if is_auto(noise, "noise", Distribution | numbers.Real):
-        return weak_noise_prior(unit)
+        return Gamma(NOISE_SHAPE, NOISE_SHAPE / unit)  # wide on the log scale below `unit`, and falling quickly above
     if not isinstance(noise, Distribution):
         if not 0 < noise < np.inf:
             raise ValueError(f"noise is a standard deviation, so it must be positive; got {noise!r}.")
@@ -32,8 +32,3 @@ def read_noise(noise: Any, unit: float) -> Distribution | float:
     if not np.all(np.asarray(noise.support.bounds[0]) >= 0):
         raise ValueError(f"The prior for noise must be on positive numbers, such as bm.HalfNormal(1); got {noise!r}.")
     return noise
-
-
-def weak_noise_prior(unit: float) -> Gamma:
-    """The default prior of the noise: wide on the log scale below `unit`, and falling quickly above it."""
-    return Gamma(NOISE_SHAPE, NOISE_SHAPE / unit)

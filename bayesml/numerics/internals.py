@@ -64,6 +64,7 @@ class Code:
 
     @property
     def has_indexing(self) -> bool:
+        """Whether it may look anything up by a computed index."""
         return any(step.primitive.name in ("gather", "scatter-add", "scan") for step in self.setup + self.body)
 
     def with_constants(self, constants: list[jax.Array]) -> Callable[..., Any]:

@@ -1,12 +1,11 @@
 """L-BFGS-B (Byrd, Lu, Nocedal and Zhu 1995), for objectives that have bounds or no affordable Hessian."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 
-from bayesml.numerics.newton import NEGLIGIBLE_DECREMENT, Objective, Optimum
+from bayesml.numerics.newton import NEGLIGIBLE_DECREMENT, Iterate, Objective, Optimum
 from bayesml.numerics.progress import progress_bar
 
 HISTORY = 30  # pairs of steps and gradients. Our gradients cost far more than a long history does.
@@ -16,14 +15,6 @@ L1_MAX_STEPS = 20_000  # finding which coefficients are zero can take thousands 
 L1_GRADIENT_TOLERANCE = 1e-9  # in standard deviations, so that zeros are exact and the rest accurate to rounding
 
 
-class Descent(NamedTuple):
-    """Where L-BFGS-B stopped, with the value and the gradient there."""
-
-    position: np.ndarray
-    value: float
-    gradient: np.ndarray
-
-
 @np.errstate(all="ignore")
 def minimize_lbfgs(
     evaluate: Callable[[np.ndarray], tuple[float, np.ndarray]],
@@ -31,14 +22,14 @@ def minimize_lbfgs(
     *,
     label: str,
     max_steps: int,
-    bounds: tuple[np.ndarray | float, np.ndarray | float] = (-np.inf, np.inf),
+    bounds: tuple[np.ndarray | float, np.ndarray | float] | None = None,
     gradient_tolerance: float = 1e-5,
     least_gain: float = 0.0,
-) -> Descent:
+) -> Iterate:
     """Minimise a function that gives its value and gradient, and may be undefined in places.
 
     It stops when no entry of the gradient exceeds `gradient_tolerance`, or when `PATIENCE` steps together gain less
-    than `least_gain`. The first step is as long as the gradient, so the coordinates should have units near one.
+    than `least_gain`. The first step knows no curvature, so the coordinates should have units near one.
     """
     first_value: float | None = None
     history: list[float] = []
@@ -58,11 +49,12 @@ def minimize_lbfgs(
             raise StopIteration
 
     options = {"maxiter": max_steps, "maxfun": 2 * max_steps, "maxcor": HISTORY, "ftol": 0, "gtol": gradient_tolerance}
+    box = None if bounds is None else scipy.optimize.Bounds(*bounds)  # SciPy loops in Python even over infinite ones
     with progress_bar(label) as bar:
         found = scipy.optimize.minimize(
-            guarded, start, (), "L-BFGS-B", True, bounds=scipy.optimize.Bounds(*bounds), callback=watch, options=options
+            guarded, start, method="L-BFGS-B", jac=True, bounds=box, callback=watch, options=options
         )
-    return Descent(found.x, found.fun, found.jac)
+    return Iterate(found.x, found.fun, found.jac)
 
 
 def minimize_with_l1(

@@ -16,7 +16,7 @@ POINTS_PER_DIMENSION = 4  # with fewer, the points' covariance is too ill-condit
 SOBOL_HALF_CELL = 2.0**-31  # SciPy's points are multiples of 2⁻³⁰, and zero would have an infinite normal score
 
 
-# The next two use NumPy's LAPACK. SciPy's has threads of its own, which would contend with those of NumPy's products.
+# The next two leave large matrices to NumPy. SciPy's LAPACK has threads of its own, which would contend with NumPy's.
 def cholesky(matrix: np.ndarray, least_pivot: float = 0.0) -> np.ndarray | None:
     """The lower Cholesky factor, or None unless each pivot exceeds the share `least_pivot` of its diagonal entry."""
     try:
@@ -78,12 +78,8 @@ def conjugate_gradients(
 ) -> np.ndarray:
     """Solve A x = `right` by preconditioned conjugate gradients (Nocedal and Wright 2006, algorithm 5.3).
 
-    `multiply` applies A, and `preconditioner` is a diagonal like A⁻¹. It stops at a relative `tolerance`, or at a
-    `negligible` squared residual. Negative curvature ends it early, with a result that is still a descent step.
-    """
-    """Solve to a relative `tolerance`, or a `negligible` squared residual, given a diagonal like the inverse.
-
-    Negative curvature ends it early, with a result that is still a descent step.
+    `multiply` applies A, and its result is overwritten. `preconditioner` is a diagonal like A⁻¹. It stops at a relative
+    `tolerance`, or at a `negligible` squared residual. Negative curvature ends it early, but still with a descent step.
     """
     solution, residual, search = np.zeros_like(right), right.copy(), preconditioner * right
     size = dot(residual, search)

@@ -86,8 +86,8 @@ def minimize(objective: Objective, start: np.ndarray, tolerance: float = 1e-10, 
     return Optimum(position, value, step, decrement, decrement < NEGLIGIBLE_DECREMENT)
 
 
-class _Trial(NamedTuple):
-    """A point along a step. Its value is infinite where the objective is undefined."""
+class Iterate(NamedTuple):
+    """A point of a search, with the objective's value and gradient. The value is infinite where that is undefined."""
 
     position: np.ndarray
     value: float
@@ -96,13 +96,13 @@ class _Trial(NamedTuple):
 
 def _line_search(
     objective: Objective, position: np.ndarray, value: float, step: np.ndarray, decrement: float
-) -> _Trial | None:
+) -> Iterate | None:
     """A point along the step with a sufficient decrease, or None if rounding would hide any."""
 
-    def attempt(length: float) -> _Trial:
+    def attempt(length: float) -> Iterate:
         moved = position + length * step
         new_value, gradient = objective.evaluate(moved)
-        return _Trial(moved, new_value if np.isfinite(new_value) and np.isfinite(gradient).all() else np.inf, gradient)
+        return Iterate(moved, new_value if np.isfinite(new_value) and np.isfinite(gradient).all() else np.inf, gradient)
 
     if not 0 < decrement < np.inf:
         return None

@@ -1,7 +1,7 @@
 """Padding arrays to a few sizes, so that many inputs share one compilation."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -37,23 +37,19 @@ def padded_blocks(count: int, largest: int) -> Iterator[tuple[int, np.ndarray]]:
         yield min(size, count - start), np.minimum(np.arange(start, start + size), count - 1)
 
 
-def _aligned_part(buffer: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _allocate_aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    buffer = allocate(math.prod(shape) + ALIGNMENT, dtype)
     start = -buffer.ctypes.data % ALIGNMENT // buffer.itemsize
     return buffer[start : start + math.prod(shape)].reshape(shape)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
     """`np.zeros`, at an address that JAX can use without a copy."""
-    return _aligned_part(np.zeros(math.prod(shape) + ALIGNMENT, dtype), shape)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
-    """`np.empty`, at an address that JAX can use without a copy."""
-    return _aligned_part(np.empty(math.prod(shape) + ALIGNMENT, dtype), shape)
+    return _allocate_aligned(np.zeros, shape, dtype)
 
 
 def aligned(values: np.ndarray, length: int, dtype: DTypeLike = float) -> np.ndarray:
     """An aligned copy, padded with rows of zeros."""
-    padded = aligned_empty((length, *values.shape[1:]), dtype)
+    padded = _allocate_aligned(np.empty, (length, *values.shape[1:]), dtype)
     padded[: len(values)], padded[len(values) :] = values, 0
     return padded

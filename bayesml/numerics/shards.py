@@ -62,6 +62,7 @@ def is_sharded() -> bool:
 
 
 def refuse_if_sharded(what: str) -> None:
+    """Raise inside `sharded()`, for a fit that cannot be shared between processes."""
     if is_sharded():
         raise ValueError(
             f"{what} cannot be sharded: bm.sharded() covers naive Bayes and the linear models. Fit it outside, on rows "

@@ -1,4 +1,4 @@
-"""Large sparse matrices, worked through in runs of rows on all cores."""
+"""Sparse matrices, tidied and cut into runs of rows without the copies and scans that SciPy would make."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Long loops run in pieces from Python, which gives a progress bar, Ctrl-C, and the use of every core."""
+"""One pool of threads, and ways to spread a loop over it."""
 
 import functools
 import os
@@ -41,7 +41,8 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def in_runs(function: Callable[[slice], R], count: int, size: int) -> list[R]:
     """The results for runs of up to `size` items, in order. Each core takes one stretch of the runs."""
-    if count <= (size := max(size, 1)):
+    size = max(size, 1)
+    if count <= size:
         return [function(slice(0, size))]
     stretches = np.array_split(range(0, count, size), CORES if count > 2 * size else 1)
     found = in_parallel(lambda starts: [function(slice(start, start + size)) for start in starts.tolist()], stretches)

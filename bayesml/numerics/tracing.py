@@ -39,11 +39,6 @@ class Program(eqx.Module):
     def __call__(self, *arguments: Any) -> Any:
         return self.prepared()(*arguments)
 
-    @property
-    def has_indexing(self) -> bool:
-        """Whether it may look anything up by a computed index."""
-        return self.code.has_indexing
-
     def index_error(self, *arguments: Any) -> IndexCheck:
         """Whether a call would index out of range, where JAX would read the nearest element and say nothing."""
         return check_indices(self.__call__, *arguments)

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from jax.experimental import checkify
 
 from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, Table, take_rows, traceable
 from bayesml.distributions import Distribution
 from bayesml.model import require_fitting_shape
+from bayesml.numerics.internals import IndexCheck
 from bayesml.numerics.memory import Unsaved
 from bayesml.numerics.padding import padded_blocks, padded_size
 from bayesml.numerics.tracing import Program, refuse_index_error, shapes_from, trace
@@ -34,7 +34,7 @@ class Draws(Representation):
     values: Arrays
     is_point: bool = False
     has_prior: bool = True
-    _cache: Unsaved = field(default_factory=Unsaved)
+    _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     def estimate(self) -> Arrays:
         return {name: value.mean((0, 1)) for name, value in self.values.items()}
@@ -50,9 +50,8 @@ class Draws(Representation):
 
     @property
     def _pooled(self) -> Arrays:
-        return {
-            name: value.reshape(math.prod(value.shape[:2]), *value.shape[2:]) for name, value in self.values.items()
-        }
+        """The draws of all chains, on one first axis."""
+        return {name: each.reshape(math.prod(each.shape[:2]), *each.shape[2:]) for name, each in self.values.items()}
 
     def _chosen(self, count: int, rng: np.random.Generator) -> Arrays:
         """Draws in random order, none repeated until all are used."""
@@ -90,7 +89,7 @@ class Draws(Representation):
                 )
             yield Block(mixture_of(likelihoods, shape), slice(None), None)
             return
-        width = math.prod(context.y_row_shape) * len(context.classes if context.classes is not None else [0])
+        width = math.prod(context.y_row_shape) * (1 if context.classes is None else len(context.classes))
         width *= 1 + (X.nnz // X.shape[0] if isinstance(X, sp.sparray | sp.spmatrix) else 0)
         for count, rows in padded_blocks(X.shape[0], BLOCK // (width * len(next(iter(draws.values()))))):
             likelihoods = self._likelihoods(draws, take_rows(X, rows), unseen, seed, rows)
@@ -107,9 +106,8 @@ class Draws(Representation):
         if signature not in self._cache:
 
             def likelihood(values: Arrays, number: jax.Array, X: Any, level_keys: LevelKeys) -> Distribution:
-                distribution = self.context.model.observe(
-                    with_unseen_levels(self.context, values, level_keys, number), X
-                )
+                lengthened = with_unseen_levels(self.context, values, level_keys, number)
+                distribution = self.context.model.observe(lengthened, X)
                 if rows is not None:
                     require_fitting_shape(distribution, (len(rows), *self.context.y_row_shape))
                 return distribution
@@ -143,7 +141,7 @@ _first = functools.partial(jax.tree.map, lambda leaf: leaf[0])
 
 
 @jax.jit
-def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[checkify.Error, Arrays, Distribution]:
+def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[IndexCheck, Arrays, Distribution]:
     """Any index out of range, where each requirement on an argument is broken, and the likelihoods."""
     numbers = jnp.arange(len(next(iter(draws.values()))), dtype=jnp.uint32)
     stacked = jax.vmap(lambda values, number: likelihood(values, number, *arguments))(draws, numbers)

@@ -7,7 +7,6 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
-from bayesml.data.dataset import one_column, read_targets
 from bayesml.data.schema import FEATURES, Source, read_source
 from bayesml.numerics.precision import float64
 from bayesml.posterior.draws import Draws
@@ -24,15 +23,12 @@ def to_arviz(fitted: Representation, draws: Arrays, sample_stats: Arrays | None,
     sample_coords = {dim: np.arange(size) for dim, size in zip(SAMPLE, shape, strict=True)}
     groups = {"posterior": _posterior(context, draws).assign_coords(sample_coords)}
     if sample_stats:
-        groups["sample_stats"] = xr.Dataset(
-            {name: (SAMPLE, v.copy()) for name, v in sample_stats.items()}, sample_coords
-        )
+        stats = {name: (SAMPLE, values.copy()) for name, values in sample_stats.items()}
+        groups["sample_stats"] = xr.Dataset(stats, sample_coords)
     if y is not None:
-        source, targets = read_source(X), read_targets(y, context.classes)
-        targets = targets if context.y_row_shape else one_column(targets)
+        source = read_source(X)
         rows, unseen = context.schema.encode(source, ragged=context.is_ragged)
-        if rows is not None and context.by_row and rows.shape[0] != len(targets):
-            raise ValueError(f"X has {rows.shape[0]} rows but y has {len(targets)}.")
+        targets = context.targets_for(rows, y)
         blocks = (fitted if fitted.predicts_by_draw else Draws(context, draws)).predict(rows, unseen, len(targets))
         pointwise = collect(blocks, lambda mixture, values: mixture.pointwise_log_density(values), targets)
         dim = "row" if len(pointwise) == len(targets) else "all_rows"
@@ -65,9 +61,8 @@ def _posterior(context: Context, draws: Arrays) -> xr.Dataset:
 
 
 def _dims(name: Hashable, values: np.ndarray, n_rows: int) -> list[str]:
-    return [
-        "row" if place == 0 and size == n_rows else f"{name}_dim_{place}" for place, size in enumerate(values.shape)
-    ]
+    dims = [f"{name}_dim_{place}" for place in range(values.ndim)]
+    return ["row", *dims[1:]] if values.shape[:1] == (n_rows,) else dims
 
 
 def _constants(context: Context, source: Source, n_rows: int) -> xr.Dataset:

@@ -43,10 +43,6 @@ class NormalMixture(PredictiveMixture):
     def components(self, near: Array | None = None) -> tuple[Distribution, Array]:
         return Normal(self.loc, jnp.sqrt(self.mean_spread + self.noise[:, None] ** 2)), self.log_weights
 
-    @property
-    def _noiseless(self) -> "NormalMixture":
-        return NormalMixture(self.loc, self.mean_spread + _LEAST_VARIANCE, 0 * self.noise, self.log_weights)
-
     @jit_method
     def mean_variance(self) -> Array:
         return jnp.exp(self.log_weights) @ (self.mean_spread + (self.loc - self.mean()) ** 2)
@@ -56,7 +52,8 @@ class NormalMixture(PredictiveMixture):
         return self.mean_variance() + jnp.exp(self.log_weights) @ self.noise**2
 
     def mean_quantiles(self, probabilities: np.ndarray) -> Array:
-        return np.stack([self._noiseless.quantile(float(probability)) for probability in probabilities])
+        noiseless = NormalMixture(self.loc, self.mean_spread + _LEAST_VARIANCE, 0 * self.noise, self.log_weights)
+        return np.stack([noiseless.quantile(float(probability)) for probability in probabilities])
 
 
 class LatentGaussian(PredictiveMixture):

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesml.data.dataset import one_column, read_targets
 from bayesml.data.schema import read_source
 from bayesml.data.table import copy_rows
 from bayesml.numerics.arrays import Array
@@ -13,12 +12,13 @@ from bayesml.numerics.keys import random_key, read_seed
 from bayesml.numerics.memory import require_room, require_room_for_classes
 from bayesml.numerics.precision import float64
 from bayesml.posterior.mixture import PredictiveMixture
-from bayesml.posterior.representation import BYTES_PER_DRAW, Block, Predictor
+from bayesml.posterior.representation import BYTES_PER_DRAW, Block, Predictor, Representation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PADDED_ROWS = 16  # a simulation of fewer rows costs about as much memory as this many
+RESULT_COPIES = 3  # of a statistic of every row and class: its blocks, their join, and a temporary
 
 
 def collect(blocks: Iterable[Block], statistic: Callable[..., Array], *by_row: np.ndarray) -> np.ndarray:
@@ -29,10 +29,6 @@ def collect(blocks: Iterable[Block], statistic: Callable[..., Array], *by_row: n
 
 def needs_posterior(what: str, method: str) -> ValueError:
     """The error for asking a point estimate about its uncertainty."""
-    if method == "boosting":
-        return ValueError(
-            f"{what} needs a posterior, and boosting has none. Use sd or interval, for a new observation."
-        )
     return ValueError(
         f"{what} needs a posterior, but method={method!r} gives one point and says nothing of how uncertain it is. "
         'Fit with method="auto", "laplace" or "mcmc".'
@@ -55,7 +51,7 @@ class Predictive:
         self._predictor, self._method, self._context = predictor, method, predictor.context
         rows, self._unseen = self._context.schema.rows_to_predict(read_source(X), ragged=self._context.is_ragged)
         if rows is not None and self._context.classes is not None:
-            require_room_for_classes(rows.shape[0], len(self._context.classes), 3)
+            require_room_for_classes(rows.shape[0], len(self._context.classes), RESULT_COPIES)
         self._X = rows if borrow else copy_rows(rows)
 
     @float64
@@ -126,15 +122,7 @@ class Predictive:
 
     def log_density(self, y: Any) -> np.ndarray:
         """The log predictive density, or log probability, of each row's `y`."""
-        return self._collect(lambda mixture, values: mixture.log_density(values), self._read_targets(y))
-
-    def _read_targets(self, y: Any) -> np.ndarray:
-        targets = read_targets(y, self._context.classes)
-        if not self._context.y_row_shape:
-            targets = one_column(targets)
-        if self._X is not None and self._context.by_row and len(targets) != self._X.shape[0]:
-            raise ValueError(f"X has {self._X.shape[0]} rows but y has {len(targets)}.")
-        return targets
+        return self._collect(lambda mixture, values: mixture.log_density(values), self._context.targets_for(self._X, y))
 
     @float64
     def sample(self, n: int = 1, random_state: Any = None, *, n_rows: int | None = None) -> np.ndarray:
@@ -159,10 +147,13 @@ class Predictive:
         classes, is_point = self._context.classes, self._predictor.is_point
         mean_band = None if is_point else self.mean_interval(level)
         band = self.interval(level) if classes is None and self.mean.ndim == 1 else None
-        targets = None if y is None else self._read_targets(y)
+        targets = None if y is None else self._context.targets_for(self._X, y)
         return plot_bands(x, self.mean, mean_band, band, targets, classes, level, ax)
 
     def _require_posterior(self, what: str) -> None:
+        if not isinstance(self._predictor, Representation):  # a learner, which no other method would give one
+            remedy = "Use sd or interval, for a new observation."
+            raise ValueError(f"{what} needs a posterior, and {self._method} has none. {remedy}")
         if self._predictor.is_point:
             raise needs_posterior(what, self._method)
 

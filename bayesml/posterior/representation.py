@@ -3,9 +3,11 @@
 import abc
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesml.data.dataset import one_column, read_targets
 from bayesml.data.schema import Schema, Unseen
 from bayesml.data.table import Rows
 from bayesml.distributions.supports import Shape
@@ -35,6 +37,15 @@ class DataContext:
         """Whether the columns of `X` may differ in length."""
         return False
 
+    def targets_for(self, X: Rows, y: Any) -> np.ndarray:
+        """A user's `y` for these encoded rows, read as the fit read its own."""
+        targets = read_targets(y, self.classes)
+        if not self.y_row_shape:
+            targets = one_column(targets)
+        if X is not None and self.by_row and len(targets) != X.shape[0]:
+            raise ValueError(f"X has {X.shape[0]} rows but y has {len(targets)}.")
+        return targets
+
 
 @dataclass(frozen=True, eq=False)
 class Context(DataContext):
@@ -61,7 +72,12 @@ class Predictor(abc.ABC):
     """Anything that gives a predictive distribution for blocks of rows."""
 
     context: DataContext
-    is_point: bool
+
+    if TYPE_CHECKING:  # at run time, a property here would stop a subclass from having it as a dataclass field
+
+        @property
+        def is_point(self) -> bool:
+            """Whether it holds one value of the parameters, and so says nothing of their uncertainty."""
 
     def for_mean(self) -> "Predictor":
         """A predictor with the same mean, which may spare the work of the error bars."""
@@ -98,4 +114,5 @@ class Representation(Predictor):
 
 
 def require_room_for_draws(count: int, remedy: str = "Use estimate, sd or summary.") -> None:
+    """Refuse to draw `count` numbers in all, if they would not fit in memory."""
     require_room(BYTES_PER_DRAW * count, "Draws of so many parameters", remedy)

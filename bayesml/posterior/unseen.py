@@ -30,7 +30,7 @@ def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Row
     if not unseen:
         return X, ()
     assert isinstance(X, Table)
-    columns = context.schema.columns or ()
+    columns = context.schema.table_columns
     arrays, spare = list(X.arrays), list(X.spare)
     level_keys: list[np.ndarray | None] = [None] * len(columns)
     for number, column in enumerate(columns):
@@ -60,7 +60,7 @@ def with_unseen_levels(
     """One draw of the parameters, lengthened along each axis that has spare levels."""
     if not level_keys:
         return Values(values)
-    pairs = zip(context.schema.columns or (), level_keys, strict=True)
+    pairs = zip(context.schema.table_columns, level_keys, strict=True)
     columns = [(column, keys) for column, keys in pairs if keys is not None]
     grown = Values(context.model.known)
     for number, (name, parameter) in enumerate(context.layout.parameters.items()):
