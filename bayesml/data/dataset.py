@@ -130,7 +130,7 @@ def read_dataset(
 def read_features(X: Any, y: Any, sample_weight: Any, labels: bool, **options: Any) -> Dataset:
     """Read the data of a model that predicts one target from a matrix of features."""
     data = read_dataset(X, y, sample_weight, labels=labels, **options)
-    columns = [column for column in data.schema.columns or () if column.row_shape is not None]
+    columns = [column for column in data.schema.table_columns if column.row_shape is not None]
     require_cells((data.all_rows, len(columns) if isinstance(data.X, Table) else require_matrix(data.X).shape[1]))
     return replace(data, y=one_column(data.targets))
 

@@ -15,17 +15,10 @@ from bayesml.distributions.families import Family
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.base import Declaration
+from bayesml.models.linear import priors
 from bayesml.models.linear.evidence import maximise_evidence
 from bayesml.models.linear.likelihood import LinearLikelihood
 from bayesml.models.linear.objective import LinearObjective
-from bayesml.models.linear.priors import (
-    AnchoredIntercept,
-    DependentCoefficients,
-    LinearPriors,
-    class_axes,
-    count_predictors,
-    hyperpriors,
-)
 from bayesml.models.linear.state import LinearState
 from bayesml.models.linear.steps import NewtonSolver
 from bayesml.models.linear.wide import rarity
@@ -57,7 +50,9 @@ def declare_linear(
     noise: Any,
 ) -> Declaration:
     """The model for these rows, and for those that a stream has seen `before`. Whatever is "auto" is learned here."""
-    n_predictors, axes = count_predictors(family, data), class_axes(family)
+    if family is Family.BERNOULLI and data.n_classes > 2:
+        family = Family.CATEGORICAL
+    n_predictors, axes = priors.count_predictors(family, data), priors.class_axes(family)
     require_room_for_weights(data.n_features, n_predictors, copies=WEIGHT_COPIES)
     require_room_for_classes(data.n_rows, n_predictors, copies=ROW_COPIES)
     state = LinearState.of(data, family, before)
@@ -75,7 +70,7 @@ def declare_linear(
     entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *axes))
     if has_intercept and is_auto(intercept_prior, "intercept_prior"):
         at_centre = Normal(family.typical_predictor(state.target), INTERCEPT_WIDTH * unit, shape=axes or None)
-        entries["intercept"] = AnchoredIntercept(at_centre, features.mean)
+        entries["intercept"] = priors.AnchoredIntercept(at_centre, features.mean)
     elif has_intercept:
         entries["intercept"] = dataclasses.replace(intercept_prior, shape=axes or None)
     for name in ("coef", "intercept"):
@@ -86,11 +81,14 @@ def declare_linear(
     is_noise_auto = family is Family.GAUSSIAN and isinstance(noise, str)
     fix_noise = is_noise_auto and method.name in ("map", "laplace") and type(entries["coef"]) in (Normal, Flat, Laplace)
     if learn_scale or fix_noise:
-        priors = LinearPriors(family, _normal_stand_in(entries["coef"]), entries.get("intercept"), entries.get("noise"))
-        solver = NewtonSolver(LinearObjective.of(priors, data, state), needs_factor=True)
-        state = maximise_evidence(solver, data, state, learn_scale, priors.noise_prior is not None)
+        coef = entries["coef"]
+        if type(coef) is Laplace:  # its evidence has no closed form, so a Normal of the same variance stands in
+            coef = Normal(coef.loc, coef.variance**0.5)
+        stand_in = priors.LinearPriors(family, coef, entries.get("intercept"), entries.get("noise"))
+        solver = NewtonSolver(LinearObjective.of(stand_in, data, state), needs_factor=True)
+        state = maximise_evidence(solver, data, state, learn_scale, stand_in.noise_prior is not None)
         if learn_scale:
-            entries["coef"] = dataclasses.replace(entries["coef"], scale=state.scale * entries["coef"].scale)
+            entries["coef"] = dataclasses.replace(coef, scale=state.scale * coef.scale)
         if fix_noise:
             entries["noise"] = state.noise
     return Declaration(Model(entries, LinearLikelihood(family, has_intercept)), data, state)
@@ -104,11 +102,6 @@ def _extremes(data: Dataset, centred: bool, before: LinearState | None) -> Extre
     return own.pooled(before.extremes) if before and before.extremes else own
 
 
-def _normal_stand_in(prior: Distribution) -> Distribution:
-    """The prior under which the noise is learned: for a Laplace, a Normal of the same mean and variance."""
-    return Normal(prior.loc, prior.variance**0.5) if type(prior) is Laplace else prior
-
-
 def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:
     """The entry for "coef", after any entries on which it depends."""
     if isinstance(prior, Mapping):
@@ -118,11 +111,11 @@ def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:
             )
         return {**prior, **_coefficient_entries(prior["coef"], shape)}
     if callable(prior):
-        return {"coef": DependentCoefficients(prior, shape)}
+        return {"coef": priors.DependentCoefficients(prior, shape)}
     if prior.per is not None:
         raise ValueError(
             "per= is for a declared Model. Here, give the column a categorical type, and each level gets a coefficient."
         )
-    if above := hyperpriors(prior):
-        return {**above, "coef": DependentCoefficients(prior, shape)}
+    if above := priors.hyperpriors(prior):
+        return {**above, "coef": priors.DependentCoefficients(prior, shape)}
     return {"coef": dataclasses.replace(prior, shape=shape)}

@@ -1,4 +1,4 @@
-"""The design matrix of a linear model, standardised without being copied."""
+"""The design matrix Z of a linear model, standardised without being copied, and the Hessian Zᵀ C Z built on it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -88,9 +88,9 @@ class Design:
         return (matrix - self._offset) / self.basis.scale
 
     def apply(self, working: np.ndarray) -> np.ndarray:
-        """Z times the coefficients: each row's linear predictors."""
-        coef, constant = self.basis.split(working, self.basis.shift)
-        return self.matrix @ coef + constant
+        """Z times the coefficients: each row's linear predictors. Further axes are kept."""
+        coef, constant = self.basis.split(working.reshape(len(working), -1), self.basis.shift)
+        return (self.matrix @ coef + constant).reshape(self.n_rows, *working.shape[1:])
 
     def _is_threaded(self, columns: int) -> bool:
         """Whether a product is worth sharing among the cores. SciPy's sparse ones use only one."""
@@ -170,8 +170,52 @@ class Design:
 
     def apply_squared(self, variances: np.ndarray) -> np.ndarray:
         """The variance of each row's predictor, for independent coefficients with these variances."""
-        scaled = variances[: len(self._offset)] / self.basis.scale[:, None] ** 2
-        spread = (
-            self._squares @ scaled - 2 * (self.matrix @ (self._offset[:, None] * scaled)) + self._offset**2 @ scaled
-        )
+        offset, scaled = self._offset, variances[: len(self._offset)] / self.basis.scale[:, None] ** 2
+        spread = self._squares @ scaled - 2 * (self.matrix @ (offset[:, None] * scaled)) + offset**2 @ scaled
         return np.maximum(spread, 0) + (variances[-1] if self.basis.has_intercept else 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """The Hessian of the loss, Zᵀ C Z, where row i's block of C is diag(weights[i]) - weights[i] probabilities[i]ᵀ.
+
+    Both arrays are (rows, classes). Only a Categorical has the second term.
+    """
+
+    design: Design
+    weights: np.ndarray
+    probabilities: np.ndarray | None = None
+
+    def on(self, design: Design, rows: slice, factor: float) -> "Curvature":
+        """The Hessian of some of the rows, times a factor, in the floating-point type of their design."""
+        dtype = design.matrix.dtype
+        probabilities = None if self.probabilities is None else self.probabilities[rows].astype(dtype)
+        return Curvature(design, (factor * self.weights[rows]).astype(dtype), probabilities)
+
+    def matrix(self) -> np.ndarray:
+        """The Hessian, formed from one Gram matrix for each pair of classes."""
+        if self.probabilities is None:
+            return self.design.gram(self.weights[:, 0])
+        size, n_classes = self.design.basis.size, self.weights.shape[1]
+        blocks = np.zeros((size, n_classes, size, n_classes))
+        for first, second in zip(*np.triu_indices(n_classes, 1), strict=True):
+            shared = self.design.gram(self.weights[:, first] * self.probabilities[:, second])
+            blocks[:, first, :, second] = blocks[:, second, :, first] = -shared
+            blocks[:, first, :, first] += shared
+            blocks[:, second, :, second] += shared
+        return blocks.reshape(size * n_classes, -1)
+
+    def diagonal(self) -> np.ndarray:
+        own = self.weights if self.probabilities is None else self.weights * (1 - self.probabilities)
+        return self.design.gram_diagonal(own)
+
+    def multiply(self, vector: np.ndarray) -> np.ndarray:
+        """The Hessian times a vector of (basis size, classes)."""
+
+        def respond(rows: slice, changes: np.ndarray) -> tuple[np.ndarray, None]:
+            if self.probabilities is not None:
+                changes -= np.einsum("ik,ik->i", self.probabilities[rows], changes)[:, None]
+            changes *= self.weights[rows]
+            return changes, None
+
+        return self.design.sweep(vector, respond)[0]

@@ -18,6 +18,7 @@ BATCH_TOLERANCE = 1e-6  # on the decrement. The diagonal's own error is far larg
 
 
 def is_diagonal_update(objective: LinearObjective) -> bool:
+    """Whether these rows follow earlier ones, of whose Hessian only the diagonal was kept."""
     return objective.earlier is not None and objective.is_wide
 
 
@@ -54,6 +55,6 @@ def diagonal_update(objective: LinearObjective) -> tuple[Optimum, np.ndarray]:
     position[len(is_used) :] -= constant
     information = objective.noise_precision * objective.earlier.curvature
     information[moving] += batch.curvature(found.position).diagonal()
-    point = position[..., None]
-    value = batch.loss + objective.earlier_loss(point)[0] + objective.penalty.evaluate(point)[0]
+    point, loss = position[..., None], found.value - prior.evaluate(found.position.reshape(*batch.shape, 1))[0]
+    value = loss + objective.earlier_loss(point)[0] + objective.penalty.evaluate(point)[0]
     return Optimum(position.ravel(), value.item(), np.zeros(0), found.decrement, found.converged), information.ravel()

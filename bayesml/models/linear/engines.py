@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 from bayesml.data.schema import FEATURES
-from bayesml.distributions import Laplace, Normal
+from bayesml.distributions import Flat, Laplace, Normal
 from bayesml.distributions.families import Family
 from bayesml.inference.gaussian import Gaussian, ImportanceCheck, check_weights
 from bayesml.inference.problem import Problem
@@ -20,8 +20,9 @@ from bayesml.models.linear.penalty import loc_and_scale
 from bayesml.models.linear.posterior import Components, GaussianCoefficients, NullSpace
 from bayesml.models.linear.priors import LinearPriors, class_axes
 from bayesml.models.linear.state import EarlierBatches, LinearState, Quadratic
-from bayesml.models.linear.steps import TINY, NewtonSolver
+from bayesml.models.linear.steps import NewtonSolver
 from bayesml.numerics.lbfgs import minimize_with_l1
+from bayesml.numerics.linalg import TINY
 from bayesml.numerics.newton import Optimum
 from bayesml.numerics.shards import total
 from bayesml.parameters import Layout, Parameter
@@ -35,6 +36,7 @@ MAX_DRIFT = 1.5  # of the base rate, on the predictor's scale: over this a row's
 LEAST_EVENTS = 10  # with fewer, the base rate drifts that far by chance
 NO_CURVATURE = 1e-200  # a coefficient with less belongs to a constant column
 
+POINT_NAMES = {"mle": "The MLE", "map": "The MAP estimate"}
 UPDATE = "each batch is a Laplace update: the earlier ones count as a Gaussian, and are not revisited."
 SORTED = (
     "The stream seems sorted by y, and a Laplace update forgets rows that it met at another base rate, so these "
@@ -45,19 +47,16 @@ SORTED = (
 class LinearFit:
     """A linear problem with its objective, and the steps from a mode to a `Posterior`."""
 
-    def __init__(self, priors: LinearPriors, problem: Problem, needs_factor: bool = False) -> None:
+    def __init__(self, priors: LinearPriors, problem: Problem) -> None:
+        if problem.method.name == "mle":
+            priors = priors._replace(coef=Flat(), intercept=None if priors.intercept is None else Flat())
+        elif isinstance(priors.coef, Laplace):  # `fit_lasso` puts absolute values in place of this Normal's squares
+            priors = priors._replace(coef=Normal(priors.coef.loc, priors.coef.scale))
         self.priors, self.problem = priors, problem
         self.state = problem.state_as(LinearState) or LinearState.of(problem.data, priors.family)
         self.objective = LinearObjective.of(priors, problem.data, self.state)
-        self._needs_factor = needs_factor
-
-    @functools.cached_property
-    def solver(self) -> NewtonSolver:
-        return NewtonSolver(self.objective, self._needs_factor)
-
-    @property
-    def coef_shape(self) -> tuple[int, int]:
-        return len(self.objective.design.basis.scale), self.objective.shape[1]
+        self.solver = NewtonSolver(self.objective, needs_factor=problem.method.name not in POINT_NAMES)
+        self.coef_shape = problem.data.n_features, self.objective.shape[1]
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -79,14 +78,14 @@ class LinearFit:
         design, size = self.objective.design, self.objective.size
         return total(design.matrix.size + ROW_COST * design.n_rows) * self.coef_shape[1] + 2 * size**2
 
-    def mode(self, what: str) -> Optimum:
-        """The optimum, which `what` names in an error."""
+    def mode(self) -> Optimum:
+        what = POINT_NAMES.get(self.problem.method.name, "The posterior")
         return find_mode(self.solver, self.problem.data, self.state.start, what)
 
-    def mode_and_information(self, what: str = "The posterior") -> tuple[Optimum, np.ndarray]:
+    def mode_and_information(self) -> tuple[Optimum, np.ndarray]:
         if is_diagonal_update(self.objective):
             return diagonal_update(self.objective)
-        mode = self.mode(what)
+        mode = self.mode()
         return mode, self.information(mode.position)
 
     def information(self, mode: np.ndarray) -> np.ndarray:
@@ -100,17 +99,20 @@ class LinearFit:
         return wide.damped(objective, diagonal, well_determined(self.solver, mode)[0])
 
     def representation(self, components: Components, null_space: NullSpace | None = None) -> GaussianCoefficients:
-        prior = self.priors.coef  # a lasso's estimate needs only the centre of an unseen level's prior
-        mean, sd = loc_and_scale(Normal(prior.loc) if type(prior) is Laplace else prior, self.coef_shape)
+        """The coefficients in the form that a posterior keeps, with the priors of levels not yet seen."""
+        mean, sd = loc_and_scale(self.priors.coef, self.coef_shape)
         spans = self.problem.data.schema.level_features
         level_priors = {name: (mean[span.start].copy(), sd[span.start].copy()) for name, span in spans.items()}
         context, basis = self.problem.context(self.layout), self.objective.design.basis
         return GaussianCoefficients(context, self.priors.family, basis, components, level_priors, null_space)
 
     def point(self, optimum: Optimum) -> Posterior:
-        representation = self.representation(one_component(self.objective, optimum.position))
-        findings = {"converged": optimum.converged}
-        return Posterior(representation, self.problem.method.name, findings, doubts=stalled(optimum))
+        """A point estimate. An unknown noise, which only the MLE may have, is the root mean square residual."""
+        objective, findings = self.objective, {"converged": optimum.converged}
+        point = one_component(objective, optimum.position)
+        if self.priors.noise_prior is not None:
+            point.noise[0] = (residual_squares(objective, optimum.position) / objective.target.weight) ** 0.5
+        return Posterior(self.representation(point), self.problem.method.name, findings, doubts=stalled(optimum))
 
     def with_state(self, posterior: Posterior, mode: Optimum, information: np.ndarray) -> Posterior:
         """The posterior with what `partial_fit` goes on from. At the mode, the loss's gradient is minus the prior's."""
@@ -150,51 +152,26 @@ def one_component(
     return Components(objective.working(mean), variances, axes, np.array([objective.noise]), np.ones(1))
 
 
-def laplace_at(objective: LinearObjective, mode: Optimum, information: np.ndarray) -> tuple[Gaussian, Components]:
-    """The Gaussian at the mode, in the form that draws from it and in the form that a posterior keeps."""
-    gaussian = Gaussian.at_mode(mode.position, objective.factor(mode.position, information))
-    return gaussian, one_component(objective, mode.position, np.ones((objective.size, 1)), gaussian.root)
-
-
 def log_evidence(objective: LinearObjective, gaussian: Gaussian, energy: float) -> float | None:
     """Laplace's log evidence from the energy at the mode, or None under an improper prior."""
     log_normaliser = objective.penalty.log_normaliser
     return None if log_normaliser is None else float(log_normaliser + gaussian.log_volume - energy)
 
 
-def _fit_point(fit: LinearFit, what: str, learn_noise: bool = False) -> Posterior:
-    """The optimum. Only a stream needs the Hessian there as well."""
-    objective = fit.objective
-    optimum, information = fit.mode_and_information(what) if fit.state.is_batch else (fit.mode(what), None)
-    searched_at = objective.noise_precision
-    if learn_noise:
-        objective.noise = (residual_squares(objective, optimum.position) / objective.target.weight) ** 0.5
-    if information is None:
-        return fit.point(optimum)
-    if learn_noise:
-        information = information * (objective.noise_precision / searched_at)
+def fit_point(fit: LinearFit) -> Posterior:
+    """The MLE, or the MAP estimate under Normal or flat priors. Only a stream needs the Hessian there as well."""
+    if not fit.state.is_batch:
+        return fit.point(fit.mode())
+    optimum, information = fit.mode_and_information()
     return fit.with_state(fit.point(optimum), optimum, information)
 
 
-def fit_mle(priors: LinearPriors, problem: Problem) -> Posterior:
-    return _fit_point(LinearFit(priors.flattened(), problem), "The MLE", learn_noise=priors.noise_prior is not None)
-
-
-def fit_map(priors: LinearPriors, problem: Problem) -> Posterior:
-    return _fit_point(LinearFit(priors, problem), "The MAP estimate")
-
-
-def fit_lasso(priors: LinearPriors, problem: Problem) -> Posterior:
+def fit_lasso(fit: LinearFit) -> Posterior:
     """The MAP estimate under Laplace priors, which add Σ |coef - loc| / scale to the loss (Tibshirani 1996)."""
-    assert isinstance(priors.coef, Laplace)
-    fit = LinearFit(priors, problem)
-    objective, like_normal = fit.objective, Normal(priors.coef.loc, priors.coef.scale)
-    loc, scale = (part * objective.design.basis.scale[:, None] for part in loc_and_scale(like_normal, fit.coef_shape))
-    kinks, weights = np.zeros(objective.shape), np.zeros(objective.shape)
-    kinks[: len(loc)], weights[: len(loc)] = loc, 1 / scale
+    objective, penalty = fit.objective, fit.objective.penalty
+    kinks, weights = penalty.is_coef * penalty.mean, penalty.is_coef * np.sqrt(penalty.precision)
     # The L1 term identifies the coefficients. A precision too small to matter says that they are not flat.
-    precision = objective.penalty.precision + TINY * (weights > 0)
-    objective.penalty = dataclasses.replace(objective.penalty, precision=precision, free_levels=())
+    objective.penalty = dataclasses.replace(penalty, precision=np.where(penalty.is_coef, TINY, penalty.precision))
     start = objective.plain_start()
     diagonal = objective.diagonal(start)
     units = np.where(diagonal > NO_CURVATURE, diagonal, 1) ** -0.5
@@ -212,7 +189,8 @@ def laplace(fit: LinearFit) -> tuple[Posterior, Gaussian]:
         components = one_component(objective, skew * mode.position, variances[:, None])
         findings, evidence = {"approximation": wide.DIAGONAL + (wide.SKEWED if skew > 1 else "")}, None
     else:
-        gaussian, components = laplace_at(objective, mode, information)
+        gaussian = Gaussian.at_mode(mode.position, objective.factor(mode.position, information))
+        components = one_component(objective, mode.position, np.ones((objective.size, 1)), gaussian.root)
         findings, evidence = {}, log_evidence(objective, gaussian, mode.value)
     posterior = Posterior(fit.representation(components), "laplace", findings, evidence, stalled(mode))
     return fit.with_state(posterior, mode, information), gaussian
@@ -231,15 +209,12 @@ def check_laplace(fit: LinearFit, gaussian: Gaussian) -> ImportanceCheck:
     return check_weights(np.concatenate([gaussian.log_weights(energy, normals) for normals in batches]))
 
 
-def fit_laplace(priors: LinearPriors, problem: Problem) -> Posterior:
-    fit = LinearFit(priors, problem)
+def fit_laplace(fit: LinearFit) -> Posterior:
+    """The Laplace approximation and its check. A batch has none, since the rows that it needs are gone."""
     posterior, gaussian = laplace(fit)
+    if fit.state.is_batch:
+        return posterior
     check = check_laplace(fit, gaussian)
     # A diagonal in thousands of dimensions fails the check as a matter of course, and has its own note.
     doubts = posterior.doubts + (() if fit.objective.is_wide else check.doubts("The Laplace approximation"))
     return dataclasses.replace(posterior, findings=posterior.findings | check.findings, doubts=doubts)
-
-
-def fit_laplace_update(priors: LinearPriors, problem: Problem) -> Posterior:
-    """The Laplace approximation after a batch. It is unchecked, since the rows that a check needs are gone."""
-    return laplace(LinearFit(priors, problem))[0]

@@ -1,6 +1,5 @@
 """Linear, logistic and Poisson regression."""
 
-import abc
 import dataclasses
 from typing import Any, Self
 
@@ -19,6 +18,7 @@ class LinearEstimator(BayesianEstimator):
     """What the linear estimators share: their arguments, their declaration, and `partial_fit`."""
 
     _MAY_SHARD = True
+    _FAMILY: Family  # a Bernoulli becomes a Categorical for more than two classes
 
     def __init__(
         self,
@@ -35,18 +35,12 @@ class LinearEstimator(BayesianEstimator):
         self.method = method
         self.random_state = random_state
 
-    @abc.abstractmethod
-    def _family(self, data: Dataset) -> Family:
-        """How `y` depends on the linear predictor."""
-
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         return self._declaration(read_features(X, y, sample_weight, self._has_labels), method)
 
     def _declaration(self, data: Dataset, method: Method, before: LinearState | None = None) -> Declaration:
         priors = {"prior": self.prior, "intercept_prior": self.intercept_prior, "noise": getattr(self, "noise", None)}
-        return declare_linear(
-            self._family(data), data, method, before, has_intercept=bool(self.fit_intercept), **priors
-        )
+        return declare_linear(self._FAMILY, data, method, before, has_intercept=bool(self.fit_intercept), **priors)
 
     def _declare_batch(self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None) -> Declaration:
         fitted = self._fitted if self.__sklearn_is_fitted__() else None
@@ -130,8 +124,7 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
     array([[0.047, 0.953]])
     """
 
-    def _family(self, data: Dataset) -> Family:
-        return Family.BERNOULLI if data.n_classes == 2 else Family.CATEGORICAL
+    _FAMILY = Family.BERNOULLI
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Add a batch by a Laplace update. `classes` names those that the first batch may lack. New levels may appear.
@@ -192,8 +185,7 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
     array([2., 6.])
     """
 
-    def _family(self, data: Dataset) -> Family:
-        return Family.POISSON
+    _FAMILY = Family.POISSON
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -246,6 +238,8 @@ class LinearRegression(BayesianRegressor, LinearEstimator):
     (array([0.667, 0.667]), array([1.291]))
     """
 
+    _FAMILY = Family.GAUSSIAN
+
     def __init__(
         self,
         prior: Any = "auto",
@@ -264,6 +258,3 @@ class LinearRegression(BayesianRegressor, LinearEstimator):
             random_state=random_state,
         )
         self.noise = noise
-
-    def _family(self, data: Dataset) -> Family:
-        return Family.GAUSSIAN

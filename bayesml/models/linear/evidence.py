@@ -38,7 +38,7 @@ LEAST_STRETCH, MOST_STRETCH, BLIND_STRETCH = 0.5, 20, 2  # of a plain step: fewe
 def residual_squares(objective: LinearObjective, position: np.ndarray) -> float:
     """A linear regression's sum of squared residuals. An exact fit counts as a very close one, so that σ > 0."""
     y, weights, target = objective.terms.y, objective.terms.weights, objective.target
-    residuals = y - objective.design.apply(position[:, None])[:, 0]
+    residuals = y - objective.design.apply(position)
     earlier = 2 * objective.earlier.value if objective.earlier else 0.0
     if objective.earlier and not objective.earlier.is_diagonal:  # away from its origin, a diagonal can fall below zero
         earlier = 2 * objective.earlier.at(position[:, None, None])[0].item()
@@ -54,11 +54,12 @@ def well_determined(solver: NewtonSolver, position: np.ndarray) -> tuple[float, 
     objective, penalty = solver.objective, solver.objective.penalty
     intercepts = objective.shape[1] * penalty.has_intercept
     count = objective.size - intercepts
-    precision = np.append(penalty.precision.ravel()[:count], np.zeros(intercepts))
+    precision = (penalty.precision * penalty.is_coef).ravel()
     if objective.has_flat_prior:  # each column of levels loses one, but with no intercept they share its job
         determined = float(count - len(penalty.free_levels) + (bool(penalty.free_levels) and not intercepts))
     elif not objective.is_wide:
-        determined = count - precision @ np.sum(covariance_root(solver.rough_factor(position)) ** 2, 1)
+        factor = objective.factor(position) if solver.state.factor is None else solver.state.factor  # a rough one does
+        determined = count - precision @ np.sum(covariance_root(factor) ** 2, 1)
     elif objective.earlier:
         from_data = objective.noise_precision * objective.earlier.curvature.ravel()
         determined = float(count - np.sum(precision / (from_data + precision)))
@@ -99,12 +100,11 @@ def maximise_evidence(
 ) -> LinearState:
     """The state with the best scale and noise, and the mode that goes with them. The objective is left at those."""
     objective, position = solver.objective, state.start
-    base = objective.penalty
+    base, is_coef = objective.penalty, objective.penalty.is_coef
     unit = objective.target.unit(base.has_intercept) if learn_noise else 1.0
     # An exact stream starts where one fit would, and so ends exactly where it would.
     resumes = is_diagonal_update(objective) or not objective.is_gaussian
     first_scale = state.scale if resumes and state.scale else FIRST_SCALE
-    is_coef = (np.arange(len(base.mean)) < len(base.mean) - base.has_intercept)[:, None]
     logs, visited = np.log([first_scale if learn_scale else 1.0, objective.noise]), []
     for _ in range(MAX_ROUNDS):
         scale, objective.noise = np.exp(logs).tolist()
@@ -128,9 +128,8 @@ def maximise_evidence(
             break
         visited.append((logs, change))
         logs = logs + _accelerated(np.array(visited[-(1 + learn_scale + learn_noise) :]))
-    return dataclasses.replace(
-        state, start=position, noise=objective.noise, scale=scale if learn_scale else state.scale
-    )
+    learned = scale if learn_scale else state.scale
+    return dataclasses.replace(state, start=position, noise=objective.noise, scale=learned)
 
 
 def _accelerated(visited: np.ndarray) -> np.ndarray:

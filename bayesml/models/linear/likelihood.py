@@ -1,6 +1,5 @@
 """The likelihood of a generalised linear model, which offers the linear engines."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -13,8 +12,6 @@ from bayesml.models.linear.priors import LinearPriors, read_priors
 from bayesml.models.linear.state import LinearState
 from bayesml.numerics.arrays import Array
 from bayesml.posterior import Posterior
-
-LinearEngine = Callable[[LinearPriors, Problem], Posterior]
 
 
 @dataclass(frozen=True)
@@ -37,30 +34,26 @@ class LinearLikelihood:
         is_batch = state is not None and state.is_batch
         priors = read_priors(problem, self.family, self.has_intercept) if type(self) is LinearLikelihood else None
         if priors and (engine := _engines(priors, is_batch).get(problem.method.name)):
-            return functools.partial(engine, priors)
+            return lambda problem: engine(engines.LinearFit(priors, problem))
         return _refuse_batch if is_batch else None
 
 
-def _engines(priors: LinearPriors, is_batch: bool) -> dict[str, LinearEngine]:
+def _engines(priors: LinearPriors, is_batch: bool) -> dict[str, Callable[[engines.LinearFit], Posterior]]:
     """The engines that apply under these priors, by method."""
-    found: dict[str, LinearEngine] = {"mle": engines.fit_mle}
+    found: dict[str, Callable[[engines.LinearFit], Posterior]] = {"mle": engines.fit_point}
     if not priors.are_gaussian:
         if priors.are_lasso:
             found["map"] = engines.fit_lasso
         return {} if is_batch else found
-    if priors.noise_prior is None:
-        found["map"] = engines.fit_map
     if priors.family is Family.GAUSSIAN:
-        found |= {"exact": conjugate.fit, "auto": conjugate.fit, "mcmc": conjugate.fit_draws}
-        if priors.noise_prior is None:
-            found["laplace"] = conjugate.fit
-    elif is_batch:
-        found |= {"laplace": engines.fit_laplace_update, "auto": engines.fit_laplace_update}
+        laplace, sample = conjugate.fit, conjugate.fit_draws
+        found |= {"exact": conjugate.fit, "auto": conjugate.fit}
     else:
-        found |= {"laplace": engines.fit_laplace, "auto": sampler.fit_if_needed, "mcmc": sampler.fit}
-    if is_batch:
-        found.pop("mcmc", None)
-    return found
+        laplace, sample = engines.fit_laplace, sampler.fit
+        found["auto"] = laplace if is_batch else sampler.fit_if_needed
+    if priors.noise_prior is None:
+        found |= {"map": engines.fit_point, "laplace": laplace}
+    return found if is_batch else found | {"mcmc": sample}
 
 
 def _refuse_batch(problem: Problem) -> Posterior:

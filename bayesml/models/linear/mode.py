@@ -64,7 +64,7 @@ def _refuse_collinear(solver: NewtonSolver, data: Dataset, what: str) -> None:
     objective = solver.objective
     origin = np.zeros(objective.size)  # where all rows have curvature
     if not objective.is_wide:
-        flat = flat_coordinates(objective.hessian(origin), COLLINEAR)
+        flat = flat_coordinates(objective.penalty.add_to(objective.information(origin)), COLLINEAR)
     elif not (flat := objective.diagonal(origin) <= 0).any():
         # Solving H x = H v gives back v, except along directions that H does not see.
         probe = np.random.default_rng(0).standard_normal(objective.size)
@@ -83,11 +83,8 @@ def _columns(objective: LinearObjective, data: Dataset, direction: np.ndarray) -
 
 def _collinear(objective: LinearObjective, data: Dataset, what: str, direction: np.ndarray) -> NoEstimateError:
     columns, n_rows = _columns(objective, data, direction), objective.all_rows
-    cause = (
-        f"column {listing(columns)} is constant"
-        if len(columns) == 1
-        else f"columns {listing(columns)} are collinear or constant"
-    )
+    named = listing(columns)
+    cause = f"column {named} is constant" if len(columns) == 1 else f"columns {named} are collinear or constant"
     if n_rows < objective.shape[0] and not objective.earlier:
         cause += f" (X has {objective.shape[0]} coefficients and only {n_rows} {'rows' if n_rows > 1 else 'row'})"
     return NoEstimateError(f"{what} is not unique: {cause}, so many coefficients fit equally well. {REMEDY}")
@@ -95,9 +92,8 @@ def _collinear(objective: LinearObjective, data: Dataset, what: str, direction: 
 
 def _separated(objective: LinearObjective, data: Dataset, what: str, direction: np.ndarray) -> NoEstimateError:
     columns = _columns(objective, data, direction)
-    subject = (
-        f"column {listing(columns)} separates" if len(columns) == 1 else f"columns {listing(columns)} together separate"
-    )
+    named = listing(columns)
+    subject = f"column {named} separates" if len(columns) == 1 else f"columns {named} together separate"
     groups = "the zero counts from the others" if objective.terms.family is Family.POISSON else "the classes"
     return NoEstimateError(
         f"{what} does not exist: {subject} {groups}, in all rows or in some, so the likelihood keeps rising as the "

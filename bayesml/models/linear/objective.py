@@ -7,6 +7,7 @@ For the standardised features Z, the working coefficients w, and a Normal prior 
 where C holds each row's curvature in its linear predictor. The first term is the loss, and the second the penalty.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,8 +16,7 @@ from bayesml.data.dataset import Dataset
 from bayesml.data.moments import Moments
 from bayesml.distributions.derivatives import RowTerms
 from bayesml.distributions.families import Family
-from bayesml.models.linear.curvature import Curvature
-from bayesml.models.linear.design import Basis, Design
+from bayesml.models.linear.design import Basis, Curvature, Design
 from bayesml.models.linear.penalty import Penalty
 from bayesml.models.linear.priors import LinearPriors, count_predictors
 from bayesml.models.linear.state import LinearState, Quadratic
@@ -32,6 +32,7 @@ class SingularHessian(Exception):
     """Under a flat prior, some direction has no curvature. The argument is the Hessian."""
 
 
+@dataclass(eq=False)
 class LinearObjective:
     """E(w), at positions that are the working coefficients, (basis size, classes), flattened.
 
@@ -39,20 +40,16 @@ class LinearObjective:
     `penalty` and `noise` in place, so that what has been computed from the rows is kept.
     """
 
-    def __init__(
-        self,
-        design: Design,
-        terms: RowTerms,
-        penalty: Penalty,
-        target: Moments,
-        noise: float = 1.0,
-        earlier: Quadratic | None = None,
-    ) -> None:
-        self.design, self.terms, self.penalty, self.noise = design, terms, penalty, noise
-        self.target, self.earlier = target, earlier
-        self.first_row, self.all_rows = place_of(design.n_rows)
-        self.shape, self.size = penalty.mean.shape, penalty.mean.size
-        self.loss = 0.0  # at the last position evaluated
+    design: Design
+    terms: RowTerms
+    penalty: Penalty
+    target: Moments
+    noise: float = 1.0
+    earlier: Quadratic | None = None
+
+    def __post_init__(self) -> None:
+        self.first_row, self.all_rows = place_of(self.design.n_rows)
+        self.shape, self.size = self.penalty.mean.shape, self.penalty.mean.size
         self._latest: tuple[np.ndarray, Curvature] | None = None
 
     @classmethod
@@ -65,8 +62,8 @@ class LinearObjective:
         if priors.noise_prior is not None:
             noise = state.noise or state.target.unit(basis.has_intercept)
         earlier = state.earlier.loss_in(basis) if state.earlier else None
-        if earlier and penalty.mean.size > DENSE_LIMIT:
-            earlier = earlier.as_diagonal()
+        if earlier and not earlier.is_diagonal and penalty.mean.size > DENSE_LIMIT:
+            earlier = earlier._replace(curvature=np.einsum("dkdk->dk", earlier.curvature))
         terms = RowTerms(priors.family, data.targets, data.row_weights)
         return cls(Design(data.matrix, basis), terms, penalty, state.target, noise, earlier)
 
@@ -133,11 +130,11 @@ class LinearObjective:
     def evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient. The same pass finds the rows' curvature, which is kept for the next step."""
         point = position.reshape(*self.shape, 1)
-        (self.loss,), gradient, blocks = self._sweep(point, 2)
+        (loss,), gradient, blocks = self._sweep(point, 2)
         parts = (np.concatenate(part)[..., 0] for part in zip(*blocks, strict=True))
         self._latest = position, Curvature(self.design, *parts)
         (penalty,), penalty_gradient = self.penalty.evaluate(point)
-        return float(self.loss + penalty), (gradient + penalty_gradient).ravel()
+        return float(loss + penalty), (gradient + penalty_gradient).ravel()
 
     def curvature(self, position: np.ndarray) -> Curvature:
         """The Hessian of these rows' loss, unformed."""
@@ -153,10 +150,9 @@ class LinearObjective:
     def information(self, position: np.ndarray) -> np.ndarray:
         """The Hessian of the loss, with that of earlier batches."""
         matrix = self._gram if self.is_gaussian else self.curvature(position).matrix()
-        return self.noise_precision * (matrix + self.earlier.matrix if self.earlier else matrix)
-
-    def hessian(self, position: np.ndarray) -> np.ndarray:
-        return self.penalty.add_to(self.information(position))
+        if self.earlier:
+            matrix = matrix + self.earlier.curvature.reshape(matrix.shape)
+        return self.noise_precision * matrix
 
     def diagonal(self, position: np.ndarray) -> np.ndarray:
         """The Hessian's diagonal, without earlier batches."""
@@ -164,7 +160,7 @@ class LinearObjective:
 
     def factor(self, position: np.ndarray, information: np.ndarray | None = None) -> np.ndarray:
         """The Cholesky factor of the Hessian. Giving the `information` spares forming it again."""
-        hessian = self.hessian(position) if information is None else self.penalty.add_to(information.copy())
+        hessian = self.penalty.add_to(self.information(position) if information is None else information.copy())
         factor = cholesky(hessian, SINGULAR_PIVOT if self.has_flat_prior else 0)
         if factor is None and self.has_flat_prior:
             raise SingularHessian(hessian)

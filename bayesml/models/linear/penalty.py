@@ -52,6 +52,11 @@ class Penalty:
             sd = np.vstack([sd, own_sd])
         return cls(mean, sd**-2.0, anchor, () if isinstance(coef, Normal) else levels, basis.has_intercept)
 
+    @property
+    def is_coef(self) -> np.ndarray:
+        """A column that is true for the coefficients and false for the intercept."""
+        return np.arange(len(self.mean))[:, None] < len(self.mean) - self.has_intercept
+
     @cached_property
     def is_flat(self) -> np.ndarray:
         return self.precision[:, 0] == 0

@@ -1,7 +1,7 @@
 """Coefficients of a linear model in closed form: a point, a Gaussian, or a mixture of Gaussians over the noise."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,17 +14,10 @@ from bayesml.distributions.families import Family
 from bayesml.models.linear.design import Basis, Design
 from bayesml.numerics.padding import padded_blocks
 from bayesml.parameters import Layout
+from bayesml.posterior import representation
 from bayesml.posterior.latent import SOFTMAX_NODES, LatentGaussian, LogNormalRate, NormalMixture, latent_softmax
 from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
-from bayesml.posterior.representation import (
-    BLOCK,
-    DRAWS,
-    Arrays,
-    Block,
-    Context,
-    Representation,
-    require_room_for_draws,
-)
+from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
 from bayesml.posterior.unseen import no_prior_for
 
 NOISE_NODES = 64  # in log σ. An even grid converges geometrically on a smooth peak, but each node is a component
@@ -59,6 +52,7 @@ class NullSpace(NamedTuple):
         return np.maximum(design.apply_squared(self.sd**2) - seen, 0)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws from the prior, less their part in the row space, as (basis size, count)."""
         normals = rng.standard_normal((len(self.sd), count))
         seen = self.row_space.T @ (normals / np.where(self.sd > 0, self.sd, 1))
         return self.sd * normals - self.row_space @ seen
@@ -96,9 +90,9 @@ class GaussianCoefficients(Representation):
         means, _, _, noise, weights = self.components
         return named(self.context.layout, *self.basis.split(means @ weights), noise @ weights)
 
-    def _marginals(self) -> tuple[NormalMixture, NormalMixture]:
-        """The distributions of the coefficients and of the intercepts, each flattened."""
-        means, variances, axes, noise, weights = self.components
+    def _summarised(self, summary: Callable[[np.ndarray, np.ndarray], np.ndarray], noise: np.ndarray) -> Arrays:
+        """A summary of each parameter, from its means and variances as (components, elements). The noise's is given."""
+        means, variances, axes, _, weights = self.components
         assert variances is not None
         origin = Design(np.zeros((1, len(self.basis.scale))), self.basis)
         if axes is None:
@@ -110,27 +104,25 @@ class GaussianCoefficients(Representation):
             spreads[0] += (self.null_space.variances()[: len(spreads[0])] / self.basis.scale[:, None] ** 2)[..., None]
             spreads[1] += self.null_space.predictor_variances(origin)
         coef, intercept = (
-            NormalMixture(mean.reshape(-1, len(noise)).T, spread.reshape(-1, len(noise)).T, 0 * noise, np.log(weights))
+            summary(mean.reshape(-1, len(weights)).T, spread.reshape(-1, len(weights)).T)
             for mean, spread in zip(self.basis.split(means), spreads, strict=True)
         )
-        return coef, intercept
-
-    def _named_flat(self, coef: np.ndarray, intercept: np.ndarray, noise: np.ndarray) -> Arrays:
         return named(self.context.layout, coef.reshape(-1, len(intercept)), intercept, noise)
 
     def sd(self) -> Arrays:
         _, _, _, noise, weights = self.components
 
-        def sd_of(marginal: NormalMixture) -> np.ndarray:
-            means = np.asarray(marginal.loc)
-            return np.sqrt(weights @ (np.asarray(marginal.mean_spread) + (means - weights @ means) ** 2))
+        def mixture_sd(means: np.ndarray, variances: np.ndarray | float) -> np.ndarray:
+            return np.sqrt(weights @ (variances + (means - weights @ means) ** 2))
 
-        coef, intercept = map(sd_of, self._marginals())
-        return self._named_flat(coef, intercept, np.sqrt(weights @ (noise - weights @ noise) ** 2))
+        return self._summarised(mixture_sd, mixture_sd(noise, 0.0))
 
     def quantile(self, probability: float) -> Arrays:
-        coef, intercept = (np.asarray(m.mean_quantiles(np.array([probability])))[0] for m in self._marginals())
-        return self._named_flat(coef, intercept, self._noise_at(np.interp(probability, *self._noise_cdf)))
+        def mixture_quantile(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+            mixture = NormalMixture(means, variances, np.zeros(len(means)), np.log(self.components.weights))
+            return np.asarray(mixture.mean_quantiles(np.array([probability])))[0]
+
+        return self._summarised(mixture_quantile, self._noise_at(np.interp(probability, *self._noise_cdf)))
 
     @cached_property
     def _noise_cdf(self) -> tuple[np.ndarray, np.ndarray]:
@@ -164,15 +156,12 @@ class GaussianCoefficients(Representation):
             drawn[:, 0] += self.null_space.sample(count, rng)
         return drawn, self._noise_at(place)
 
-    def independent_draws(self, shape: tuple[int, int]) -> Arrays:
-        """Draws of the model's parameters, for so many chains and draws."""
-        require_room_for_draws(math.prod(shape) * self.components.means[..., 0].size)
+    def draws(self, shape: tuple[int, int] = DRAWS) -> Arrays:
+        """Independent draws of the model's parameters, for so many chains and draws."""
+        representation.require_room_for_draws(math.prod(shape) * self.components.means[..., 0].size)
         working, noise = self.sample_working(math.prod(shape), np.random.default_rng(self.context.seed))
         values = named(self.context.layout, *self.basis.split(working), noise)
         return {name: value.reshape(shape + value.shape[1:]) for name, value in values.items()}
-
-    def draws(self) -> Arrays:
-        return self.independent_draws(DRAWS)
 
     def _unseen_rows(self, X: Rows, unseen: Unseen) -> Iterator[tuple[Hashable, np.ndarray, np.ndarray, np.ndarray]]:
         """For each column with unseen levels: which of them each row has (-1 for none), and their prior."""
@@ -187,18 +176,16 @@ class GaussianCoefficients(Representation):
     def _designs(self, X: Rows, numbers_per_row: int) -> Iterator[tuple[int, np.ndarray, Design]]:
         """Padded blocks of rows: how many are real, their indices, and their design."""
         matrix = feature_matrix(X)
-        stored_per_row = matrix.size // matrix.shape[0]
-        for count, rows in padded_blocks(
-            matrix.shape[0], BLOCK // max(numbers_per_row, stored_per_row, LEAST_ROW_SIZE)
-        ):
+        row_size = max(numbers_per_row, matrix.size // matrix.shape[0], LEAST_ROW_SIZE)
+        for count, rows in padded_blocks(matrix.shape[0], BLOCK // row_size):
             is_view = isinstance(matrix, np.ndarray) and count == len(rows)
             yield count, rows, Design(matrix[rows[0] : rows[-1] + 1] if is_view else matrix[rows], self.basis)
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
-        means, _, axes, noise, _ = self.components
+        means, _, axes, _, _ = self.components
         nodes = 1 if self.is_point else SOFTMAX_NODES if self.family is Family.CATEGORICAL else QUADRATURE_NODES
         for count, rows, design in self._designs(X, means.shape[1] * max(nodes, 0 if axes is None else axes.shape[-1])):
-            loc = design.apply(means.reshape(len(means), -1)).reshape(len(rows), -1, len(noise))
+            loc = design.apply(means)
             added_variance = self.null_space.predictor_variances(design) if self.null_space else np.zeros(loc.shape[:2])
             for _, which, mean, sd in self._unseen_rows(take_rows(X, rows) if unseen else None, unseen):
                 loc[which >= 0] += mean[:, None]
@@ -213,7 +200,7 @@ class GaussianCoefficients(Representation):
         if axes is None:
             spread = design.apply_squared(variances.reshape(self.basis.size, -1)) + added_variance
         else:
-            along_axes = design.apply(axes.reshape(len(axes), -1)).reshape(*loc.shape[:2], -1)
+            along_axes = design.apply(axes)
             if self.family is Family.CATEGORICAL:
                 spread = along_axes * variances[:, 0] @ along_axes.mT + added_variance[..., None] * np.eye(loc.shape[1])
             else:
@@ -237,7 +224,7 @@ class GaussianCoefficients(Representation):
         n_classes = working.shape[1]
         level_noise = {name: rng.standard_normal((len(levels), n_classes, count)) for name, levels in unseen.items()}
         for real, rows, design in self._designs(X, n_classes * count):
-            predictors = design.apply(working.reshape(len(working), -1)).reshape(len(rows), n_classes, count)
+            predictors = design.apply(working)
             for name, which, mean, sd in self._unseen_rows(take_rows(X, rows) if unseen else None, unseen):
                 predictors[which >= 0] += mean[:, None] + sd[:, None] * level_noise[name][which[which >= 0]]
             yield Block(self._at_points(predictors, noise), rows, real)

@@ -79,10 +79,6 @@ class LinearPriors(NamedTuple):
         """Whether the MAP estimate is an L1-penalised fit."""
         return type(self.coef) is Laplace and self._has_gaussian_intercept and self.noise_prior is None
 
-    def flattened(self) -> "LinearPriors":
-        """The priors under which the mode is the MLE."""
-        return self._replace(coef=Flat(), intercept=None if self.intercept is None else Flat())
-
 
 def count_predictors(family: Family, data: Dataset) -> int:
     """The number of linear predictors in a row: one for each class of a Categorical, and otherwise one."""
@@ -110,44 +106,35 @@ def read_priors(problem: Problem, family: Family, has_intercept: bool) -> Linear
         is_bounded = found.is_bounded_below or found.is_bounded_above
         if found.axes != (FEATURES, *axes) or found.free_shape != found.shape or is_bounded:
             return None
-    elif set(names) - {"coef", "intercept", "noise"} or not _is_real_prior(coef, (FEATURES, *axes), data):
+    elif set(names) - {"coef", "intercept", "noise"} or not _is_prior_on(coef, (FEATURES, *axes), data):
         return None
     if type(intercept) is AnchoredIntercept:
         is_placed = np.shape(intercept.anchor) == (data.n_features,) and names.index("coef") < names.index("intercept")
-        if not (is_placed and type(intercept.at_anchor) is Normal and _is_real_prior(intercept.at_anchor, axes, data)):
+        if not (is_placed and type(intercept.at_anchor) is Normal and _is_prior_on(intercept.at_anchor, axes, data)):
             return None
-    elif has_intercept and not _is_real_prior(intercept, axes, data):
+    elif has_intercept and not _is_prior_on(intercept, axes, data):
         return None
     if isinstance(noise, numbers.Real) and 0 < float(noise) < np.inf:
         noise = float(noise)
-    elif "noise" in names and not _is_prior_on(noise, (0, np.inf), (), data):
+    elif "noise" in names and not _is_prior_on(noise, (), data, lowest=0):
         return None
     return LinearPriors(family, entries["coef"], intercept, noise)
 
 
 def _is_regression_data(data: Dataset, family: Family) -> bool:
     """Whether there is a matrix of features, and one target of the right kind for each row."""
-    has_suitable_classes = (
-        data.n_classes > 1 if family is Family.CATEGORICAL else family.has_labels or not data.n_classes
-    )
-    return data.n_features > 0 and np.ndim(data.targets) == 1 and has_suitable_classes
+    suits_classes = data.n_classes > 1 if family is Family.CATEGORICAL else family.has_labels or not data.n_classes
+    return data.n_features > 0 and np.ndim(data.targets) == 1 and suits_classes
 
 
-def _is_real_prior(entry: object, axes: tuple[str, ...], data: Dataset) -> bool:
-    return _is_prior_on(entry, (-np.inf, np.inf), axes, data)
-
-
-def _is_prior_on(entry: object, bounds: tuple[float, float], axes: tuple[str, ...], data: Dataset) -> bool:
-    """Whether an entry is a fixed distribution for an array with these axes, whose elements span these bounds."""
-    if (
-        not isinstance(entry, Distribution)
-        or entry.per is not None
-        or (entry.shape or ()) != axes
-        or hyperpriors(entry)
-    ):
+def _is_prior_on(entry: object, axes: tuple[str, ...], data: Dataset, lowest: float = -np.inf) -> bool:
+    """Whether an entry is a fixed distribution for an array with these axes, over all numbers from `lowest` up."""
+    if not isinstance(entry, Distribution) or hyperpriors(entry):
+        return False
+    if entry.per is not None or (entry.shape or ()) != axes:
         return False
     if not isinstance(entry.support, Interval) and type(entry) is not MultivariateNormal:
         return False
     shape = tuple(data.n_features if axis == FEATURES else data.n_classes for axis in axes)
-    has_bounds = all(np.all(own == end) for own, end in zip(entry.support.bounds, bounds, strict=True))
+    has_bounds = all(np.all(own == end) for own, end in zip(entry.support.bounds, (lowest, np.inf), strict=True))
     return has_bounds and broadcasts_to(entry.value_shape, shape)

@@ -17,12 +17,9 @@ from tqdm import tqdm
 
 from bayesml.inference import nuts, sampling
 from bayesml.inference.gaussian import Gaussian
-from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import Plan, Run, tuned_log_step
-from bayesml.inference.target import Target
 from bayesml.models.linear.engines import LinearFit, check_laplace, laplace
 from bayesml.models.linear.posterior import named
-from bayesml.models.linear.priors import LinearPriors
 from bayesml.numerics.shards import is_sharded
 from bayesml.posterior import Posterior
 
@@ -30,6 +27,7 @@ PLAN = Plan(chains=16, warmup=60, draws=250)  # chains share one product, so man
 AFFORDABLE_GRADIENT = 3e6  # multiplications. Under this, sampling takes seconds, and "auto" is willing to
 QUARTER_TURN = np.pi / 2
 TARGET_ACCEPTANCE, DIVERGENCE = 0.8, 1000  # as in Stan. The second is an error in the energy
+DIVERGENCE_WEIGHT = 2  # in tuning, a divergence counts as this many further rejections
 LEAST_STEP, MAX_STEPS = 1e-3, 32  # bound the cost of a draw where the Gaussian is no help; NUTS then takes over
 JITTER = 0.2  # of each chain's step, so that no length resonates
 SHORT_CHANCE, SHORT_STEP = 0.02, 0.2  # now and then a short step frees a chain that is stuck at a steep wall
@@ -100,8 +98,8 @@ class SplitHMC:
             stats.append(self._transition())
             positions.append(self.position)
             if tuning:
-                miss = stats[-1]["acceptance_rate"].mean() - TARGET_ACCEPTANCE - 2 * stats[-1]["diverging"].mean()
-                step = np.exp(tuned_log_step(np.log(self.step), miss, iteration))
+                acceptance = stats[-1]["acceptance_rate"].mean() - DIVERGENCE_WEIGHT * stats[-1]["diverging"].mean()
+                step = np.exp(tuned_log_step(np.log(self.step), acceptance - TARGET_ACCEPTANCE, iteration))
                 self.step = float(np.clip(step, LEAST_STEP, QUARTER_TURN))
         coefficients = self._coefficients(np.stack(positions, -1).reshape(len(self.centre), -1))
         by_name = {name: np.stack([each[name] for each in stats], 1) for name in stats[0]}
@@ -141,19 +139,17 @@ def _sample(fit: LinearFit, approximation: Posterior, gaussian: Gaussian) -> Pos
     plan = PLAN.overridden_by(fit.problem.method)
     posterior = sampling.sample(functools.partial(SplitHMC, fit, gaussian), plan, fit.objective.size)
     if posterior.doubts and plan.may_extend and not fit.objective.penalty.has_gauge and not is_sharded():
-        posterior = nuts.sample(Target(fit.problem, "posterior"))
+        posterior = nuts.fit(fit.problem)
     return dataclasses.replace(posterior, state=approximation.state)
 
 
-def fit(priors: LinearPriors, problem: Problem) -> Posterior:
-    """Sample the posterior: by NUTS where there is no Hessian to standardise by."""
-    linear = LinearFit(priors, problem)
-    return nuts.fit(problem) if linear.objective.is_wide else _sample(linear, *laplace(linear))
+def fit(linear: LinearFit) -> Posterior:
+    """Sample the posterior by split HMC, or by NUTS where there is no Hessian to standardise by."""
+    return nuts.fit(linear.problem) if linear.objective.is_wide else _sample(linear, *laplace(linear))
 
 
-def fit_if_needed(priors: LinearPriors, problem: Problem) -> Posterior:
+def fit_if_needed(linear: LinearFit) -> Posterior:
     """Laplace, unless it fails its check and sampling takes only seconds."""
-    linear = LinearFit(priors, problem)
     posterior, gaussian = laplace(linear)
     check = check_laplace(linear, gaussian)
     notes = {"caution": check.doubts("The Laplace approximation")[0]} if check.is_poor else {}

@@ -30,18 +30,11 @@ class Quadratic(NamedTuple):
     def is_diagonal(self) -> bool:
         return self.curvature.ndim == 2
 
-    @property
-    def matrix(self) -> np.ndarray:
-        return self.curvature.reshape(self.origin.size, -1)
-
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Its values and gradients at points that lie along a last axis."""
         offsets, slope = points - self.origin[..., None], self.gradient[..., None]
         change = self.curvature[..., None] * offsets if self.is_diagonal else np.tensordot(self.curvature, offsets, 2)
         return self.value + np.einsum("dkb,dkb->b", offsets, slope + change / 2), slope + change
-
-    def as_diagonal(self) -> "Quadratic":
-        return self if self.is_diagonal else self._replace(curvature=np.einsum("dkdk->dk", self.curvature))
 
 
 class EarlierBatches(NamedTuple):

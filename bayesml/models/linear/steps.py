@@ -1,12 +1,13 @@
 """Three ways to find a Newton step s, with H s = -g, and the solver that chooses among them.
 
 The gradient g is always exact, so all three reach the same optimum. They differ in what they spend on the Hessian H.
-Each is a record of settings, and what one step leaves for the next is a `StepState`. A step's decrement, -g·s, is its
-squared length in posterior standard deviations.
+What one step leaves for the next is a `StepState`. A step's decrement, -g·s, is its squared length in posterior
+standard deviations.
 """
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 from bayesml.distributions.derivatives import RowTerms
 from bayesml.models.linear.design import Design
 from bayesml.models.linear.objective import LinearObjective, hessian_times
-from bayesml.numerics.linalg import cholesky, cholesky_solve, conjugate_gradients, dot
+from bayesml.numerics.linalg import TINY, cholesky, cholesky_solve, conjugate_gradients, dot
 from bayesml.numerics.newton import Optimum, Secants, minimize
 from bayesml.numerics.shards import total
 
@@ -25,8 +26,13 @@ CHEAP_HESSIAN = 400  # coefficients, past which conjugate gradients tend to cost
 ROWS_PER_COEFFICIENT = 150  # in a subsample. Its Hessian is then within a sixth of the true one in each direction
 LEAST_SUBSAMPLE = 7500  # rows. Fewer would save no time, and would miss more rare columns
 LEAST_STRIDE = 3  # a subsample of more than a third of the rows does not repay its extra steps
-SINGLE_RANGE = 1e-30, 1e15  # of a preconditioner whose squares stay within float32
-TINY = 1e-300  # stands in for a curvature of zero in a division
+MAX_PRODUCTS = 150  # in one solve by conjugate gradients, after which a Hessian is formed if it can be
+LOOSEST_SOLVE = 0.1  # the relative residual far from the optimum, where a close solve is wasted
+TIGHTEST_SOLVE = 1e-3  # the relative residual near the optimum. Products in float32 are good for this much
+NEGLIGIBLE_RESIDUAL = 1e-11  # in the units of the decrement: it is under the tolerance anyway
+FAR_DECREMENT = 30  # above this the curvature is still changing, so the preconditioner is renewed
+DATA_SHARE = 0.03  # of the data's diagonal in the preconditioner, since in wide data the prior rules most directions
+SINGLE_RANGE = 1e-30, 1e15  # of the preconditioner. Outside it, a solve in float32 may underflow or overflow
 
 
 class StepState(NamedTuple):
@@ -40,17 +46,13 @@ class StepState(NamedTuple):
 
 
 Step = tuple[np.ndarray, StepState]
+Strategy = Callable[[LinearObjective, np.ndarray, np.ndarray, StepState], Step | None]  # None where it gives up
 
 
-@dataclass(frozen=True)
-class CholeskyStep:
+def cholesky_step(objective: LinearObjective, position: np.ndarray, gradient: np.ndarray, state: StepState) -> Step:
     """Form the Hessian and factor it. This never gives up, so the other two fall back on it."""
-
-    def __call__(
-        self, objective: LinearObjective, position: np.ndarray, gradient: np.ndarray, state: StepState
-    ) -> Step:
-        factor = objective.factor(position)
-        return cholesky_solve(factor, -gradient), state._replace(factor=factor)
+    factor = objective.factor(position)
+    return cholesky_solve(factor, -gradient), state._replace(factor=factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,70 +103,51 @@ class SubsampledStep:
         return minimize(solver, objective.plain_start(), tolerance, self.start_steps).position
 
 
-@dataclass(frozen=True)
-class ConjugateGradientStep:
+def cg_step(objective: LinearObjective, position: np.ndarray, gradient: np.ndarray, state: StepState) -> Step | None:
     """For many coefficients: preconditioned conjugate gradients, which need only products with the Hessian.
 
     It is truncated Newton (Nocedal and Wright 2006, section 7.1), solved more closely as the optimum nears. Where the
     Hessian can be formed, it gives up once a solve has cost about as much.
     """
-
-    max_products: int = 150
-    loosest: float = 0.1  # the relative residual far from the optimum, where a close solve is wasted
-    tightest: float = 1e-3  # and near it. Products in float32 are good for this much
-    far_decrement: float = 30  # above this the curvature is still changing, so the preconditioner is renewed
-    # The share of the data's diagonal in the preconditioner. In wide data the prior rules most directions.
-    data_share: float = 0.03
-    negligible: float = 1e-11  # a residual, in the units of the decrement, that is under the tolerance anyway
-
-    def __call__(
-        self, objective: LinearObjective, position: np.ndarray, gradient: np.ndarray, state: StepState
-    ) -> Step | None:
-        if state.products >= self.max_products and not objective.is_wide:
-            return None
-        relative_residual = np.clip(self.loosest * state.decrement**0.25, self.tightest, self.loosest)
-        return self.solve(objective, position, -gradient, float(relative_residual), state)
-
-    def solve(
-        self, objective: LinearObjective, position: np.ndarray, right: np.ndarray, tolerance: float, state: StepState
-    ) -> Step:
-        """The inverse Hessian times a vector, to a relative tolerance."""
-        curvature, penalty, is_flat = objective.curvature(position), objective.penalty, objective.has_flat_prior
-        inverse, products = state.preconditioner, 0
-        if inverse is None or state.decrement > self.far_decrement or is_flat:
-            share = np.where(penalty.is_flat, 1, self.data_share)[:, None]
-            inverse = 1 / np.maximum(share * curvature.diagonal() + penalty.precision, TINY).ravel()
-        if (
-            tolerance >= self.tightest
-            and not is_flat
-            and SINGLE_RANGE[0] < inverse.min() <= inverse.max() < SINGLE_RANGE[1]
-        ):
-            curvature = curvature.on(objective.design.single_precision, slice(None), 1.0)
-        dtype = curvature.weights.dtype
-        penalty = dataclasses.replace(penalty, precision=penalty.precision.astype(dtype))
-
-        def multiply(vector: np.ndarray) -> np.ndarray:
-            nonlocal products
-            products += 1
-            return hessian_times(curvature, penalty, vector)
-
-        negligible = 0 if is_flat else self.negligible
-        solution = conjugate_gradients(multiply, right.astype(dtype), inverse.astype(dtype), tolerance, negligible)
-        return solution.astype(float), state._replace(preconditioner=inverse, products=products)
+    if state.products >= MAX_PRODUCTS and not objective.is_wide:
+        return None
+    relative_residual = np.clip(LOOSEST_SOLVE * state.decrement**0.25, TIGHTEST_SOLVE, LOOSEST_SOLVE)
+    return _solve(objective, position, -gradient, float(relative_residual), state)
 
 
-def _cheapest_strategy(
-    objective: LinearObjective, needs_factor: bool
-) -> CholeskyStep | SubsampledStep | ConjugateGradientStep:
+def _solve(objective: LinearObjective, at: np.ndarray, right: np.ndarray, tolerance: float, state: StepState) -> Step:
+    """The inverse of the Hessian at a position times a vector, by conjugate gradients to a relative tolerance."""
+    curvature, penalty, is_flat = objective.curvature(at), objective.penalty, objective.has_flat_prior
+    inverse, products = state.preconditioner, 0
+    if inverse is None or state.decrement > FAR_DECREMENT or is_flat:
+        share = np.where(penalty.is_flat, 1, DATA_SHARE)[:, None]
+        inverse = 1 / np.maximum(share * curvature.diagonal() + penalty.precision, TINY).ravel()
+    may_be_rough = tolerance >= TIGHTEST_SOLVE and not is_flat
+    if may_be_rough and SINGLE_RANGE[0] < inverse.min() <= inverse.max() < SINGLE_RANGE[1]:
+        curvature = curvature.on(objective.design.single_precision, slice(None), 1.0)
+    dtype = curvature.weights.dtype
+    penalty = dataclasses.replace(penalty, precision=penalty.precision.astype(dtype))
+
+    def multiply(vector: np.ndarray) -> np.ndarray:
+        nonlocal products
+        products += 1
+        return hessian_times(curvature, penalty, vector)
+
+    negligible = 0 if is_flat else NEGLIGIBLE_RESIDUAL
+    solution = conjugate_gradients(multiply, right.astype(dtype), inverse.astype(dtype), tolerance, negligible)
+    return solution.astype(float), state._replace(preconditioner=inverse, products=products)
+
+
+def _cheapest_strategy(objective: LinearObjective, needs_factor: bool) -> Strategy:
     if objective.is_wide:
-        return ConjugateGradientStep()
+        return cg_step
     if objective.earlier or (objective.is_gaussian and needs_factor):  # a Gaussian's mode is then one step away
-        return CholeskyStep()
+        return cholesky_step
     if objective.size > CHEAP_HESSIAN:  # under a flat prior, only a factor shows that the optimum is unique
-        return CholeskyStep() if objective.has_flat_prior else ConjugateGradientStep()
+        return cholesky_step if objective.has_flat_prior else cg_step
     stride = objective.all_rows // max(ROWS_PER_COEFFICIENT * objective.size, LEAST_SUBSAMPLE)
     is_tall = stride >= LEAST_STRIDE and not objective.is_gaussian
-    return SubsampledStep.of(objective, stride) if is_tall else CholeskyStep()
+    return SubsampledStep.of(objective, stride) if is_tall else cholesky_step
 
 
 class NewtonSolver:
@@ -182,14 +165,15 @@ class NewtonSolver:
 
     def direction(self, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         while (found := self.strategy(self.objective, position, gradient, self.state)) is None:
-            self.strategy = CholeskyStep()
+            self.strategy = cholesky_step
         step, state = found
         self.state = state._replace(decrement=-dot(gradient, step))
         return step
 
-    def optimum(self, start: np.ndarray | None = None, tolerance: float = TOLERANCE) -> Optimum:
+    def optimum(self, start: np.ndarray | None, tolerance: float) -> Optimum:
+        """Take Newton steps from `start`, or else from the best guess at hand."""
         objective, self.state = self.objective, StepState(Secants(), products=self.state.products)
-        if not isinstance(self.strategy, CholeskyStep) and not objective.has_flat_prior:
+        if self.strategy is not cholesky_step and not objective.has_flat_prior:
             tolerance *= INEXACT_SLACK
         if start is None and isinstance(self.strategy, SubsampledStep):
             start = self.strategy.start(objective)
@@ -197,10 +181,6 @@ class NewtonSolver:
             start = objective.earlier.origin.ravel() if objective.earlier else objective.plain_start()
         return minimize(self, start, tolerance)
 
-    def rough_factor(self, position: np.ndarray) -> np.ndarray:
-        """The Cholesky factor behind the last step, or else the exact one."""
-        return self.objective.factor(position) if self.state.factor is None else self.state.factor
-
     def solve(self, position: np.ndarray, right: np.ndarray, tolerance: float) -> np.ndarray:
         """The inverse Hessian times a vector, by conjugate gradients with the last step's preconditioner."""
-        return ConjugateGradientStep().solve(self.objective, position, right, tolerance, self.state)[0]
+        return _solve(self.objective, position, right, tolerance, self.state)[0]

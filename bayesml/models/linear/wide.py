@@ -50,7 +50,7 @@ def scale_allowance(objective: LinearObjective, features: Moments, mode: np.ndar
 
 
 def skew(objective: LinearObjective, features: Moments, variances: np.ndarray, is_scale_learned: bool) -> float:
-    """A wide classifier's mean over its mode. A learned scale suits the mode's predictions, so those are kept."""
+    """The ratio of a wide classifier's mean to its mode. Under a learned scale it keeps the mode's predictions."""
     factor = moderation(objective, features, variances)
     return factor if is_scale_learned else factor**0.5
 

@@ -346,6 +346,14 @@ def test_the_settings_of_mcmc_are_obeyed(kind, width, rng):
     assert fitted.posterior_.draws["coef"].shape == (3, 30, width)
 
 
+@pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
+def test_the_settings_of_mcmc_reach_nuts(rng):
+    X = sp.random_array((20, 3100), density=0.01, format="csr", rng=rng)
+    fitted = bm.LogisticRegression(method=bm.inference.MCMC(draws=10, chains=3, warmup=0)).fit(X, np.arange(20) % 2)
+    assert fitted.posterior_.diagnostics["sampler"] == "NUTS"
+    assert fitted.posterior_.draws["coef"].shape == (3, 10, 3100)
+
+
 class ShiftedNormal(bm.Normal):
     def log_density(self, value):
         return super().log_density(value - 1)
