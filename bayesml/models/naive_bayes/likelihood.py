@@ -33,10 +33,16 @@ class NaiveBayesLikelihood:
         return Generative(Categorical(p[CLASS_SHARE]), self.features.distributions(p), temperature)
 
     def engine_for(self, problem: Problem) -> Engine | None:
-        """The closed form, if every prior is the conjugate one. For the bursty model it is approximate, and says so."""
+        """The closed form, if every prior is the conjugate one.
+
+        The bursty model has only an approximate one. So its true mode and its true draws are left to the engines for
+        any model, unless the rows come already summarised for the approximation, as `BurstyNaiveBayes` gives them.
+        """
         model, method = problem.model, problem.method.name
         is_plain = type(self) is NaiveBayesLikelihood and model.rows == "independent"
         if not is_plain or method not in engines.CLOSED_FORM_METHODS or problem.data.classes is None:
+            return None
+        if self.features.is_bursty and method in ("mle", "map", "mcmc") and problem.state is None:
             return None
         if not is_conjugate(model.prior, self.features, problem.data.axes):
             return None
