@@ -84,7 +84,9 @@ class Moments(NamedTuple):
 
     def over_shards(self) -> "Moments":
         """The moments of the rows of all processes."""
-        return Moments.pooled(*map(Moments, *map(stacked, self))) if has_peers() else self
+        if not has_peers():
+            return self
+        return Moments.pooled(*map(Moments, stacked(self.weight), stacked(self.mean), stacked(self.variance)))
 
     def magnitude(self, centred: bool) -> np.ndarray:
         """The root mean square of each column, about its mean or about zero."""

@@ -158,33 +158,33 @@ def log_evidence(objective: LinearObjective, gaussian: Gaussian, energy: float) 
     return None if log_normaliser is None else float(log_normaliser + gaussian.log_volume - energy)
 
 
-def fit_point(fit: LinearFit) -> Posterior:
+def fit_point(linear: LinearFit) -> Posterior:
     """The MLE, or the MAP estimate under Normal or flat priors. Only a stream needs the Hessian there as well."""
-    if not fit.state.is_batch:
-        return fit.point(fit.mode())
-    optimum, information = fit.mode_and_information()
-    return fit.with_state(fit.point(optimum), optimum, information)
+    if not linear.state.is_batch:
+        return linear.point(linear.mode())
+    optimum, information = linear.mode_and_information()
+    return linear.with_state(linear.point(optimum), optimum, information)
 
 
-def fit_lasso(fit: LinearFit) -> Posterior:
+def fit_lasso(linear: LinearFit) -> Posterior:
     """The MAP estimate under Laplace priors, which add Σ |coef - loc| / scale to the loss (Tibshirani 1996)."""
-    objective, penalty = fit.objective, fit.objective.penalty
+    objective, penalty = linear.objective, linear.objective.penalty
     kinks, weights = penalty.is_coef * penalty.mean, penalty.is_coef * np.sqrt(penalty.precision)
     # The L1 term identifies the coefficients. A precision too small to matter says that they are not flat.
     objective.penalty = dataclasses.replace(penalty, precision=np.where(penalty.is_coef, TINY, penalty.precision))
     start = objective.plain_start()
     diagonal = objective.diagonal(start)
     units = np.where(diagonal > NO_CURVATURE, diagonal, 1) ** -0.5
-    return fit.point(minimize_with_l1(fit.solver, start, weights.ravel(), units, kinks.ravel()))
+    return linear.point(minimize_with_l1(linear.solver, start, weights.ravel(), units, kinks.ravel()))
 
 
-def laplace(fit: LinearFit) -> tuple[Posterior, Gaussian]:
+def laplace(linear: LinearFit) -> tuple[Posterior, Gaussian]:
     """The Laplace approximation, unchecked."""
-    objective, (mode, information) = fit.objective, fit.mode_and_information()
+    objective, (mode, information) = linear.objective, linear.mode_and_information()
     if objective.is_wide:
         variances, skew = 1 / (information + objective.penalty.precision.ravel()), 1.0
-        if fit.problem.method.name == "auto":
-            skew = wide.skew(objective, fit.state.features, variances, fit.state.scale is not None)
+        if linear.problem.method.name == "auto":
+            skew = wide.skew(objective, linear.state.features, variances, linear.state.scale is not None)
         gaussian = Gaussian.from_root(mode.position, np.sqrt(variances))
         components = one_component(objective, skew * mode.position, variances[:, None])
         findings, evidence = {"approximation": wide.DIAGONAL + (wide.SKEWED if skew > 1 else "")}, None
@@ -192,29 +192,30 @@ def laplace(fit: LinearFit) -> tuple[Posterior, Gaussian]:
         gaussian = Gaussian.at_mode(mode.position, objective.factor(mode.position, information))
         components = one_component(objective, mode.position, np.ones((objective.size, 1)), gaussian.root)
         findings, evidence = {}, log_evidence(objective, gaussian, mode.value)
-    posterior = Posterior(fit.representation(components), "laplace", findings, evidence, stalled(mode))
-    return fit.with_state(posterior, mode, information), gaussian
+    posterior = Posterior(linear.representation(components), "laplace", findings, evidence, stalled(mode))
+    return linear.with_state(posterior, mode, information), gaussian
 
 
-def check_laplace(fit: LinearFit, gaussian: Gaussian) -> ImportanceCheck:
+def check_laplace(linear: LinearFit, gaussian: Gaussian) -> ImportanceCheck:
     """The importance check of the Laplace approximation, a few draws at a time."""
-    objective = fit.objective
-    draws = DIAGONAL_DRAWS if objective.is_wide else CHEAP_DRAWS if fit.gradient_cost < CHEAP_GRADIENT else COSTLY_DRAWS
+    objective = linear.objective
+    full_draws = CHEAP_DRAWS if linear.gradient_cost < CHEAP_GRADIENT else COSTLY_DRAWS
+    draws = DIAGONAL_DRAWS if objective.is_wide else full_draws
     batch = int(np.clip(CACHE_BLOCK // objective.size, 1, DRAWS_AT_ONCE))
 
     def energy(points: np.ndarray) -> np.ndarray:
         return objective.evaluate_many(points.T, order=0)[0]
 
-    batches = (fit.problem.rng.standard_normal((objective.size, batch)).T for _ in range(0, draws, batch))
+    batches = (linear.problem.rng.standard_normal((objective.size, batch)).T for _ in range(0, draws, batch))
     return check_weights(np.concatenate([gaussian.log_weights(energy, normals) for normals in batches]))
 
 
-def fit_laplace(fit: LinearFit) -> Posterior:
+def fit_laplace(linear: LinearFit) -> Posterior:
     """The Laplace approximation and its check. A batch has none, since the rows that it needs are gone."""
-    posterior, gaussian = laplace(fit)
-    if fit.state.is_batch:
+    posterior, gaussian = laplace(linear)
+    if linear.state.is_batch:
         return posterior
-    check = check_laplace(fit, gaussian)
+    check = check_laplace(linear, gaussian)
     # A diagonal in thousands of dimensions fails the check as a matter of course, and has its own note.
-    doubts = posterior.doubts + (() if fit.objective.is_wide else check.doubts("The Laplace approximation"))
+    doubts = posterior.doubts + (() if linear.objective.is_wide else check.doubts("The Laplace approximation"))
     return dataclasses.replace(posterior, findings=posterior.findings | check.findings, doubts=doubts)
