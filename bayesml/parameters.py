@@ -79,7 +79,8 @@ class Layout:
             dependent = callable(prior[name])
             free_shape = distribution.support.free_shape(shape)
             kink = isinstance(distribution, Laplace) and not dependent
-            below, above = (is_traced(end) or bool(np.isfinite(end).all()) for end in distribution.support.bounds)
+            ends = distribution.support.bounds
+            below, above = (is_traced(end) or bool(np.isfinite(np.asarray(end)).all()) for end in ends)
             beside_location = jax.tree.leaves(distribution.arguments | {"loc": None})
             funnel = dependent and any(map(is_traced, beside_location))
             declared[name] = Parameter(
