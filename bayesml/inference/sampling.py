@@ -1,6 +1,7 @@
 """What every sampler shares: the plan of a run, step-size tuning, and the driver that runs until draws are trusted."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
 import jax
@@ -13,7 +14,7 @@ from bayesml.numerics.memory import require_room
 from bayesml.numerics.progress import progress_bar
 from bayesml.posterior import Posterior
 from bayesml.posterior.draws import Draws
-from bayesml.posterior.representation import Arrays, Context, Representation
+from bayesml.posterior.representation import Arrays, ClosedForm, Context, Representation
 
 CHAINS, DRAWS = 4, 1000  # as in Stan, for a sampler that has no reason to differ
 # The budget of a default run, past which it warns. A posterior that needs more wants a better model, not more time.
@@ -121,10 +122,16 @@ def _needs_more_draws(verdict: Verdict) -> bool:
     return bool(worst.r_hat >= MAX_R_HAT or worst.least_ess <= enough)
 
 
-def independent_shape(method: Method) -> tuple[int, int]:
-    """The chains and draws that "mcmc" gives where the posterior has a closed form, and so needs no Markov chain."""
-    plan = Plan(CHAINS, 0, DRAWS).overridden_by(method)
-    return plan.chains, plan.draws
+def independent_draws(exact: Posterior, method: Method) -> Posterior:
+    """What "mcmc" gives where the posterior has a closed form, and so needs no Markov chain. It predicts as before."""
+    plan, closed_form = Plan(CHAINS, 0, DRAWS).overridden_by(method), exact.representation
+    assert isinstance(closed_form, ClosedForm)
+    plan.require_room(closed_form.context.layout.size)
+    closed_form = replace(closed_form, draw_shape=(plan.chains, plan.draws))
+    drawn = sampled(closed_form, "independent draws", judge(closed_form.draws()))
+    return replace(
+        drawn, findings=drawn.findings | exact.findings, doubts=exact.doubts + drawn.doubts, state=exact.state
+    )
 
 
 def sampled(representation: Representation, sampler: str, verdict: Verdict, stats: Arrays | None = None) -> Posterior:

@@ -1,7 +1,7 @@
 """Any declared model as an estimator."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesml.data.dataset import require_cells
@@ -11,13 +11,13 @@ from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
 
 
+@dataclass(eq=False, repr=False)
 class Declared(BayesianEstimator):
     """An estimator whose model is given by the user."""
 
-    def __init__(self, model: Model, method: str | Method = "auto", random_state: Any = 0) -> None:
-        self.model = model
-        self.method = method
-        self.random_state = random_state
+    model: Model
+    method: str | Method = "auto"
+    random_state: Any = 0
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         if not isinstance(self.model, Model):

@@ -1,8 +1,9 @@
 """The forms that a fit's knowledge of the parameters can take."""
 
 import abc
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,6 +112,23 @@ class Representation(Predictor):
 
     @abc.abstractmethod
     def draws(self) -> Arrays: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ClosedForm(Representation):
+    """A posterior that can be drawn from directly. Its draws follow from the seed, so nothing need store them."""
+
+    draw_shape: tuple[int, int] = field(default=DRAWS, kw_only=True)  # their chains and draws
+
+    @abc.abstractmethod
+    def sample_parameters(self, count: int, rng: np.random.Generator) -> Arrays:
+        """Independent draws of the model's parameters, on a first axis."""
+
+    def draws(self) -> Arrays:
+        count = math.prod(self.draw_shape)
+        require_room_for_draws(count * self.context.layout.size)
+        drawn = self.sample_parameters(count, np.random.default_rng(self.context.seed))
+        return {name: values.reshape(self.draw_shape + values.shape[1:]) for name, values in drawn.items()}
 
 
 def require_room_for_draws(count: int, remedy: str = "Use estimate, sd or summary.") -> None:

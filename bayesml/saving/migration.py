@@ -64,7 +64,7 @@ def _upgraded_record(name: str, old: dict[str, Any]) -> Stored:
         case "fit.Parameter":
             return Stored(name, old | {"has_funnel": old["is_dependent"]})
         case "linear.GaussianCoefficients":
-            return Stored(name, old | {"null_space": None})
+            return Stored(name, old | {"null_space": None, "draw_shape": _DRAW_SHAPE})
         case "linear.Memory":
             return Stored("linear.State", old | {"earlier": Stored("linear.EarlierBatches", old)})
         case "counts.Counts":

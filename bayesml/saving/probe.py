@@ -6,7 +6,7 @@ The inputs are part of the format: files hold the results, so no number here may
 import contextlib
 import itertools
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from bayesml.distributions import Distribution
 from bayesml.estimator import Estimator
 from bayesml.learners.boosting.blend import Blend
 from bayesml.learners.boosting.predictor import Boosted
+from bayesml.learners.perceptron.base import PerceptronFit
 from bayesml.numerics.precision import float64
 from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import shape_of, walk
@@ -39,7 +40,7 @@ Results: TypeAlias = dict[str, np.ndarray | None]
 @float64
 def probe(fitted: Estimator | Posterior) -> Results:
     """What the kernel, the loss, or the prior and the likelihood of a fit give on made-up inputs."""
-    result = fitted._result if isinstance(fitted, Estimator) else fitted
+    result: Any = fitted._result if isinstance(fitted, Estimator) else fitted
     if isinstance(result, Blend):
         found: Results = {}
         for number, part in enumerate(result.predictors):
@@ -47,7 +48,7 @@ def probe(fitted: Estimator | Posterior) -> Results:
                 found[f"{name} of predictor {number}"] = values if own_code_in(part) else None
         return found
     if kernel := getattr(fitted, "kernel_", None):
-        points = result.representation.process.points if hasattr(result, "representation") else result.stored
+        points = result.stored if isinstance(result, PerceptronFit) else result.model.prior["f"].points
         return {"the kernel": kernel(points[:ROWS])}
     if isinstance(result, Boosted) and result.likelihood:
         loss, scores = result.likelihood.loss, _made_up((len(result.forest.start),)) + result.forest.start

@@ -66,7 +66,7 @@ RECORDS: dict[str, Record] = {
     "linear.DependentCoefficients": Record(linear.priors.DependentCoefficients, "prior shape"),
     "linear.ScaledToColumns": Record(linear.declaration.ScaledToColumns, "scale"),
     "linear.GaussianCoefficients": Record(
-        linear.posterior.GaussianCoefficients, "context family basis components level_priors null_space"
+        linear.posterior.GaussianCoefficients, "context family basis components level_priors null_space draw_shape"
     ),
     "linear.Components": Record(linear.posterior.Components, "means variances axes noise weights"),
     "linear.NullSpace": Record(linear.posterior.NullSpace, "sd row_space"),

@@ -4,6 +4,7 @@ For a tree f that votes -1 or +1, the slope of the loss L along f is L (2ε - 1)
 The best weight for f is ½ ln((1 - ε) / ε), and the best F is half the log odds (Friedman, Hastie and Tibshirani 2000).
 """
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from bayesml.learners.boosting.training import Schedule, train
 from bayesml.numerics.precision import float64
 
 
+@dataclass(eq=False, repr=False)
 class AdaBoostClassifier(TreeClassifier):
     """Each tree votes -1 or +1. One that errs on the share ε of the rows' current weight gets weight ½ ln((1 - ε) / ε).
 
@@ -53,10 +55,10 @@ class AdaBoostClassifier(TreeClassifier):
     (array([0.2]), array([0.693]))
     """
 
-    def __init__(self, n_estimators: int = 50, *, learning_rate: float = 1.0, max_depth: int = 1) -> None:
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
+    n_estimators: int = 50
+    _: KW_ONLY
+    learning_rate: float = 1.0
+    max_depth: int = 1
 
     @float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

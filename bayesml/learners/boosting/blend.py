@@ -5,6 +5,7 @@ With gradients g and curvatures h at the current sum, a Newton step in the weigh
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -37,6 +38,7 @@ class Blend(NamedTuple):
     classes: np.ndarray | None
 
 
+@dataclass(eq=False, repr=False)
 class LinearBlend(Estimator):
     """Coordinate descent: each step changes the one weight that promises most, by the boosting loop's line search.
 
@@ -69,10 +71,10 @@ class LinearBlend(Estimator):
 
     _RESULT = "blend_"
 
-    def __init__(self, predictors: Any, loss: str = "squared", *, n_steps: int | None = None) -> None:
-        self.predictors = predictors
-        self.loss = loss
-        self.n_steps = n_steps
+    predictors: Any
+    loss: str = "squared"
+    _: KW_ONLY
+    n_steps: int | None = None
 
     def __sklearn_clone__(self) -> Self:
         """An unfitted copy that shares the predictors, which scikit-learn would otherwise reset."""

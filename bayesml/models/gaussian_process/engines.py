@@ -1,14 +1,11 @@
 """The engine for a Gaussian process whose kernel and noise are known."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bayesml.data.dataset import CLASSES
 from bayesml.distributions.families import Family
-from bayesml.inference.diagnostics import judge
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import independent_shape, sampled
+from bayesml.inference.sampling import independent_draws
 from bayesml.models.gaussian_process.conditioning import InducingConditioner, conditioner_for
 from bayesml.models.gaussian_process.laplace import fit_labels
 from bayesml.models.gaussian_process.link import ProcessLink
@@ -51,13 +48,10 @@ def fit(link: ProcessLink, process: ProcessPrior, noise: float, problem: Problem
     doubts = () if all(fitted.converged for fitted in fits) else (STALLED,)
     if method == "map":
         return Posterior(representation, "map", notes, None, doubts)
-    if method == "mcmc":
-        representation = replace(representation, draw_shape=independent_shape(problem.method))
-        posterior = sampled(representation, "independent draws", judge(representation.draws()))
-        return replace(posterior, findings=posterior.findings | notes)
     log_evidence = None if process.per_class else float(fits[0].log_evidence - counts.sum() * np.log(link.unit))
     closed_form = "fitc" if is_sparse else "exact"
-    return Posterior(representation, closed_form if is_regression else "laplace", notes, log_evidence, doubts)
+    posterior = Posterior(representation, closed_form if is_regression else "laplace", notes, log_evidence, doubts)
+    return independent_draws(posterior, problem.method) if method == "mcmc" else posterior
 
 
 def _notes(problem: Problem, link: ProcessLink, n_inducing: int) -> dict[str, str]:

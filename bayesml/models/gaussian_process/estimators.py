@@ -1,6 +1,7 @@
 """The scikit-learn estimators for Gaussian processes."""
 
 import abc
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from bayesml.data.dataset import Dataset, read_features
@@ -43,6 +44,7 @@ class ProcessEstimator(BayesianEstimator):
         return self.model_.prior["f"].kernel
 
 
+@dataclass(eq=False, repr=False)
 class GaussianProcessRegressor(BayesianRegressor, ProcessEstimator):
     """f ~ GaussianProcess(kernel), and y ~ Normal(f(X), noise). Exact up to 4,000 rows, and by inducing points beyond.
 
@@ -87,22 +89,13 @@ class GaussianProcessRegressor(BayesianRegressor, ProcessEstimator):
 
     EXACT_ROWS, INDUCING_POINTS, EVIDENCE_ROWS = 4000, 2000, 2000  # the search factors a matrix at each of its steps
 
-    def __init__(
-        self,
-        kernel: Any = "auto",
-        *,
-        noise: Any = "auto",
-        optimize: bool = True,
-        normalize_y: bool = True,
-        method: str | Method = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.noise = noise
-        self.optimize = optimize
-        self.normalize_y = normalize_y
-        self.method = method
-        self.random_state = random_state
+    kernel: Any = "auto"
+    _: KW_ONLY
+    noise: Any = "auto"
+    optimize: bool = True
+    normalize_y: bool = True
+    method: str | Method = "auto"
+    random_state: Any = 0
 
     def _response(self, data: Dataset) -> Response:
         return numeric_response(data, self.noise, self.normalize_y)
@@ -113,6 +106,7 @@ class GaussianProcessRegressor(BayesianRegressor, ProcessEstimator):
         return float(self.model_.prior["noise"])
 
 
+@dataclass(eq=False, repr=False)
 class GaussianProcessClassifier(BayesianClassifier, ProcessEstimator):
     """f ~ GaussianProcess(kernel), and y ~ Bernoulli(logits=f(X)), by the Laplace approximation.
 
@@ -153,13 +147,11 @@ class GaussianProcessClassifier(BayesianClassifier, ProcessEstimator):
 
     EXACT_ROWS, INDUCING_POINTS, EVIDENCE_ROWS = 2000, 1000, 1000  # half the regressor's: Newton factors several times
 
-    def __init__(
-        self, kernel: Any = "auto", *, optimize: bool = True, method: str | Method = "auto", random_state: Any = 0
-    ) -> None:
-        self.kernel = kernel
-        self.optimize = optimize
-        self.method = method
-        self.random_state = random_state
+    kernel: Any = "auto"
+    _: KW_ONLY
+    optimize: bool = True
+    method: str | Method = "auto"
+    random_state: Any = 0
 
     def _response(self, data: Dataset) -> Response:
         return label_response(data)

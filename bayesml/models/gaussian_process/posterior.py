@@ -1,6 +1,5 @@
 """The posterior of a Gaussian process, in closed form."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -19,7 +18,7 @@ from bayesml.numerics.memory import Unsaved, require_room
 from bayesml.numerics.padding import padded_blocks
 from bayesml.posterior.latent import SOFTMAX_NODES, LatentGaussian, NormalMixture, softmax_nodes
 from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
-from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
+from bayesml.posterior.representation import BLOCK, Arrays, Block, ClosedForm, Context
 
 # A block of predictions holds BLOCK numbers. A row counts as its quadrature nodes, of which there are up to ROW_NODES,
 # or as its kernel values over KERNEL_DISCOUNT: those are held once, and their products need many rows to run fast.
@@ -28,7 +27,7 @@ BYTES_PER_PAIR, BYTES_PER_DRAW = 32, 24  # a joint draw holds four matrices of r
 
 
 @dataclass(frozen=True, eq=False)
-class ProcessPosterior(Representation):
+class ProcessPosterior(ClosedForm):
     """Gaussian latent functions, with mean k · weights and variance k(x, x) - |k · root|², where k = kernel(x, Z)."""
 
     context: Context
@@ -37,11 +36,10 @@ class ProcessPosterior(Representation):
     weights: np.ndarray  # (points, latents)
     roots: np.ndarray | None  # (latents, points, points or fewer), or None for the mode alone
     noise: float
-    draw_shape: tuple[int, int] = DRAWS  # the chains and draws of `draws`
     _cache: Unsaved = field(default_factory=Unsaved)
 
     @property
-    def is_point(self) -> bool:  # type: ignore[override]
+    def is_point(self) -> bool:
         return self.roots is None
 
     def for_mean(self) -> "ProcessPosterior":
@@ -57,12 +55,8 @@ class ProcessPosterior(Representation):
         mean, variance = self._moments(self.process.points)
         return self._named(mean + ndtri(probability) * np.sqrt(variance))
 
-    def draws(self) -> Arrays:
-        if "draws" not in self._cache:
-            rng = np.random.default_rng(self.context.seed)
-            drawn = self._joint_draws(self.process.points, math.prod(self.draw_shape), rng)
-            self._cache["draws"] = self._named(drawn.reshape(*self.draw_shape, *drawn.shape[1:]))
-        return self._cache["draws"]
+    def sample_parameters(self, count: int, rng: np.random.Generator) -> Arrays:
+        return self._named(self._joint_draws(self.process.points, count, rng))
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
         matrix, (n_points, n_latents) = feature_matrix(X), self.weights.shape

@@ -15,22 +15,20 @@ from bayesml.distributions import Distribution
 from bayesml.distributions.base import compiled_log_density
 from bayesml.errors import NoEstimateError
 from bayesml.inference import nuts
-from bayesml.inference.diagnostics import judge
 from bayesml.inference.gaussian import Gaussian
-from bayesml.inference.sampling import independent_shape, sampled
+from bayesml.inference.sampling import independent_draws
 from bayesml.models.linear.design import Basis, Design
 from bayesml.models.linear.engines import LinearFit, laplace, log_evidence, one_component
 from bayesml.models.linear.evidence import maximise_evidence, residual_squares
 from bayesml.models.linear.mode import find_mode, stalled
 from bayesml.models.linear.objective import DENSE_LIMIT, LinearObjective
 from bayesml.models.linear.penalty import Penalty
-from bayesml.models.linear.posterior import NOISE_NODES, Components, GaussianCoefficients, NullSpace
+from bayesml.models.linear.posterior import NOISE_NODES, Components, NullSpace
 from bayesml.models.linear.steps import NewtonSolver
 from bayesml.models.linear.wide import FIXED_NOISE
 from bayesml.numerics.linalg import TINY
 from bayesml.numerics.shards import has_peers
 from bayesml.posterior import Posterior
-from bayesml.posterior.draws import Draws
 
 LOWEST, HIGHEST = -11, 30  # log(σ / σ₀). Below, rounding in λ would show; mass that reaches the top is improper
 NEGLIGIBLE_DEPTH = 25  # a node this far below the peak's log density holds 1e-11 of the mass
@@ -54,11 +52,7 @@ def fit_draws(linear: LinearFit) -> Posterior:
     """Independent draws from the closed form, or NUTS where there is none."""
     if not _has_closed_form(linear):
         return nuts.fit(linear.problem)
-    exact = _exact(linear)
-    assert isinstance(exact.representation, GaussianCoefficients)
-    values = exact.representation.draws(independent_shape(linear.problem.method))
-    drawn = sampled(Draws(exact.representation.context, values), "independent draws", judge(values))
-    return dataclasses.replace(drawn, doubts=exact.doubts + drawn.doubts, state=exact.state)
+    return independent_draws(_exact(linear), linear.problem.method)
 
 
 def _has_closed_form(linear: LinearFit) -> bool:

@@ -1,6 +1,7 @@
 """Linear, logistic and Poisson regression."""
 
 import dataclasses
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,26 +15,19 @@ from bayesml.models.linear.declaration import declare_linear
 from bayesml.models.linear.state import LinearState
 
 
+@dataclass(eq=False, repr=False)
 class LinearEstimator(BayesianEstimator):
     """What the linear estimators share: their arguments, their declaration, and `partial_fit`."""
 
     _MAY_SHARD = True
     _FAMILY: Family  # a Bernoulli becomes a Categorical for more than two classes
 
-    def __init__(
-        self,
-        prior: Any = "auto",
-        *,
-        intercept_prior: Any = "auto",
-        fit_intercept: bool = True,
-        method: str | Method = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.prior = prior
-        self.intercept_prior = intercept_prior
-        self.fit_intercept = fit_intercept
-        self.method = method
-        self.random_state = random_state
+    prior: Any = "auto"
+    _: KW_ONLY
+    intercept_prior: Any = "auto"
+    fit_intercept: bool = True
+    method: str | Method = "auto"
+    random_state: Any = 0
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         return self._declaration(read_features(X, y, sample_weight, self._has_labels), method)
@@ -193,6 +187,7 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
         return tags
 
 
+@dataclass(eq=False, repr=False)
 class LinearRegression(BayesianRegressor, LinearEstimator):
     """Linear regression: y ~ Normal(X @ coef + intercept, noise).
 
@@ -240,21 +235,5 @@ class LinearRegression(BayesianRegressor, LinearEstimator):
 
     _FAMILY = Family.GAUSSIAN
 
-    def __init__(
-        self,
-        prior: Any = "auto",
-        *,
-        noise: Any = "auto",
-        intercept_prior: Any = "auto",
-        fit_intercept: bool = True,
-        method: str | Method = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(
-            prior,
-            intercept_prior=intercept_prior,
-            fit_intercept=fit_intercept,
-            method=method,
-            random_state=random_state,
-        )
-        self.noise = noise
+    _: KW_ONLY
+    noise: Any = "auto"

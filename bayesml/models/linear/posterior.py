@@ -1,6 +1,5 @@
 """Coefficients of a linear model in closed form: a point, a Gaussian, or a mixture of Gaussians over the noise."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,10 +13,9 @@ from bayesml.distributions.families import Family
 from bayesml.models.linear.design import Basis, Design
 from bayesml.numerics.padding import padded_blocks
 from bayesml.parameters import Layout
-from bayesml.posterior import representation
 from bayesml.posterior.latent import SOFTMAX_NODES, LatentGaussian, LogNormalRate, NormalMixture, latent_softmax
 from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
-from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
+from bayesml.posterior.representation import BLOCK, Arrays, Block, ClosedForm, Context
 from bayesml.posterior.unseen import no_prior_for
 
 NOISE_NODES = 64  # in log σ. An even grid converges geometrically on a smooth peak, but each node is a component
@@ -65,7 +63,7 @@ def named(layout: Layout, coef: np.ndarray, intercept: np.ndarray, noise: np.nda
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianCoefficients(Representation):
+class GaussianCoefficients(ClosedForm):
     """A linear model's posterior or point estimate, in the working coordinates of `basis`."""
 
     context: Context
@@ -76,7 +74,7 @@ class GaussianCoefficients(Representation):
     null_space: NullSpace | None = None  # an independent part of every component, which its axes do not span
 
     @property
-    def is_point(self) -> bool:  # type: ignore[override]
+    def is_point(self) -> bool:
         return self.components.variances is None
 
     def for_mean(self) -> "GaussianCoefficients":
@@ -156,12 +154,9 @@ class GaussianCoefficients(Representation):
             drawn[:, 0] += self.null_space.sample(count, rng)
         return drawn, self._noise_at(place)
 
-    def draws(self, shape: tuple[int, int] = DRAWS) -> Arrays:
-        """Independent draws of the model's parameters, for so many chains and draws."""
-        representation.require_room_for_draws(math.prod(shape) * self.components.means[..., 0].size)
-        working, noise = self.sample_working(math.prod(shape), np.random.default_rng(self.context.seed))
-        values = named(self.context.layout, *self.basis.split(working), noise)
-        return {name: value.reshape(shape + value.shape[1:]) for name, value in values.items()}
+    def sample_parameters(self, count: int, rng: np.random.Generator) -> Arrays:
+        working, noise = self.sample_working(count, rng)
+        return named(self.context.layout, *self.basis.split(working), noise)
 
     def _unseen_rows(self, X: Rows, unseen: Unseen) -> Iterator[tuple[Hashable, np.ndarray, np.ndarray, np.ndarray]]:
         """For each column with unseen levels: which of them each row has (-1 for none), and their prior."""

@@ -1,10 +1,7 @@
 """The engine for naive Bayes: count the rows, then update the priors in closed form."""
 
-from dataclasses import replace
-
-from bayesml.inference.diagnostics import judge
 from bayesml.inference.problem import Problem
-from bayesml.inference.sampling import Plan, independent_shape, sampled
+from bayesml.inference.sampling import independent_draws
 from bayesml.models.naive_bayes.features import FeatureFamilies
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
 from bayesml.models.naive_bayes.state import NaiveBayesState, count_rows
@@ -24,14 +21,9 @@ def fit(features: FeatureFamilies, temperature: float | None, problem: Problem) 
     notes: Findings = {} if temperature is None else {"temperature": temperature, "calibration": CALIBRATED}
     if features.is_bursty:
         notes["approximation"] = BURSTY
-    if problem.method.name == "mcmc":
-        chains, draws = independent_shape(problem.method)
-        Plan(chains, 0, draws).require_room(closed_form.context.layout.size)
-        closed_form = replace(closed_form, draw_shape=(chains, draws))
-        posterior = sampled(closed_form, "independent draws", judge(closed_form.draws()))
-        return replace(posterior, findings=posterior.findings | notes, state=state)
     log_evidence = sum(part.log_evidence() for part in closed_form.parts) if closed_form.method == "exact" else None
-    return Posterior(closed_form, closed_form.method, notes, log_evidence, state=state)
+    posterior = Posterior(closed_form, closed_form.method, notes, log_evidence, state=state)
+    return independent_draws(posterior, problem.method) if problem.method.name == "mcmc" else posterior
 
 
 def conditioned(

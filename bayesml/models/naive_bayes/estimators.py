@@ -3,6 +3,7 @@
 import abc
 import functools
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -25,25 +26,18 @@ if TYPE_CHECKING:
 CLOSED_FORM = 'method="exact", "map", "mle" or "mcmc"'
 
 
+@dataclass(eq=False, repr=False)
 class BaseNaiveBayes(BayesianClassifier):
     """What the naive Bayes estimators share: their arguments, learning in batches, and the views of a fit."""
 
     _MAY_SHARD = True
 
-    def __init__(
-        self,
-        prior: Any = "auto",
-        *,
-        class_prior: Any = "uniform",
-        method: str | Method = "exact",
-        calibrate: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.prior = prior
-        self.class_prior = class_prior
-        self.method = method
-        self.calibrate = calibrate
-        self.random_state = random_state
+    prior: Any = "auto"
+    _: KW_ONLY
+    class_prior: Any = "uniform"
+    method: str | Method = "exact"
+    calibrate: bool = False
+    random_state: Any = 0
 
     @abc.abstractmethod
     def _schema(self, earlier: ConjugatePosterior | None, source: Source, rows: np.ndarray | None) -> Schema:
@@ -104,6 +98,7 @@ class BaseNaiveBayes(BayesianClassifier):
         return views.as_logistic_regression(self._fitted)[1]
 
 
+@dataclass(eq=False, repr=False)
 class NaiveBayes(BaseNaiveBayes):
     """Naive Bayes for tables: given the class, each column is independent, with its own family and conjugate prior.
 
@@ -146,18 +141,8 @@ class NaiveBayes(BaseNaiveBayes):
     array([[0.6, 0.4]])
     """
 
-    def __init__(
-        self,
-        prior: Any = "auto",
-        *,
-        class_prior: Any = "uniform",
-        families: Any = None,
-        method: str | Method = "exact",
-        calibrate: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(prior, class_prior=class_prior, method=method, calibrate=calibrate, random_state=random_state)
-        self.families = families
+    _: KW_ONLY
+    families: Any = None
 
     def _schema(self, earlier: ConjugatePosterior | None, source: Source, rows: np.ndarray | None) -> Schema:
         return table_schema(self.families, earlier, source, rows)
@@ -222,6 +207,7 @@ class MultinomialNaiveBayes(BaseNaiveBayes):
         return tags
 
 
+@dataclass(eq=False, repr=False)
 class BurstyNaiveBayes(MultinomialNaiveBayes):
     """Naive Bayes for text: each document draws its own word shares from a Dirichlet around its class's.
 
@@ -260,16 +246,8 @@ class BurstyNaiveBayes(MultinomialNaiveBayes):
     array(['a'], dtype=object)
     """
 
-    def __init__(
-        self,
-        prior: Any = "auto",
-        *,
-        class_prior: Any = "uniform",
-        method: str | Method = "exact",
-        calibrate: bool = True,
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(prior, class_prior=class_prior, method=method, calibrate=calibrate, random_state=random_state)
+    _: KW_ONLY
+    calibrate: bool = True
 
     def _features(self, schema: Schema) -> FeatureFamilies:
         return FeatureFamilies(has_words=True, is_bursty=True)

@@ -8,7 +8,6 @@ with the sum over the families. The temperature T is 1 unless the model is calib
 in place of each expectation.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -27,7 +26,7 @@ from bayesml.models.naive_bayes.numbers import GaussianColumns, PoissonColumns
 from bayesml.models.naive_bayes.shares import BurstyWordShares, DirichletShares, LevelShares, WordShares
 from bayesml.models.naive_bayes.state import NaiveBayesState
 from bayesml.numerics.memory import Unsaved
-from bayesml.posterior.representation import DRAWS, Arrays, Block, Context, Representation, require_room_for_draws
+from bayesml.posterior.representation import Arrays, Block, ClosedForm, Context
 
 TABULATING_ENTRIES = 16 * CACHED_ENTRIES  # in a run of the exact predictive, whose tables pay only over many rows
 ROUNDING = 1e-12  # sums of fractional counts that are this close, relatively, are a tie
@@ -44,7 +43,7 @@ class LogJoint(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ConjugatePosterior(Representation):
+class ConjugatePosterior(ClosedForm):
     """Conjugate priors, updated by sufficient statistics. It stands for their mode if `method` is "mle" or "map"."""
 
     context: Context
@@ -52,11 +51,10 @@ class ConjugatePosterior(Representation):
     features: names.FeatureFamilies
     state: NaiveBayesState
     temperature: float | None = None
-    draw_shape: tuple[int, int] = DRAWS
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @property
-    def is_point(self) -> bool:  # type: ignore[override]
+    def is_point(self) -> bool:
         return self.method in ("mle", "map")
 
     @property
@@ -107,16 +105,8 @@ class ConjugatePosterior(Representation):
     def quantile(self, probability: float) -> Arrays:
         return {name: each.ppf(probability) for name, each in self._by_name(lambda part: part.marginals()).items()}
 
-    def draws(self) -> Arrays:
-        """Independent draws. They follow from the seed, so a saved file need not hold them."""
-        if "draws" not in self._cache:
-            count, rng = math.prod(self.draw_shape), np.random.default_rng(self.context.seed)
-            require_room_for_draws(count * self.context.layout.size)
-            drawn = self._by_name(lambda part: part.draw(count, rng))
-            self._cache["draws"] = {
-                name: each.reshape(self.draw_shape + each.shape[1:]) for name, each in drawn.items()
-            }
-        return self._cache["draws"]
+    def sample_parameters(self, count: int, rng: np.random.Generator) -> Arrays:
+        return self._by_name(lambda part: part.draw(count, rng))
 
     def read(self, X: Rows) -> Table | sp.csr_array:
         """The rows in the form that the families score."""
