@@ -10,7 +10,7 @@ from bayesml.inference.sampling import tuned_log_step
 from bayesml.inference.whitening import Whitening
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.keys import wrap_light_key
-from bayesml.numerics.tracing import Program, jit_with_wide_vectors
+from bayesml.numerics.tracing import Program, jit_for_loops
 
 ACCEPTANCE = 0.85  # a little over Stan's 0.8, which trades some speed for fewer divergences
 # Once whitened, all directions share a period, and at some fixed step sizes the U-turn test keeps missing it. So the
@@ -45,7 +45,7 @@ def capacity(size: int) -> int:
     return max(1, min(MAX_RECORDED, MAX_RECORDED_NUMBERS // size))
 
 
-@jit_with_wide_vectors
+@jit_for_loops
 def advance(program: Program, settings: WindowSettings, chain: ChainState, count: int) -> tuple[ChainState, jax.Array]:
     """Take `count` draws. Each is recorded as one row: its position, its gradient, then `STATS`."""
     import blackjax  # not at the top, since importing it starts JAX's backend

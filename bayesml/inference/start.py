@@ -11,7 +11,7 @@ from bayesml.distributions.supports import Shape
 from bayesml.errors import listing
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
-from bayesml.numerics.tracing import Program, call_compiled, refuse_index_error, trace
+from bayesml.numerics.tracing import Program, call_compiled, jit_for_rare_use, refuse_index_error, trace
 from bayesml.posterior.representation import Context
 
 START_RANGE = 1.5  # in the prior's units, which keeps a start within its bulk
@@ -25,7 +25,7 @@ PROBED_ROWS = 13  # an unlikely length for any of a model's own arrays, so that 
 EXTREME_ROWS, SCANNED_COLUMNS = 6, 50  # half the probe is outlying rows, sought in a few columns to keep it cheap
 RTOL, ATOL = 1e-10, 1e-12  # the same sums in another order differ by less
 
-_index_error = jax.jit(Program.index_error)
+_index_error = jit_for_rare_use(Program.index_error)
 
 
 def checked_start(target: Target) -> tuple[np.ndarray, Context]:

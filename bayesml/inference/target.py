@@ -16,7 +16,7 @@ from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.memory import require_room
 from bayesml.numerics.precision import to_numpy
 from bayesml.numerics.shards import refuse_if_sharded
-from bayesml.numerics.tracing import Program, jit_with_wide_vectors, trace
+from bayesml.numerics.tracing import Program, jit_for_loops, jit_for_rare_use, trace
 from bayesml.parameters import Density, Layout, Values, place
 from bayesml.posterior.representation import Arrays
 
@@ -156,18 +156,18 @@ def _for_first(count: int, function: Callable[[jax.Array], Any], rows: jax.Array
     return jax.lax.fori_loop(0, count, fill, empty)
 
 
-@jit_with_wide_vectors
+@jit_for_loops
 def _evaluate(program: Program, positions: jax.Array, centring: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     energy = program.prepared()
     return _for_first(count, lambda position: energy(position, centring), positions, (positions[:, 0], positions))
 
 
-@jit_with_wide_vectors
+@jit_for_loops
 def _hessian_times(program: Program, position: Array, centring: Array, vectors: jax.Array, count: int) -> jax.Array:
     multiply = jax.linearize(lambda point: program(point, centring)[1], position)[1]
     return _for_first(count, multiply, vectors, vectors)
 
 
-@jax.jit
+@jit_for_rare_use
 def _constrain(program: Program, positions: jax.Array, *centrings: jax.Array) -> Constrained:
     return jax.vmap(lambda position: program(position, *centrings))(positions)

@@ -20,6 +20,9 @@ T = TypeVar("T")
 IndexCheck: TypeAlias = checkify.Error
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA's option to use AVX-512, where the CPU has it
+# Less work for LLVM. Together these two take about a tenth off a first NUTS fit, and do not slow later ones.
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
+LIGHTLY_OPTIMISED = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 # Closures, new on each trace. Programs are traced after differentiation, so these rules' effect is in the code.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 

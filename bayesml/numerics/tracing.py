@@ -12,7 +12,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from bayesml.numerics.internals import WIDE_VECTORS, Code, IndexCheck, check_indices, read_jaxpr
+from bayesml.numerics import internals
+from bayesml.numerics.internals import Code, IndexCheck, check_indices, read_jaxpr
 
 T = TypeVar("T")
 
@@ -22,7 +23,17 @@ def jit_with_wide_vectors(function: Callable[..., T], **options: Any) -> Callabl
 
     On a CPU with 512-bit vectors it saves 25-40% of the time to sample the wells model, a logistic regression.
     """
-    return jax.jit(function, compiler_options=WIDE_VECTORS, **options)
+    return jax.jit(function, compiler_options=internals.WIDE_VECTORS, **options)
+
+
+def jit_for_loops(function: Callable[..., T]) -> Callable[..., T]:
+    """`jax.jit` without LLVM's costliest passes, which gain nothing on a loop over many small kernels."""
+    return jax.jit(function, compiler_options=internals.LIGHTLY_OPTIMISED | internals.WIDE_VECTORS)
+
+
+def jit_for_rare_use(function: Callable[..., T]) -> Callable[..., T]:
+    """`jax.jit` without LLVM's optimiser, for a function that is called too few times to repay it."""
+    return jax.jit(function, compiler_options=internals.UNOPTIMISED)
 
 
 class Program(eqx.Module):
@@ -44,7 +55,7 @@ class Program(eqx.Module):
         return check_indices(self.__call__, *arguments)
 
 
-call_compiled = jax.jit(Program.__call__)
+call_compiled = jit_for_rare_use(Program.__call__)
 
 
 def refuse_index_error(error: IndexCheck) -> None:
