@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -20,7 +20,7 @@ class LinearEstimator(BayesianEstimator):
     """What the linear estimators share: their arguments, their declaration, and `partial_fit`."""
 
     _MAY_SHARD = True
-    _FAMILY: Family  # a Bernoulli becomes a Categorical for more than two classes
+    _FAMILY: ClassVar[Family]  # a Bernoulli becomes a Categorical for more than two classes
 
     prior: Any = "auto"
     _: KW_ONLY
