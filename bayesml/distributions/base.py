@@ -76,15 +76,8 @@ class Distribution(eqx.Module):
             if not all(isinstance(axis, str) or (isinstance(axis, int | np.integer) and axis >= 0) for axis in axes):
                 raise ValueError(f'shape must be a count, "features", or a tuple of them; got {self.shape!r}.')
             self.shape = tuple(axis if isinstance(axis, str) else int(axis) for axis in axes)
-        for field in self._argument_fields():
+        for field in _argument_fields(self):
             setattr(self, field.name, checked_argument(self, field))
-
-    def _argument_fields(self) -> list[dataclasses.Field[Any]]:
-        return [field for field in dataclasses.fields(self) if not field.metadata.get("static")]
-
-    def _require_one_of(self, first: str, second: str) -> None:
-        if (getattr(self, first) is None) == (getattr(self, second) is None):
-            raise ValueError(f"{type(self).__name__} takes exactly one of {first}= and {second}=.")
 
     @property
     def is_proper(self) -> bool:
@@ -94,12 +87,12 @@ class Distribution(eqx.Module):
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments that were given, by name: numbers, arrays or other distributions."""
-        values = {field.name: getattr(self, field.name) for field in self._argument_fields()}
+        values = {field.name: getattr(self, field.name) for field in _argument_fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
     def faults(self) -> dict[str, Array]:
         """For each requirement on an argument, where it is broken."""
-        checked = [(f.name, f.metadata["requirement"]) for f in self._argument_fields() if "requirement" in f.metadata]
+        checked = [(f.name, f.metadata["requirement"]) for f in _argument_fields(self) if "requirement" in f.metadata]
         return {
             f"{type(self).__name__}'s {name} is not {requirement.wording}": ~requirement.holds(self.arguments[name])
             for name, requirement in checked
@@ -171,7 +164,7 @@ class Distribution(eqx.Module):
 
     def describe(self, name_of: Callable[[Any], str] = lambda _: "…") -> str:
         """The distribution as it would be typed, with `name_of` standing in for arguments that are not known yet."""
-        keywords = any(field.default is None for field in self._argument_fields())
+        keywords = any(field.default is None for field in _argument_fields(self))
         parts = [
             f"{name}={spelled(value, name_of)}" if keywords else spelled(value, name_of)
             for name, value in self.arguments.items()
@@ -184,6 +177,16 @@ class Distribution(eqx.Module):
 
     def __repr__(self) -> str:
         return self.describe()
+
+
+# These two are not methods because binding a method of an Equinox module takes a tenth of a one-row prediction.
+def _argument_fields(distribution: Distribution) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(distribution) if not field.metadata.get("static")]
+
+
+def require_one_of(distribution: Distribution, first: str, second: str) -> None:
+    if (getattr(distribution, first) is None) == (getattr(distribution, second) is None):
+        raise ValueError(f"{type(distribution).__name__} takes exactly one of {first}= and {second}=.")
 
 
 def checked_argument(owner: Any, field: dataclasses.Field[Any]) -> Any:

@@ -5,7 +5,15 @@ import jax.numpy as jnp
 from jax.scipy import special
 
 from bayesml.distributions import supports
-from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, PROBABILITY, Distribution, argument, given
+from bayesml.distributions.base import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    Distribution,
+    argument,
+    given,
+    require_one_of,
+)
 from bayesml.distributions.supports import Shape, Support
 from bayesml.numerics.arrays import ArrayLike
 
@@ -48,7 +56,7 @@ class Bernoulli(Distribution):
     support = supports.Integers(0.0, 1.0)
 
     def __check_init__(self) -> None:
-        self._require_one_of("probs", "logits")
+        require_one_of(self, "probs", "logits")
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         if self.logits is None:
@@ -78,7 +86,7 @@ class Binomial(Distribution):
     logits: ArrayLike | None = None
 
     def __check_init__(self) -> None:
-        self._require_one_of("probs", "logits")
+        require_one_of(self, "probs", "logits")
 
     @property
     def _trial(self) -> Bernoulli:
@@ -119,7 +127,7 @@ class Categorical(Distribution):
     logits: ArrayLike | None = None
 
     def __check_init__(self) -> None:
-        self._require_one_of("probs", "logits")
+        require_one_of(self, "probs", "logits")
         if not self._shape:
             raise ValueError("Categorical needs one number for each class, along the last axis.")
 
@@ -170,7 +178,7 @@ class Poisson(Distribution):
     support = supports.counts
 
     def __check_init__(self) -> None:
-        self._require_one_of("rate", "log_rate")
+        require_one_of(self, "rate", "log_rate")
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         events = _times_log(value, self.mean) if self.log_rate is None else value * self.log_rate

@@ -10,7 +10,7 @@ from jax.scipy import special
 from jax.scipy.linalg import solve_triangular
 
 from bayesml.distributions import supports
-from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, given
+from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, given, require_one_of
 from bayesml.distributions.continuous import Beta
 from bayesml.distributions.location_scale import LOG_ROOT_TAU, Normal
 from bayesml.distributions.supports import Shape
@@ -27,7 +27,7 @@ class MultivariateNormal(Distribution):
     support = supports.Vectors()
 
     def __check_init__(self) -> None:
-        self._require_one_of("covariance_matrix", "scale_tril")
+        require_one_of(self, "covariance_matrix", "scale_tril")
         shape = self._matrix_shape
         if len(shape) < 2 or shape[-1] != shape[-2]:
             raise ValueError(f"MultivariateNormal needs a square matrix; got shape {shape}.")
