@@ -4,8 +4,9 @@ The names on the left and the fields in quotes belong to the format, and never c
 to: a class that moves or is renamed changes only on the right, and a renamed attribute is written `field=attribute`.
 """
 
+import functools
 import inspect
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from bayesml import distributions, kernels, learners, models
 from bayesml.data import columns, moments, schema
@@ -19,13 +20,14 @@ from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior, convergence, draws, representation
 
 
-class Record(NamedTuple):
+@dataclass(frozen=True)
+class Record:
     """A class that a file may hold. A public one lists no fields: its documented name and arguments are the format."""
 
     kind: type
     fields: str = ""
 
-    @property
+    @functools.cached_property
     def attributes(self) -> dict[str, str]:
         """Each field's attribute in the code."""
         return {field.partition("=")[0]: field.rpartition("=")[2] for field in self.fields.split()}
