@@ -74,7 +74,6 @@ class OwnNormal(bm.Normal):
         {"item_bias_variance": bm.Gamma(1, 1)},
         {"item_factors_variance": bm.InverseGamma(1, 1)},  # one for all the factors
     ],
-    ids=str,
 )
 def test_an_entry_of_another_form_is_declined(entries):
     model = declared(prior={"user_bias": bm.Normal(0, 1)}).model
