@@ -70,7 +70,7 @@ class Layout:
     axes: Axes
 
     @classmethod
-    def of(cls, prior: Prior, axes: Axes) -> "Layout":
+    def of(cls, prior: Prior, axes: Axes) -> Layout:
         """The layout of a prior, found by tracing it with these axes. Nothing is computed."""
         declared: dict[str, Parameter] = {}
 
@@ -92,7 +92,7 @@ class Layout:
         varying = [name for name in prior if name in declared or callable(prior[name])]
         return cls({name: declared.get(name) or _derived(shapes[name], declared) for name in varying}, axes)
 
-    def only(self, names: list[str]) -> "Layout":
+    def only(self, names: list[str]) -> Layout:
         """The layout of these entries alone."""
         return Layout({name: self.parameters[name] for name in names}, self.axes)
 

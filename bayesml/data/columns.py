@@ -250,13 +250,13 @@ class Column:
             known = known | {level: len(known) + number for number, level in enumerate(unseen)}
         return np.array([known[level] for level in levels], np.int64)[which], unseen
 
-    def extended(self, levels: Sequence[Hashable]) -> "Column":
+    def extended(self, levels: Sequence[Hashable]) -> Column:
         """The column with any new levels placed after the known ones, which keep their codes."""
         new = [level for level in levels if level not in self._codes]
         Column._refuse_retyped(self, new)  # this class's check, even where a subclass has its own for prediction
         return replace(self, levels=(*(self.levels or ()), *new)) if new else self
 
-    def joined(self, levels: Sequence[Hashable]) -> "Column":
+    def joined(self, levels: Sequence[Hashable]) -> Column:
         """The column with any new levels, all in the order that one fit to every row would give."""
         extended = self.extended(levels)
         return self if extended is self else replace(self, levels=_in_order(set(extended.levels or ())))

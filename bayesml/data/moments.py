@@ -72,7 +72,7 @@ class Moments(NamedTuple):
         return ~(self.variance >= FAR * self.mean**2)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def pooled(self, *others: "Moments") -> "Moments":
+    def pooled(self, *others: Moments) -> Moments:
         """The moments of these rows and others together (Chan, Golub and LeVeque 1983)."""
         pooled, *lighter = sorted([self, *others], key=lambda part: -part.weight)
         for other in (other for other in lighter if other.weight):
@@ -82,11 +82,13 @@ class Moments(NamedTuple):
             pooled = Moments(float(weight), pooled.mean + share * gap, variance)
         return pooled
 
-    def over_shards(self) -> "Moments":
+    def over_shards(self) -> Moments:
         """The moments of the rows of all processes."""
         if not has_peers():
             return self
-        return Moments.pooled(*map(Moments, stacked(self.weight), stacked(self.mean), stacked(self.variance)))
+        return Moments.pooled(
+            *map(Moments, stacked(self.weight), stacked(self.mean), stacked(self.variance), strict=True)
+        )
 
     def magnitude(self, centred: bool) -> np.ndarray:
         """The root mean square of each column, about its mean or about zero."""
@@ -137,14 +139,16 @@ class Extremes(NamedTuple):
         stored = [np.bincount(columns, entry_weights * (matrix.data == end[columns]), len(end)) for end in ends]
         return cls(ends, stored + (ends == 0) * unstored)
 
-    def pooled(self, other: "Extremes") -> "Extremes":
+    def pooled(self, other: Extremes) -> Extremes:
         """The extremes of these rows and others together."""
         ends = np.array([np.minimum(self.ends[0], other.ends[0]), np.maximum(self.ends[1], other.ends[1])])
         return Extremes(ends, (self.ends == ends) * self.resting + (other.ends == ends) * other.resting)
 
-    def over_shards(self) -> "Extremes":
+    def over_shards(self) -> Extremes:
         """The extremes of the rows of all processes."""
-        return functools.reduce(Extremes.pooled, map(Extremes, *map(stacked, self))) if has_peers() else self
+        return (
+            functools.reduce(Extremes.pooled, map(Extremes, *map(stacked, self), strict=True)) if has_peers() else self
+        )
 
     def moving_share(self, weight: float) -> np.ndarray:
         """The share of the rows' total `weight` that is away from each column's more common extreme."""

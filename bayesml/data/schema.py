@@ -35,11 +35,11 @@ class Source(NamedTuple):
     times: tuple[Hashable, ...] = ()  # the columns that held dates or durations
 
     @classmethod
-    def of_columns(cls, matrix: np.ndarray) -> "Source":
+    def of_columns(cls, matrix: np.ndarray) -> Source:
         """A source whose cells are the columns of a matrix, named x0, x1 and so on."""
         return cls({f"x{number}": column for number, column in enumerate(matrix.T)}, positional=True)
 
-    def by_column(self) -> "Source":
+    def by_column(self) -> Source:
         """The same source, with a dense matrix split into its columns."""
         matrix = self.matrix if self.unconverted is None else self.unconverted
         return Source.of_columns(matrix) if isinstance(matrix, np.ndarray) and matrix.ndim == 2 else self
@@ -115,7 +115,7 @@ class Schema:
         return self.columns or ()
 
     @classmethod
-    def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> "Schema":
+    def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> Schema:
         """The schema of training data. `groups` are the columns that a prior is `per`. Only `rows` give levels."""
         if missing := [name for name in groups if name not in (source.cells or ())]:
             found = f"X has {listing(source.cells, 20)}" if source.cells else "X must be a data frame or a dict"
@@ -136,7 +136,7 @@ class Schema:
             learned.append(Column(name, levels, is_group=name in groups))
         return cls(tuple(learned), is_positional=source.positional)
 
-    def grown(self, source: Source, rows: np.ndarray | None) -> "Schema":
+    def grown(self, source: Source, rows: np.ndarray | None) -> Schema:
         """The schema with the new levels of a later batch."""
         if not self.level_features:
             return self
@@ -144,7 +144,7 @@ class Schema:
         grown = tuple(c if c.levels is None else c.joined(levels_in(cells[c.name][chosen])) for c in self.table_columns)
         return self if grown == self.columns else replace(self, columns=grown)
 
-    def places_of(self, earlier: "Schema") -> np.ndarray:
+    def places_of(self, earlier: Schema) -> np.ndarray:
         """Where the features of the schema that this one grew from are now."""
         is_old = []
         for new, old in zip(self.table_columns, earlier.table_columns, strict=True):

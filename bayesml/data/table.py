@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -143,8 +143,7 @@ class Table(eqx.Module):
         return dense
 
 
-Rows: TypeAlias = Matrix | Table | None  # the encoded `X` of a fit or a prediction
-SomeRows = TypeVar("SomeRows", bound=Rows)
+type Rows = Matrix | Table | None  # the encoded `X` of a fit or a prediction
 
 
 def table_of(columns: tuple[Column, ...], arrays: list[np.ndarray]) -> Table:
@@ -201,10 +200,10 @@ def feature_matrix(X: Rows) -> Matrix:
     return canonical(matrix) if sp.issparse(matrix) else matrix.astype(np.float64, copy=False)
 
 
-def take_rows(X: SomeRows, rows: np.ndarray | slice) -> SomeRows:
+def take_rows[SomeRows: Rows](X: SomeRows, rows: np.ndarray | slice) -> SomeRows:
     """These rows of `X`. A lone number, which all rows share, stays as it is."""
     return jax.tree.map(lambda array: array[rows] if array.ndim else array, X)
 
 
-def copy_rows(X: SomeRows) -> SomeRows:
+def copy_rows[SomeRows: Rows](X: SomeRows) -> SomeRows:
     return jax.tree.map(lambda array: array.copy(), X)

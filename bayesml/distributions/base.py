@@ -202,7 +202,7 @@ def checked_argument(owner: Any, field: dataclasses.Field[Any]) -> Any:
         raise ValueError(f"{where} is matched by position, not by label. Put it in order, and pass .to_numpy().")
     try:
         array = np.array(value, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{where} must be a number or an array; got {value!r}.") from None
     requirement = field.metadata.get("requirement")
     if requirement and not np.all(holds := requirement.holds(array)):

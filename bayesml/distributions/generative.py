@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from bayesml.distributions.inversion import is_discrete
 from bayesml.distributions.supports import Shape, Support
 from bayesml.numerics.arrays import Array, ArrayLike
 
-TracedRows: TypeAlias = Array | Table | SparseMatrix  # the `X` that a likelihood sees
+type TracedRows = Array | Table | SparseMatrix  # the `X` that a likelihood sees
 
 
 class Generative(Distribution):
@@ -47,7 +47,7 @@ class Generative(Distribution):
     def n_classes(self) -> int:
         return self.label.n_classes
 
-    def given(self, X: Any) -> "Generative":
+    def given(self, X: Any) -> Generative:
         """The same distribution, evaluated for every class at these rows."""
         features = jnp.zeros((X.shape[0], self.n_classes))
         parts = {None: self.features} if isinstance(self.features, Distribution) else self.features or {}

@@ -76,7 +76,7 @@ def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predic
 
 def posterior_predictive(
     fitted: Any, X: Any, y: Any, statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None, n: int = 1000
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Statistics of `y` beside their spread over `n` simulated data sets.
 
     `p` is the share of simulations above the observed value, with ties halved. Near 0 or 1, the model does not
@@ -102,7 +102,7 @@ def _share_of(label: Any) -> Callable[[np.ndarray], float]:
     return lambda labels: float(np.mean(labels == label))
 
 
-def _with_error_bars(table: dict[str, np.ndarray], counts: np.ndarray | int) -> "pd.DataFrame":
+def _with_error_bars(table: dict[str, np.ndarray], counts: np.ndarray | int) -> pd.DataFrame:
     """The table with a Jeffreys interval for each `observed` share of `counts` rows."""
     import pandas as pd
 
@@ -112,7 +112,7 @@ def _with_error_bars(table: dict[str, np.ndarray], counts: np.ndarray | int) -> 
     return pd.DataFrame(table | bars | {"rows": counts})
 
 
-def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> "pd.DataFrame":
+def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> pd.DataFrame:
     """On held-out rows, a classifier's `predicted` probability beside the `observed` share, with its 90% interval.
 
     Bins hold equal numbers of rows. The event is the second of two classes, or else that the top class is right.
@@ -136,7 +136,7 @@ def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> "pd.DataFrame":
     return _with_error_bars({"predicted": predicted, "observed": observed}, counts)
 
 
-def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> "pd.DataFrame":
+def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> pd.DataFrame:
     """The `observed` share of held-out rows inside each `level` of interval, its own 90% interval, and the `width`."""
     predictive = predictive_of(fitted, X)
     lower, upper = np.stack([predictive.interval(level) for level in levels], axis=1)
@@ -163,7 +163,7 @@ def loo(fitted: Any, X: Any, y: Any) -> Any:
     return az.loo(_for_leave_one_out(fitted, X, y), pointwise=True)
 
 
-def compare_loo(fits: Mapping[str, Any], X: Any, y: Any) -> "pd.DataFrame":
+def compare_loo(fits: Mapping[str, Any], X: Any, y: Any) -> pd.DataFrame:
     """ArviZ's ranking of models that were fitted to the same data, by PSIS leave-one-out."""
     import arviz as az
 

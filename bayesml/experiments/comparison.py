@@ -28,7 +28,7 @@ OK, NO_ESTIMATE = "ok", "no estimate"
 
 
 @np.errstate(invalid="ignore")
-def mean_and_error(scores: "pd.Series") -> tuple[float, float]:
+def mean_and_error(scores: pd.Series) -> tuple[float, float]:
     """The mean of some folds' scores, and its standard error. Infinities and NaN carry through, unlike in pandas."""
     values = scores.to_numpy(float)
     mean = values.mean() if len(values) else np.nan
@@ -48,7 +48,7 @@ class Comparison:
         The `train` and `test` row numbers of each `fold` and `train_size`.
     """
 
-    folds: "pd.DataFrame"
+    folds: pd.DataFrame
     splits: list[TrainTestSplit]
 
     @property
@@ -57,7 +57,7 @@ class Comparison:
         return CLASSIFICATION if "accuracy" in self.folds else REGRESSION
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """Means over the `folds` that have an estimate, and the count of those with `no_estimate`.
 
         A `_diff` is the mean difference from the first method over the `paired` folds, where both have an estimate, and
@@ -83,7 +83,7 @@ class Comparison:
                 records.append(record | {"paired": len(paired), **counts, "seconds": trials["seconds"].mean()})
         return pd.DataFrame(records)
 
-    def plot(self, metric: str = "log_loss", ax: "Axes | None" = None) -> "Axes":
+    def plot(self, metric: str = "log_loss", ax: Axes | None = None) -> Axes:
         """Draw a score against the training size, with bands of one standard error."""
         from bayesml.experiments.curves import draw_learning_curves  # on use, since it imports Matplotlib
 
@@ -91,7 +91,7 @@ class Comparison:
             raise ValueError(f"metric must be one of {listing(self.metrics)}; got {metric!r}.")
         return draw_learning_curves(self.table, metric, ax)
 
-    def _readable(self) -> "pd.DataFrame":
+    def _readable(self) -> pd.DataFrame:
         """The table as text: the scores, the main paired difference, and notes on what the means leave out."""
         import pandas as pd
 

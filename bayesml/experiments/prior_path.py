@@ -35,10 +35,10 @@ class PriorPath:
         The MAP estimate from all the rows, with a column for each element of each parameter.
     """
 
-    table: "pd.DataFrame"
-    estimates: "pd.DataFrame"
+    table: pd.DataFrame
+    estimates: pd.DataFrame
 
-    def plot(self, what: str = "estimates", ax: "Axes | None" = None) -> "Axes":
+    def plot(self, what: str = "estimates", ax: Axes | None = None) -> Axes:
         """Draw the "estimates", or a column of the table such as "log_loss" or "log_evidence", against the scale."""
         from bayesml.experiments.curves import draw_prior_path  # on use, since it imports Matplotlib
 

@@ -32,11 +32,11 @@ class Gaussian(NamedTuple):
     log_determinant: float  # of R
 
     @classmethod
-    def from_root(cls, mean: np.ndarray, root: np.ndarray) -> "Gaussian":
+    def from_root(cls, mean: np.ndarray, root: np.ndarray) -> Gaussian:
         return cls(mean, root, float(np.log(root).sum() if root.ndim == 1 else np.linalg.slogdet(root)[1]))
 
     @classmethod
-    def at_mode(cls, mode: np.ndarray, hessian_factor: np.ndarray) -> "Gaussian":
+    def at_mode(cls, mode: np.ndarray, hessian_factor: np.ndarray) -> Gaussian:
         """The Laplace approximation, from the Cholesky factor of the Hessian at the mode."""
         return cls(mode, covariance_root(hessian_factor), -float(np.log(np.diag(hessian_factor)).sum()))
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from bayesml.errors import listing, require_count
 
-METHODS: dict[str, type["Method"]] = {}
+METHODS: dict[str, type[Method]] = {}
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from bayesml.posterior import Posterior
 from bayesml.posterior.posterior import State
 from bayesml.posterior.representation import Context
 
-S = TypeVar("S", bound=State)
-
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -29,7 +27,7 @@ class Problem:
     seed: int
     state: State | None = None
 
-    def state_as(self, kind: type[S]) -> S | None:
+    def state_as[S: State](self, kind: type[S]) -> S | None:
         """The state, if it is of the family that asks."""
         return self.state if isinstance(self.state, kind) else None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -27,10 +27,10 @@ STATS_PER_DRAW = 4  # a sampler's own statistics take about as much room as so m
 # slow one can follow a chain that is still finding the mass, and the delay keeps the first move to about a factor of 3.
 GAIN, DELAY, DECAY = 2.0, 2.0, 0.6
 
-Number = TypeVar("Number", float, jax.Array)
 
-
-def tuned_log_step(log_step: Number, excess_acceptance: Number, iteration: Number) -> Number:
+def tuned_log_step[Number: (float, jax.Array)](
+    log_step: Number, excess_acceptance: Number, iteration: Number
+) -> Number:
     """One Robbins-Monro update, which lengthens the step if acceptance is over its target (Andrieu and Thoms 2008)."""
     return log_step + GAIN * excess_acceptance * (iteration + DELAY) ** -DECAY
 
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     draws: int
     may_extend: bool = True  # false once the user has fixed the draws
 
-    def overridden_by(self, method: Method) -> "Plan":
+    def overridden_by(self, method: Method) -> Plan:
         """With whatever the user's `MCMC` settings give in place of these defaults."""
         if not isinstance(method, MCMC):
             return self

@@ -4,7 +4,7 @@ It is learned from draws and their gradients, as in nutpie (Seyboldt, Carlson an
 draws and G of the gradients, the Gaussian of least Fisher divergence has the covariance Σ that solves Σ G Σ = C.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +16,6 @@ RANK = 32  # axes that are stretched. More fit correlations better, and cost mor
 MAX_SPANNING_DRAWS = 400  # the axes are sought among the last so many draws and gradients, which bounds the cubic cost
 RIDGE = 1e-8  # keeps a covariance of few draws invertible
 
-Vectors = TypeVar("Vectors", np.ndarray, jax.Array)
-
 
 class Whitening(NamedTuple):
     """A scale for each coordinate, after a stretch along a few orthonormal axes."""
@@ -26,26 +24,26 @@ class Whitening(NamedTuple):
     axes: np.ndarray  # (size, rank)
     stretch: np.ndarray
 
-    def _stretched(self, vectors: Vectors, stretch: np.ndarray) -> Vectors:
+    def _stretched[Vectors: (np.ndarray, jax.Array)](self, vectors: Vectors, stretch: np.ndarray) -> Vectors:
         return vectors + (vectors @ self.axes * (stretch - 1)) @ self.axes.T
 
-    def displacement(self, standard: Vectors) -> Vectors:
+    def displacement[Vectors: (np.ndarray, jax.Array)](self, standard: Vectors) -> Vectors:
         """The move in the original coordinates that a move in the standard ones stands for."""
         return self._stretched(standard, self.stretch) * self.scale
 
-    def standard_gradient(self, gradient: Vectors) -> Vectors:
+    def standard_gradient[Vectors: (np.ndarray, jax.Array)](self, gradient: Vectors) -> Vectors:
         return self._stretched(gradient * self.scale, self.stretch)
 
-    def original_gradient(self, standard: Vectors) -> Vectors:
+    def original_gradient[Vectors: (np.ndarray, jax.Array)](self, standard: Vectors) -> Vectors:
         return self._stretched(standard, 1 / self.stretch) / self.scale
 
     @classmethod
-    def diagonal(cls, scale: np.ndarray) -> "Whitening":
+    def diagonal(cls, scale: np.ndarray) -> Whitening:
         rank = min(len(scale), RANK)
         return cls(scale, np.zeros((len(scale), rank)), np.ones(rank))
 
     @classmethod
-    def _strongest(cls, scale: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> "Whitening":
+    def _strongest(cls, scale: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> Whitening:
         """The map that keeps the axes whose variances are furthest from 1."""
         result = cls.diagonal(scale)
         kept = np.argsort(-np.abs(np.log(variances)))[: len(result.stretch)]
@@ -53,11 +51,11 @@ class Whitening(NamedTuple):
         return result
 
     @classmethod
-    def from_hessian(cls, hessian: np.ndarray) -> "Whitening":
+    def from_hessian(cls, hessian: np.ndarray) -> Whitening:
         curvatures, axes, scale = scaled_spectrum(hessian)
         return cls._strongest(scale, axes, 1 / np.maximum(np.abs(curvatures), LEAST_CURVATURE))
 
-    def refitted(self, draws: np.ndarray, gradients: np.ndarray) -> "Whitening":
+    def refitted(self, draws: np.ndarray, gradients: np.ndarray) -> Whitening:
         """The map of least Fisher divergence for arrays of (chain, draw, size), or this one if they say too little.
 
         Gradients carry as much as the draws do: for a Gaussian, the result is exact once the draws span the space.

@@ -63,16 +63,16 @@ class Kernel(eqx.Module):
         require_room(BYTES_PER_VALUE * len(X) * len(Z), what, "Take the rows in batches.")
         return np.array(float64(lambda: self.matrix(jnp.asarray(X), jnp.asarray(Z)))())
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: Any) -> Kernel:
         return Sum(self, as_kernel(other))
 
-    def __radd__(self, other: Any) -> "Kernel":
+    def __radd__(self, other: Any) -> Kernel:
         return Sum(as_kernel(other), self)
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Any) -> Kernel:
         return Product(self, as_kernel(other))
 
-    def __rmul__(self, other: Any) -> "Kernel":
+    def __rmul__(self, other: Any) -> Kernel:
         return Product(as_kernel(other), self)
 
     __array_ufunc__ = None  # so that a NumPy number times a kernel comes to __rmul__

@@ -90,7 +90,7 @@ class Points:
     def __init__(self, points: np.ndarray) -> None:
         self.count, self.tiles = len(points), list(tiles_of(points, TILE))
 
-    def extended(self, points: np.ndarray) -> "Points":
+    def extended(self, points: np.ndarray) -> Points:
         """These points followed by more. The full tiles are shared."""
         full, rest = divmod(self.count, TILE)
         result = Points(np.vstack([np.asarray(self.tiles[-1][1])[:rest], points]) if rest else points)

@@ -7,7 +7,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +16,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Literal, Primitive
 from jax.extend.random import define_prng_impl
 
-T = TypeVar("T")
-IndexCheck: TypeAlias = checkify.Error
+type IndexCheck = checkify.Error
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA's option to use AVX-512, where the CPU has it
 # Less work for LLVM. Together these two take about a tenth off a first NUTS fit, and do not slow later ones.
@@ -27,7 +26,7 @@ LIGHTLY_OPTIMISED = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expe
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
 
-def in_one_kernel(result: T) -> T:
+def in_one_kernel[T](result: T) -> T:
     """The result of a jitted call, marked so that XLA emits the whole call as one CPU kernel."""
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 

@@ -2,16 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def float64(function: Callable[P, T]) -> Callable[P, T]:
+def float64[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Run `function` with 64-bit JAX, whatever the caller's setting. The scope covers this thread only."""
 
     @functools.wraps(function)

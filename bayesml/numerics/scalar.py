@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,8 @@ import numpy as np
 from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.internals import in_one_kernel
 
-T = TypeVar("T")
 
-
-def one_kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+def one_kernel[T](function: Callable[..., T], **options: Any) -> Callable[..., T]:
     """`jax.jit`, with a hint to emit the whole function as one kernel. XLA would dispatch each step of its loops."""
 
     @functools.wraps(function)
@@ -48,12 +46,12 @@ def add(array: jax.Array, value: ArrayLike, *places: ArrayLike) -> jax.Array:
     return put(array, at(array, *places) + value, *places)
 
 
-def loop(start: ArrayLike, stop: ArrayLike, step: Callable[[jax.Array, T], T], carry: T) -> T:
+def loop[T](start: ArrayLike, stop: ArrayLike, step: Callable[[jax.Array, T], T], carry: T) -> T:
     """`jax.lax.fori_loop` with an unsigned counter."""
     first, last = _unsigned((start, stop))
     return jax.lax.fori_loop(first, last, step, carry)
 
 
-def when(condition: ArrayLike, change: Callable[[T], T], carry: T) -> T:
+def when[T](condition: ArrayLike, change: Callable[[T], T], carry: T) -> T:
     """`change(carry)` if the condition holds, or else `carry`."""
     return jax.lax.cond(condition, change, lambda same: same, carry)

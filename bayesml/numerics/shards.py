@@ -11,7 +11,7 @@ import functools
 import json
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,7 +22,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from bayesml.numerics.codec import Decoder, Encoder
 from bayesml.numerics.padding import padded_length
 
-T = TypeVar("T")
 FRAME = 512  # 64-bit words: a count, whether the numbers are real, and the numbers if they fit. Latency dominates it.
 FAILED = -1  # in place of the count
 
@@ -176,7 +175,7 @@ def stacked(values: npt.ArrayLike) -> np.ndarray:
     return _exchange(values, _gather) if has_peers() else np.asarray(values)[None]
 
 
-def gathered(value: T) -> list[T]:
+def gathered[T](value: T) -> list[T]:
     """Each process's names, levels or other plain values."""
     if not has_peers():
         return [value]

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import joblib
 import numpy as np
@@ -14,8 +13,6 @@ from bayesml.numerics.precision import float64
 
 CORES = joblib.cpu_count()  # within this process's affinity, and its container's quota
 
-T = TypeVar("T")
-R = TypeVar("R")
 _thread = threading.local()
 
 
@@ -29,7 +26,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=workers.cache_clear)
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`map` on all cores, in float64."""
     if len(items) == 1 or hasattr(_thread, "is_worker"):  # if every worker waited for another, none would ever finish
         return list(map(float64(function), items))
@@ -39,7 +36,7 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [*map(float64(function), items[:1]), *others]
 
 
-def in_runs(function: Callable[[slice], R], count: int, size: int) -> list[R]:
+def in_runs[R](function: Callable[[slice], R], count: int, size: int) -> list[R]:
     """The results for runs of up to `size` items, in order. Each core takes one stretch of the runs."""
     size = max(size, 1)
     if count <= size:
@@ -49,7 +46,7 @@ def in_runs(function: Callable[[slice], R], count: int, size: int) -> list[R]:
     return [result for stretch in found for result in stretch]
 
 
-def prefetched(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def prefetched[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """`map`, with two results in the making while the caller uses one."""
     if len(items) == 1:
         yield function(items[0])

@@ -6,7 +6,7 @@ and real number that it mentions is an argument. New data and new hyperparameter
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,10 +15,8 @@ import numpy as np
 from bayesml.numerics import internals
 from bayesml.numerics.internals import Code, IndexCheck, check_indices, read_jaxpr
 
-T = TypeVar("T")
 
-
-def jit_with_wide_vectors(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+def jit_with_wide_vectors[T](function: Callable[..., T], **options: Any) -> Callable[..., T]:
     """`jax.jit` for a function whose time goes into exponentials and logarithms of long arrays.
 
     On a CPU with 512-bit vectors it saves 25-40% of the time to sample the wells model, a logistic regression.
@@ -26,12 +24,12 @@ def jit_with_wide_vectors(function: Callable[..., T], **options: Any) -> Callabl
     return jax.jit(function, compiler_options=internals.WIDE_VECTORS, **options)
 
 
-def jit_for_loops(function: Callable[..., T]) -> Callable[..., T]:
+def jit_for_loops[T](function: Callable[..., T]) -> Callable[..., T]:
     """`jax.jit` without LLVM's costliest passes, which gain nothing on a loop over many small kernels."""
     return jax.jit(function, compiler_options=internals.LIGHTLY_OPTIMISED | internals.WIDE_VECTORS)
 
 
-def jit_for_rare_use(function: Callable[..., T]) -> Callable[..., T]:
+def jit_for_rare_use[T](function: Callable[..., T]) -> Callable[..., T]:
     """`jax.jit` without LLVM's optimiser, for a function that is called too few times to repay it."""
     return jax.jit(function, compiler_options=internals.UNOPTIMISED)
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -17,10 +17,8 @@ from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.keys import wrap_key
 from bayesml.numerics.quantiles import quantiles_of
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def jit_method(method: Function) -> Function:
+def jit_method[Function: Callable[..., Any]](method: Function) -> Function:
     """`jax.jit` for a method, keeping its signature so that overrides are type-checked."""
     return cast(Function, jax.jit(method))
 

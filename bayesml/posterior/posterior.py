@@ -94,7 +94,7 @@ class Posterior:
         return Predictive(self.representation, self.method, X)
 
     @float64
-    def summary(self, level: float = 0.9) -> "pd.DataFrame":
+    def summary(self, level: float = 0.9) -> pd.DataFrame:
         """A row for each element of each parameter: its estimate, and what the method gives of its uncertainty."""
         import pandas as pd
 

@@ -140,7 +140,7 @@ class Predictive:
         values = np.moveaxis(collect(blocks, lambda mixture: mixture.sample(random_key(rng))), -1, 0)
         return values if self._context.classes is None else self._context.classes[values.astype(int)]
 
-    def plot(self, x: Any = None, *, y: Any = None, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, x: Any = None, *, y: Any = None, level: float = 0.9, ax: Axes | None = None) -> Axes:
         """Draw the prediction and its bands against `x`, one number a row, with the observations `y` if given."""
         from bayesml.posterior.bands import plot_bands
 

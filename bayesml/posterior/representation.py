@@ -80,7 +80,7 @@ class Predictor(abc.ABC):
         def is_point(self) -> bool:
             """Whether it holds one value of the parameters, and so says nothing of their uncertainty."""
 
-    def for_mean(self) -> "Predictor":
+    def for_mean(self) -> Predictor:
         """A predictor with the same mean, which may spare the work of the error bars."""
         return self
 

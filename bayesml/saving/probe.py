@@ -6,7 +6,7 @@ The inputs are part of the format: files hold the results, so no number here may
 import contextlib
 import itertools
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ SHRINKAGES = (1, 0.9)  # of the estimate: a prior is tried at two points, so tha
 RELATIVE, ABSOLUTE = 1e-6, 1e-9  # the differences that another CPU or another JAX may make
 
 # By the name of each part. One that is all the library's own code has None, since a later release may improve it.
-Results: TypeAlias = dict[str, np.ndarray | None]
+type Results = dict[str, np.ndarray | None]
 
 
 @float64

@@ -60,7 +60,7 @@ class Binning:
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @classmethod
-    def learn(cls, data: Dataset) -> "Binning":
+    def learn(cls, data: Dataset) -> Binning:
         """Bins at the quantiles of each column of numbers, and a bin for each common level."""
         X, columns = data.X.tocsc() if isinstance(data.X, sp.csr_array) else data.X, data.schema.columns
         assert X is not None

@@ -74,7 +74,9 @@ class Booster:
         self.is_stuck = False
         # Padding has no weight, and repeats a row, where the loss is sure to be defined.
         paddings = float(targets.y[0]), float(targets.nuisance[0]), 0.0, 0.0
-        self._targets = [RowTargets(*own) for own in zip(*map(shards.scattered, targets, paddings), strict=True)]
+        self._targets = [
+            RowTargets(*own) for own in zip(*map(shards.scattered, targets, paddings, strict=True), strict=True)
+        ]
         scores = jax.device_put([np.repeat(start[:, None], shards.length, 1) for _ in shards.spans])
         in_root: np.ndarray = np.zeros(shards.length, leaf_type(shards.max_leaves(settings.depth)))
         self._leaves: Sequence[Sequence[Array]] = [[in_root] * len(start)] * len(shards.spans)

@@ -35,7 +35,7 @@ class TreeSplit(NamedTuple):
     levels: jax.Array
 
     @classmethod
-    def of(cls, entry: jax.Array) -> "TreeSplit":
+    def of(cls, entry: jax.Array) -> TreeSplit:
         """The split that is stored as these FIELDS numbers."""
         return cls._make([*entry[:-WORDS], entry[-WORDS:]])
 
@@ -98,7 +98,7 @@ class Forest:
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @classmethod
-    def of(cls, start: np.ndarray, trees: Sequence[Tree]) -> "Forest":
+    def of(cls, start: np.ndarray, trees: Sequence[Tree]) -> Forest:
         none = Tree(np.empty((0, FIELDS), np.uint32), np.empty(0), np.empty(0))
         joined = Tree(*map(np.concatenate, zip(none, *trees, strict=True)))
         return cls(start, joined, np.cumsum([0, *(len(tree.splits) for tree in trees)]))

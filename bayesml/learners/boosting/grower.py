@@ -7,7 +7,7 @@ are the parent's less these. `splitting` chooses the splits.
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,6 @@ from bayesml.numerics.threads import in_parallel
 GROUP = 14  # the most features in one pass over the rows, so that their histograms stay in the cache
 STAGGER = 64  # a cache line more for each feature's bins: those a power of two apart would evict one another
 
-T = TypeVar("T")
 _Counted = Sequence[jax.Array]  # each shard's histograms of the new leaves
 _Pair = tuple[jax.Array, jax.Array]
 _Triple = tuple[jax.Array, jax.Array, jax.Array]
@@ -61,7 +60,7 @@ class RowShards:
         pairs = zip(parts, self.spans, strict=True)
         return np.concatenate([np.asarray(part)[..., : rows.stop - rows.start] for part, rows in pairs], -1)
 
-    def each(self, function: Callable[..., T], *by_shard: Sequence[Any]) -> list[T]:
+    def each[T](self, function: Callable[..., T], *by_shard: Sequence[Any]) -> list[T]:
         """`map` over the shards, each on its own core."""
         if len(self.spans) == 1:
             return [function(*(parts[0] for parts in by_shard))]

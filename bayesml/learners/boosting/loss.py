@@ -106,7 +106,7 @@ class RowTargets(NamedTuple):
     held_weights: Array
 
     @classmethod
-    def on_device(cls, y: np.ndarray, nuisance: np.ndarray, weights: np.ndarray) -> "RowTargets":
+    def on_device(cls, y: np.ndarray, nuisance: np.ndarray, weights: np.ndarray) -> RowTargets:
         """Padded targets for a fit that holds out no rows, and so ignores the held-out totals."""
         weights = aligned(weights, padded_length(len(y)))
         return jax.device_put(cls(padded(y), padded(nuisance), weights, weights))
@@ -143,7 +143,9 @@ def evaluate_step(
     trained = [values, gradients * direction, curvatures * direction**2, abs(gradients), gradients**2, curvatures]
     terms = [part * targets.weights for part in (*trained, abs(curvatures))]
     terms += [part * targets.held_weights for part in (values, gradients**2, curvatures)]
-    totals = jax.lax.reduce(terms, [0.0] * len(terms), lambda a, b: list(map(jnp.add, a, b)), (1,))  # in one pass
+    totals = jax.lax.reduce(
+        terms, [0.0] * len(terms), lambda a, b: list(map(jnp.add, a, b, strict=True)), (1,)
+    )  # in one pass
     return scores, gradients, curvatures, jnp.stack(totals)
 
 

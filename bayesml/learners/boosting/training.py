@@ -32,7 +32,7 @@ class BinnedRows(NamedTuple):
     nuisance: np.ndarray
     weights: np.ndarray
 
-    def subset(self, rows: np.ndarray) -> "BinnedRows":
+    def subset(self, rows: np.ndarray) -> BinnedRows:
         return BinnedRows(self.bins[:, rows], self.kinds, self.y[rows], self.nuisance[rows], self.weights[rows])
 
 

@@ -78,7 +78,7 @@ class KernelPerceptron(OnlineClassifier):
             return RBF(LENGTH_SHARE * typical_lengths(data.features)), False
         return as_kernel(self.kernel), False
 
-    def _trainer(self, fit: PerceptronFit, matrix: Matrix) -> "_KernelTrainer":
+    def _trainer(self, fit: PerceptronFit, matrix: Matrix) -> _KernelTrainer:
         return _KernelTrainer(fit, matrix)
 
     def _max_epochs(self, n_rows: int) -> int:

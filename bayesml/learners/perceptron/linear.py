@@ -74,7 +74,7 @@ class Perceptron(OnlineClassifier):
     def _features(self, data: Dataset) -> tuple[None, bool]:
         return None, bool(self.fit_intercept)
 
-    def _trainer(self, fit: PerceptronFit, matrix: Matrix) -> "_LinearTrainer":
+    def _trainer(self, fit: PerceptronFit, matrix: Matrix) -> _LinearTrainer:
         return _LinearTrainer(fit, matrix)
 
     def _max_epochs(self, n_rows: int) -> int:

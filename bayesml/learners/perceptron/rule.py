@@ -5,7 +5,7 @@ average of the weights over all steps is w - u / T, so averaging costs nothing o
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ import numpy as np
 
 from bayesml.numerics.padding import aligned
 
-Totals = TypeVar("Totals")  # w and u, in whatever layout suits the features
 Pair = tuple[jax.Array, jax.Array]
 RowBlock = tuple[jax.Array, jax.Array, jax.Array]  # the result of `row_block`, inside a compiled function
 
@@ -23,7 +22,7 @@ def row_block(signs: np.ndarray, size: int, first_step: int) -> tuple[np.ndarray
     return aligned(signs, size, np.int8), np.uint32(len(signs)), float(first_step)
 
 
-def perceptron_pass(
+def perceptron_pass[Totals](
     block: RowBlock,
     totals: Totals,
     score: Callable[[Totals, jax.Array], jax.Array],

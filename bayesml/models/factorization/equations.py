@@ -40,13 +40,13 @@ class Ratings(NamedTuple):
     weights: np.ndarray | None
 
     @classmethod
-    def of(cls, data: Dataset, values: np.ndarray) -> "Ratings":
+    def of(cls, data: Dataset, values: np.ndarray) -> Ratings:
         """The pairs and the weights of `data`, with `values` as their ratings."""
         users, items = map(np.asarray, data.table.arrays)
         n_users, n_items = (len(column.levels or ()) for column in data.schema.table_columns)
         return cls((users, items), (n_users, n_items), values, data.weights)
 
-    def subset(self, rows: np.ndarray) -> "Ratings":
+    def subset(self, rows: np.ndarray) -> Ratings:
         codes = self.codes[0][rows], self.codes[1][rows]
         return Ratings(codes, self.counts, self.values[rows], None if self.weights is None else self.weights[rows])
 
@@ -148,7 +148,7 @@ class NormalEquations:
         self._side, self._blocks = side, in_parallel(blocks, self._ids)
 
     @classmethod
-    def of_both_sides(cls, ratings: Ratings, dtype: type) -> list["NormalEquations"]:
+    def of_both_sides(cls, ratings: Ratings, dtype: type) -> list[NormalEquations]:
         return [cls(ratings, side, dtype) for side in (0, 1)]
 
     def update(self, tables: list[np.ndarray], solve: Callable[[Systems], np.ndarray]) -> float:

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeGuard, TypeVar
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from bayesml.numerics.arrays import ArrayLike
 from bayesml.parameters import Prior, broadcasts_to
 
 SIDES = ("user", "item")
-
-D = TypeVar("D", bound=Distribution)
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ def read_priors(prior: Prior, columns: tuple[Hashable, Hashable], has_biases: bo
     return FactorizationPriors(rank, rank + 2 * has_biases, mean, noise, given, learned)
 
 
-def is_plain(entry: object, kind: type[D], shape: Shape) -> TypeGuard[D]:
+def is_plain[D: Distribution](entry: object, kind: type[D], shape: Shape) -> TypeGuard[D]:
     """Whether an entry is of this very class, with fixed arguments that broadcast to `shape`."""
     return (
         type(entry) is kind

@@ -45,13 +45,13 @@ class EvidenceRows(NamedTuple):
     targets: np.ndarray  # (latents, rows)
     counts: np.ndarray
 
-    def merged(self) -> "EvidenceRows":
+    def merged(self) -> EvidenceRows:
         """Distinct rows in a fixed order, so that neither the order of rows nor repeating them moves the search."""
         cells = np.vstack([self.targets, self.points.T]).T
         _, first, which = np.unique(cells, return_index=True, return_inverse=True, axis=0)
         return self.subset(first)._replace(counts=np.bincount(which.ravel(), self.counts))
 
-    def subset(self, rows: np.ndarray) -> "EvidenceRows":
+    def subset(self, rows: np.ndarray) -> EvidenceRows:
         return EvidenceRows(self.points[rows], self.targets[:, rows], self.counts[rows])
 
 

@@ -39,7 +39,7 @@ class ProcessLikelihood:
             return self.link(mean, jnp.copysign(scale, p["noise"]))  # so that a negative noise is still refused
         return self.link((mean.T / jnp.sqrt(1 + np.pi * variance / 8)).T)
 
-    def under(self, prior: Prior) -> "ProcessLikelihood":
+    def under(self, prior: Prior) -> ProcessLikelihood:
         """With the kernel and points of `prior["f"]`. Under any other kind of prior, it interpolates as before."""
         return replace(self, process=prior["f"]) if isinstance(prior.get("f"), ProcessPrior) else self
 

@@ -42,7 +42,7 @@ class ProcessPosterior(ClosedForm):
     def is_point(self) -> bool:
         return self.roots is None
 
-    def for_mean(self) -> "ProcessPosterior":
+    def for_mean(self) -> ProcessPosterior:
         return replace(self, roots=None) if self.link.family is Family.GAUSSIAN else self
 
     def estimate(self) -> Arrays:

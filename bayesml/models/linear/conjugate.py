@@ -157,7 +157,7 @@ class RowSpace(NamedTuple):
     offset: np.ndarray  # the prior's mean, within the null space
 
     @classmethod
-    def of(cls, whole: LinearObjective) -> "RowSpace":
+    def of(cls, whole: LinearObjective) -> RowSpace:
         prior, count = whole.penalty, len(whole.design.basis.scale)
         sd, rows = prior.precision[:count] ** -0.5, whole.design.standardised()
         if prior.anchor is not None:  # the intercept's prior sees the coefficients as one more row would

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -19,8 +18,6 @@ CACHE_BLOCK = 2**18  # numbers in one block of intermediate results, which then 
 GRAM_COLUMNS = 256  # a block of a Gram product is sized for no more: it keeps the 1,024 rows that BLAS needs for speed
 SINGLE_SCALE = 1e12  # columns on a scale within this factor of 1 have squares, and sums of them, that fit in float32
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True, eq=False)
 class Basis:
@@ -32,7 +29,7 @@ class Basis:
     has_intercept: bool
 
     @classmethod
-    def of(cls, features: Moments, levels: Sequence[slice], has_intercept: bool) -> "Basis":
+    def of(cls, features: Moments, levels: Sequence[slice], has_intercept: bool) -> Basis:
         """Standardised coordinates. Levels are not scaled, and nothing is centred unless there is an intercept."""
         scale, centre = features.magnitude(has_intercept), features.mean * has_intercept
         scale[scale == 0] = 1.0
@@ -67,12 +64,12 @@ class Design:
         self._blocks: dict[int, list[tuple[slice, Matrix]]] = {}
         self._devices = [] if self._is_sparse else local_devices()
 
-    def subset(self, rows: slice | np.ndarray) -> "Design":
+    def subset(self, rows: slice | np.ndarray) -> Design:
         matrix = self.matrix[rows]
         return Design(matrix if self._is_sparse else np.ascontiguousarray(matrix), self.basis, already_shifted=True)
 
     @cached_property
-    def single_precision(self) -> "Design":
+    def single_precision(self) -> Design:
         """A float32 copy, for Hessians that only steer a search. Extreme units stay in float64."""
         basis = self.basis
         if not 1 / SINGLE_SCALE < basis.scale.min() <= basis.scale.max() < SINGLE_SCALE:
@@ -110,7 +107,7 @@ class Design:
             self._blocks[columns] = list(zip(spans, runs, strict=True))
         return self._blocks[columns]
 
-    def sweep(
+    def sweep[T](
         self, working: np.ndarray, respond: Callable[[slice, np.ndarray], tuple[np.ndarray | None, T]]
     ) -> tuple[np.ndarray, list[T]]:
         """One pass over the rows. `respond(rows, predictors)` gives residuals, or None, and any other result.
@@ -186,7 +183,7 @@ class Curvature:
     weights: np.ndarray
     probabilities: np.ndarray | None = None
 
-    def on(self, design: Design, rows: slice, factor: float) -> "Curvature":
+    def on(self, design: Design, rows: slice, factor: float) -> Curvature:
         """The Hessian of some of the rows, times a factor, in the floating-point type of their design."""
         dtype = design.matrix.dtype
         probabilities = None if self.probabilities is None else self.probabilities[rows].astype(dtype)

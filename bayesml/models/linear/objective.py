@@ -53,7 +53,7 @@ class LinearObjective:
         self._latest: tuple[np.ndarray, Curvature] | None = None
 
     @classmethod
-    def of(cls, priors: LinearPriors, data: Dataset, state: LinearState) -> "LinearObjective":
+    def of(cls, priors: LinearPriors, data: Dataset, state: LinearState) -> LinearObjective:
         """The objective of these rows. An unknown noise starts at the state's, or else at the spread of `y`."""
         levels = list(data.schema.level_features.values())
         basis = Basis.of(state.features, levels, priors.intercept is not None)

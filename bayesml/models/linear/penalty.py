@@ -35,7 +35,7 @@ class Penalty:
     has_intercept: bool
 
     @classmethod
-    def of(cls, priors: LinearPriors, basis: Basis, n_classes: int, levels: Sequence[slice]) -> "Penalty":
+    def of(cls, priors: LinearPriors, basis: Basis, n_classes: int, levels: Sequence[slice]) -> Penalty:
         """The penalty of these priors, of which any that is not Normal counts as flat."""
         coef, intercept = priors.coef, priors.intercept
         mean, sd = (part * basis.scale[:, None] for part in loc_and_scale(coef, (len(basis.scale), n_classes)))

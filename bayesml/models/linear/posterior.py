@@ -77,7 +77,7 @@ class GaussianCoefficients(ClosedForm):
     def is_point(self) -> bool:
         return self.components.variances is None
 
-    def for_mean(self) -> "GaussianCoefficients":
+    def for_mean(self) -> GaussianCoefficients:
         if self.family is not Family.GAUSSIAN:
             return self
         means, _, _, noise, weights = self.components

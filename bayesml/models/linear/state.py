@@ -81,7 +81,7 @@ class LinearState(State):
     is_batch: bool = False  # whether the rows being fitted came through `partial_fit`
 
     @classmethod
-    def of(cls, data: Dataset, family: Family, before: "LinearState | None" = None) -> "LinearState":
+    def of(cls, data: Dataset, family: Family, before: LinearState | None = None) -> LinearState:
         """Check `y` and measure the rows, adding them to those that a stream has seen `before`."""
         features, n_classes = data.features.moments, count_predictors(family, data)
         y = family.require_valid(data, n_classes)
@@ -93,7 +93,7 @@ class LinearState(State):
             return cls(features, target.over_shards())
         return cls(features.pooled(before.features), target.over_shards().pooled(before.target), None, before.earlier)
 
-    def widened(self, places: np.ndarray, n_features: int) -> "LinearState":
+    def widened(self, places: np.ndarray, n_features: int) -> LinearState:
         """The same state with its features at these places among more. The others were zero in all its rows."""
 
         def spread(values: np.ndarray, fill: float = 0.0, axis: int = 0) -> np.ndarray:

@@ -74,7 +74,7 @@ class SubsampledStep:
     start_steps: int = 30
 
     @classmethod
-    def of(cls, objective: LinearObjective, stride: int) -> "SubsampledStep":
+    def of(cls, objective: LinearObjective, stride: int) -> SubsampledStep:
         stride |= 1  # an odd one suits data that alternate
         rows, weights = slice(-objective.first_row % stride, None, stride), objective.terms.weights
         return cls(objective.design.subset(rows), rows, total(weights.sum()) / total(weights[rows].sum()))

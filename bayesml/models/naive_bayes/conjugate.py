@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +13,7 @@ from bayesml.data.table import Table
 from bayesml.models.naive_bayes.priors import Numbers
 from bayesml.posterior.representation import Arrays
 
-Contrast: TypeAlias = tuple[np.ndarray, np.ndarray]  # the places of some features, and a column of draws for each
+type Contrast = tuple[np.ndarray, np.ndarray]  # the places of some features, and a column of draws for each
 
 
 class PlugIn(NamedTuple):

@@ -76,9 +76,7 @@ class BaseNaiveBayes(BayesianClassifier):
             raise ValueError(f"This needs a fit by {CLOSED_FORM}, not {self._fitted.method!r}.")
         return representation
 
-    def top_features(
-        self, n: int = 10, level: float = 0.9, feature_names: Sequence[str] | None = None
-    ) -> "pd.DataFrame":
+    def top_features(self, n: int = 10, level: float = 0.9, feature_names: Sequence[str] | None = None) -> pd.DataFrame:
         """The `n` features that speak most surely for each class, ranked by the lower end of their interval.
 
         `log_ratio` is the posterior median of the log likelihood ratio, against the other classes pooled, that a word

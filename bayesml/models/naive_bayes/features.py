@@ -39,7 +39,7 @@ class FeatureFamilies:
     skipped: tuple[Hashable, ...] = ()  # Gaussian columns that have parameters, but no term in the likelihood
 
     @classmethod
-    def of_table(cls, schema: Schema, families: Any) -> "FeatureFamilies":
+    def of_table(cls, schema: Schema, families: Any) -> FeatureFamilies:
         """Columns of levels are categorical, and those of numbers Gaussian unless the user's `families` say Poisson."""
         given = read_families(families, [column.name for column in schema.table_columns], schema.is_positional)
         poisson = {name for name, family in given.items() if str(family) == "poisson"}

@@ -10,7 +10,7 @@ in place of each expectation.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,8 +30,6 @@ from bayesml.posterior.representation import Arrays, Block, ClosedForm, Context
 
 TABULATING_ENTRIES = 16 * CACHED_ENTRIES  # in a run of the exact predictive, whose tables pay only over many rows
 ROUNDING = 1e-12  # sums of fractional counts that are this close, relatively, are a tie
-
-T = TypeVar("T")
 
 
 class LogJoint(NamedTuple):
@@ -93,7 +91,7 @@ class ConjugatePosterior(ClosedForm):
         """The independent factors of the posterior."""
         return [self.labels, *self.families.values()]
 
-    def _by_name(self, of_part: Callable[[ConjugateParameters], dict[str, T]]) -> dict[str, T]:
+    def _by_name[T](self, of_part: Callable[[ConjugateParameters], dict[str, T]]) -> dict[str, T]:
         return {name: value for part in self.parts for name, value in of_part(part).items()}
 
     def estimate(self) -> Arrays:

@@ -1,7 +1,6 @@
 """The conjugate priors of naive Bayes, and how they are recognised in a declared model."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from bayesml.distributions import Dirichlet, Distribution, Gamma, InverseGamma, 
 from bayesml.models.naive_bayes.features import CONCENTRATION, GAUSSIAN_AXIS, MEAN, RATE, VARIANCE, FeatureFamilies
 from bayesml.parameters import Axes, Prior, Values, broadcasts_to, shape_of
 
-Numbers: TypeAlias = float | np.ndarray  # on the host: one for all the elements of a parameter, or one for each
+type Numbers = float | np.ndarray  # on the host: one for all the elements of a parameter, or one for each
 _CONJUGATE: dict[str, type[Distribution]] = {VARIANCE: InverseGamma, RATE: Gamma}  # all shares have a Dirichlet
 
 

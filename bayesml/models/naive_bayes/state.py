@@ -28,7 +28,7 @@ class GaussianStatistics(NamedTuple):
     average: np.ndarray
     squares: np.ndarray
 
-    def regrouped(self, membership: np.ndarray) -> "GaussianStatistics":
+    def regrouped(self, membership: np.ndarray) -> GaussianStatistics:
         """The statistics of unions of classes, for a 0/1 `membership` of (unions, classes)."""
         origin = np.take_along_axis(self.average, self.n.argmax(0)[None], 0)  # keeps a constant column exactly constant
         n = membership @ self.n
@@ -36,16 +36,16 @@ class GaussianStatistics(NamedTuple):
         squares = np.einsum("uk,ukj->uj", membership, self.squares + self.n * (self.average - average[:, None]) ** 2)
         return GaussianStatistics(self.columns, n, average, squares)
 
-    def overall(self) -> "GaussianStatistics":
+    def overall(self) -> GaussianStatistics:
         """The statistics of all the classes as one."""
         return self.regrouped(np.ones((1, len(self.n))))
 
-    def joined(self, others: Sequence["GaussianStatistics"]) -> "GaussianStatistics":
+    def joined(self, others: Sequence[GaussianStatistics]) -> GaussianStatistics:
         """With other rows of the same classes and columns."""
         parts = np.concatenate([[part.n, part.average, part.squares] for part in (self, *others)], axis=1)
         return GaussianStatistics(self.columns, *parts).regrouped(np.tile(np.eye(len(self.n)), 1 + len(others)))
 
-    def for_columns(self, columns: tuple[Hashable, ...]) -> "GaussianStatistics":
+    def for_columns(self, columns: tuple[Hashable, ...]) -> GaussianStatistics:
         """The statistics of these columns, with no observations of any that is new."""
         places = [self.columns.index(name) if name in self.columns else -1 for name in columns]
         padded = np.pad([self.n, self.average, self.squares], [(0, 0), (0, 0), (0, 1)])
@@ -60,11 +60,11 @@ class PoissonStatistics(NamedTuple):
     events: np.ndarray
     log_factorials: float
 
-    def regrouped(self, membership: np.ndarray) -> "PoissonStatistics":
+    def regrouped(self, membership: np.ndarray) -> PoissonStatistics:
         """The statistics of unions of classes, for a 0/1 `membership` of (unions, classes)."""
         return self._replace(n=membership @ self.n, events=membership @ self.events)
 
-    def joined(self, other: "PoissonStatistics") -> "PoissonStatistics":
+    def joined(self, other: PoissonStatistics) -> PoissonStatistics:
         """With other rows of the same classes and columns."""
         log_factorials = self.log_factorials + other.log_factorials
         return PoissonStatistics(self.columns, self.n + other.n, self.events + other.events, log_factorials)
@@ -76,7 +76,7 @@ class DocumentSizes(NamedTuple):
     distinct: float  # the number of pairs of a document and a word in it
     by_length: dict[float, float]  # the number of documents of each length
 
-    def joined(self, others: Sequence["DocumentSizes"]) -> "DocumentSizes":
+    def joined(self, others: Sequence[DocumentSizes]) -> DocumentSizes:
         """With other documents."""
         by_length = Counter(self.by_length)
         for other in others:
@@ -106,7 +106,7 @@ class NaiveBayesState(State):
         squares = self.gaussian.overall().squares[0]
         return tuple(name for name, spread in zip(self.gaussian.columns, squares, strict=True) if not spread > 0)
 
-    def widened(self, before: DataContext, data: Dataset, features: FeatureFamilies) -> "NaiveBayesState":
+    def widened(self, before: DataContext, data: Dataset, features: FeatureFamilies) -> NaiveBayesState:
         """The same statistics, with zeros for the classes, levels and columns that a new batch brings."""
         assert before.classes is not None
         labels = data.axes[CLASSES]
@@ -125,7 +125,7 @@ class NaiveBayesState(State):
         poisson = self.poisson.regrouped(membership) if self.poisson else None
         return NaiveBayesState(membership @ self.class_counts, tables, gaussian, poisson, self.sizes)
 
-    def joined(self, other: "NaiveBayesState") -> "NaiveBayesState":
+    def joined(self, other: NaiveBayesState) -> NaiveBayesState:
         """With other rows of the same classes, levels and columns."""
         return NaiveBayesState(
             self.class_counts + other.class_counts,

@@ -22,7 +22,7 @@ SHORTLIST = 5  # times as many words or levels as are asked for are drawn, since
 
 def top_features(
     posterior: ConjugatePosterior, count: int, level: float, feature_names: Sequence[str] | None
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """For each class, the `count` features whose log likelihood ratio against the rest has the highest lower bound."""
     import pandas as pd
 
