@@ -11,6 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import sklearn
 from sklearn import ensemble, gaussian_process, linear_model, naive_bayes
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
@@ -20,6 +21,7 @@ from threadpoolctl import threadpool_limits
 type Peer = Callable[[Any, np.ndarray], Any]  # from training rows to an estimator that is not yet fitted
 
 TUNING_FOLDS = 3
+ONE_FOLD_ROWS = 8000  # of so many, one fold tells the settings apart
 
 
 def _folds(y: np.ndarray) -> Any:
@@ -27,7 +29,7 @@ def _folds(y: np.ndarray) -> Any:
     rows, sizes = np.arange(len(y)), np.bincount(y)[y]
     single, rest = rows[sizes == 1], rows[sizes > 1]
     folds = StratifiedKFold(min(TUNING_FOLDS, sizes[rest].min()), shuffle=True, random_state=0).split(rest, y[rest])
-    return [(np.r_[single, rest[train]], rest[test]) for train, test in folds]
+    return [(np.r_[single, rest[train]], rest[test]) for train, test in folds][: 1 if len(y) >= ONE_FOLD_ROWS else None]
 
 
 def _tuned(estimator: Any, y: np.ndarray, **grid: Any) -> GridSearchCV:
@@ -71,7 +73,13 @@ def process_regressor(X: Any, y: np.ndarray) -> Any:
 
 
 def _encoded(train: Any, test: Any) -> tuple[Any, Any]:
-    """Frames as matrices, of scaled numbers with blanks at the mean, and 0/1 dummies. Matrices stay as they are."""
+    """Frames as matrices, of scaled numbers with blanks at the mean, and 0/1 dummies.
+
+    A sparse matrix loses the columns that are empty in training, which would only cost time.
+    """
+    if sp.issparse(train):
+        filled = np.unique(train.indices)
+        return train[:, filled], test[:, filled]
     if not isinstance(train, pd.DataFrame):
         return train, test
     both, numbers = pd.concat([train, test]), train.select_dtypes("number")

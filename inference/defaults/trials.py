@@ -69,5 +69,5 @@ class Trial(NamedTuple):
                 findings = self.measure()
             except Exception as error:
                 raised = f"{type(error).__name__}: {error}"
-        warned = str(caught[0].message) if caught else ""
+        warned = " ".join(dict.fromkeys(str(warning.message) for warning in caught))
         return Row(self.case, self.model, *findings, time.process_time() - start, warned, raised)
