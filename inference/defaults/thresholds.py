@@ -16,6 +16,7 @@ import scipy.sparse as sp
 import bayesml as bm
 from inference.defaults import gates
 from inference.defaults.gates import Check
+from inference.defaults.held_out import label_losses
 from inference.defaults.peers import Peers
 from inference.defaults.simulated import PAIRED, design, observe
 from inference.defaults.trials import Findings, Trial
@@ -144,7 +145,7 @@ def measure(threshold: Threshold, task: str) -> Findings:
 def _answers(fitted: Any, X: Any, y: np.ndarray) -> dict[str, np.ndarray]:
     """Each new row's log loss, and the logarithm of each error bar that the model has."""
     if not hasattr(fitted, "predictive"):
-        return {"log loss": -fitted.predict_log_proba(X)[np.arange(len(y)), y]}
+        return {"log loss": label_losses(fitted.predict_proba(X), y)}
     predictive, posterior = fitted.predictive(X), getattr(fitted, "posterior_", None)
     answers = {"log loss": -predictive.log_density(y)}
     if posterior is None or posterior.method == "map":
