@@ -12,7 +12,7 @@ from bayesml.numerics.threads import in_runs
 
 RUN_SIZE, LEAST_RUN = 2**18, 64  # numbers in a run of rows that stays in the cache, and rows that repay a call
 FAR = 1e-2  # a variance under this share of the squared mean loses two digits or more when taken from raw squares
-ROUNDING = 1e-14  # a spread under this share of the mean is no spread
+ROUNDING = 1e-15  # a spread under this share of the mean is a few roundings of float64, and so no spread
 LEAST_MOVING = 1e-12  # stands in for a share of zero, in a constant column
 
 

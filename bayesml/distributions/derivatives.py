@@ -42,11 +42,19 @@ def loss_derivatives(
 
 
 class RowTerms:
-    """The weighted loss of a family on fixed targets, and its derivatives, for a block of rows at a time."""
+    """The weighted loss of a family on fixed targets, and its derivatives, for a block of rows at a time.
 
-    def __init__(self, family: Family, y: np.ndarray, weights: np.ndarray) -> None:
-        self.family, self.y, self.weights = family, y, weights
+    Any `offsets` are added to the rows' predictors.
+    """
+
+    def __init__(self, family: Family, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray | None = None) -> None:
+        self.family, self.y, self.weights, self.offsets = family, y, weights, offsets
         self._blocks: dict[tuple[int, int], tuple[jax.Array, jax.Array]] = {}
+
+    def subset(self, rows: slice | np.ndarray, inflation: float = 1.0) -> RowTerms:
+        """The terms of some rows, with their weights multiplied by `inflation`."""
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return RowTerms(self.family, self.y[rows], inflation * self.weights[rows], offsets)
 
     def __call__(self, rows: slice, predictors: np.ndarray, noise: float, order: int) -> list[np.ndarray]:
         """Minus the log likelihood at each point, then `order` derivatives, for predictors of (rows, classes, points).
@@ -56,6 +64,8 @@ class RowTerms:
         """
         count, key = len(predictors), (rows.start, rows.stop)
         length = padded_length(count)
+        if self.offsets is not None:
+            predictors = predictors + self.offsets[rows, None, None]
         if key not in self._blocks:
             self._blocks[key] = jax.device_put((aligned(self.y[rows], length), aligned(self.weights[rows], length)))
         loss, *derivatives = _terms(aligned(predictors, length), *self._blocks[key], noise, self.family, order)

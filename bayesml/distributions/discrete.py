@@ -21,6 +21,10 @@ _NO_ORDER = "A class has no sd or quantiles. For error bars on the class probabi
 ARTANH_TERMS = 16  # the first term left out is below 3⁻³² / 33 of the sum, which float64 cannot hold
 NORMAL_CDF_COUNT = 1e5  # the exact series needs about √count terms, and past this the normal form is good to 10⁻⁷
 NORMAL_DRAW_RATE = 1e4  # JAX's Poisson sampler works in float32, which distorts counts above this
+STIRLING_FROM = 20  # from here, the first term that the series leaves out is under 2e-15
+POISSON_CONCENTRATION = (
+    1e9  # here the incomplete beta function has lost 5 digits, as many as the Poisson limit gets right
+)
 HUGE_RATE = 1e300  # stands in for an infinite rate, at which the incomplete gamma function is undefined
 
 
@@ -45,6 +49,21 @@ softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 def _times_log(count: ArrayLike, value: ArrayLike) -> jax.Array:
     """count · log(value), which is zero, with a finite gradient, where the count is zero."""
     return jnp.log(jnp.where(count == 0, 1.0, value)) * count
+
+
+def log_rising_ratio(start: ArrayLike, count: ArrayLike) -> jax.Array:
+    """log(Γ(start + count) / (Γ(start) · start^count)), which tends to zero as `start` grows.
+
+    There the log gamma functions cancel, so their difference is taken term by term in Stirling's series.
+    """
+
+    def series(x: ArrayLike) -> ArrayLike:
+        return (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / x**2) / x**2) / x**2) / x
+
+    small, large = (jnp.where(side, start, STIRLING_FROM) for side in (start < STIRLING_FROM, start >= STIRLING_FROM))
+    direct = special.gammaln(small + count) - special.gammaln(small) - count * jnp.log(small)
+    stirling = (large + count - 0.5) * jnp.log1p(count / large) - count + series(large + count) - series(large)
+    return jnp.where(start < STIRLING_FROM, direct, stirling)
 
 
 class Bernoulli(Distribution):
@@ -210,31 +229,50 @@ class Poisson(Distribution):
 
 
 class NegativeBinomial(Distribution):
-    """An overdispersed count with mean `rate` and variance `rate + rate² / concentration`."""
+    """An overdispersed count with mean `rate`, or `exp(log_rate)`, and variance `rate + rate² / concentration`.
 
-    rate: ArrayLike = argument(POSITIVE)
-    concentration: ArrayLike = argument(POSITIVE)
+    As the concentration grows, it tends to the Poisson.
+    """
+
+    rate: ArrayLike | None = argument(POSITIVE, default=None)
+    concentration: ArrayLike = argument(POSITIVE, default=1.0)
+    log_rate: ArrayLike | None = None
     support = supports.counts
 
+    def __check_init__(self) -> None:
+        require_one_of(self, "rate", "log_rate")
+
     def log_density(self, value: ArrayLike) -> jax.Array:
-        ways = special.gammaln(value + self.concentration) - special.gammaln(self.concentration)
-        odds = self.rate / self.concentration
-        ways -= special.gammaln(value + 1.0)
-        return ways + _times_log(value, odds) - jnp.log1p(odds) * (value + self.concentration)
+        ways = log_rising_ratio(self.concentration, value) - special.gammaln(value + 1.0)
+        if self.log_rate is None:
+            events, excess = _times_log(value, self.mean), jnp.log1p(self.mean / self.concentration)
+        else:
+            events, excess = value * self.log_rate, softplus(self.log_rate - jnp.log(self.concentration))
+        return ways + events - excess * (value + self.concentration)
 
     def cdf(self, value: ArrayLike) -> jax.Array:
-        share = self.concentration / (self.concentration + self.rate)
-        return jnp.where(value < 0, 0.0, special.betainc(self.concentration, jnp.floor(value) + 1, share))
+        shape, concentration = jnp.floor(value) + 1, self.concentration
+        # Where both are large, the cube root of a ratio of gamma variables is normal (Paulson 1942).
+        large = jnp.minimum(shape, concentration) > NORMAL_CDF_COUNT
+        root, first, second = (
+            jnp.cbrt(jnp.minimum(self.mean, HUGE_RATE) / shape),
+            1 / (9 * shape),
+            1 / (9 * concentration),
+        )
+        normal = special.ndtr((1 - first - (1 - second) * root) / jnp.sqrt(first + second * root**2))
+        capped = jnp.minimum(concentration, POISSON_CONCENTRATION)
+        exact = special.betainc(capped, jnp.where(large, 1.0, shape), capped / (capped + self.mean))
+        return jnp.where(value < 0, 0.0, jnp.where(large, normal, exact))
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         rate_key, count_key = jax.random.split(key)
-        rate = jax.random.gamma(rate_key, self.concentration, shape) * self.rate / self.concentration
+        rate = jax.random.gamma(rate_key, self.concentration, shape) * self.mean / self.concentration
         return Poisson(rate).sample(count_key, shape)
 
     @property
     def mean(self) -> ArrayLike:
-        return self.rate
+        return given(self.rate) if self.log_rate is None else jnp.exp(self.log_rate)
 
     @property
     def variance(self) -> ArrayLike:
-        return self.rate + self.rate**2 / self.concentration
+        return self.mean + self.mean**2 / self.concentration

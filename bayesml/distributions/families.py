@@ -6,17 +6,21 @@ import numpy as np
 
 from bayesml.data.dataset import Dataset
 from bayesml.data.moments import Moments
-from bayesml.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson
+from bayesml.distributions import Bernoulli, Categorical, Distribution, NegativeBinomial, Normal, Poisson
 from bayesml.numerics.arrays import ArrayLike
 
 
 class Family(enum.Enum):
-    """How `y` depends on a linear predictor. Call it on one for the likelihood; only a Gaussian has `noise`."""
+    """How `y` depends on a linear predictor. Call it on one for the likelihood.
+
+    `noise` is a Gaussian's standard deviation, or a negative binomial's dispersion. The others have none.
+    """
 
     BERNOULLI = "Bernoulli(logits={})"
     CATEGORICAL = "Categorical(logits={})"
     POISSON = "Poisson(log_rate={})"
     GAUSSIAN = "Normal({}, noise)"
+    NEGATIVE_BINOMIAL = "NegativeBinomial(log_rate={}, concentration=1 / dispersion)"
 
     def __call__(self, predictor: ArrayLike, noise: ArrayLike | None = None) -> Distribution:
         match self:
@@ -26,12 +30,24 @@ class Family(enum.Enum):
                 return Categorical(logits=predictor)
             case Family.POISSON:
                 return Poisson(log_rate=predictor)
+            case Family.NEGATIVE_BINOMIAL:
+                assert noise is not None
+                return NegativeBinomial(log_rate=predictor, concentration=1 / noise)
             case Family.GAUSSIAN:
                 return Normal(predictor) if noise is None else Normal(predictor, noise)
 
     @property
     def has_labels(self) -> bool:
         return self in (Family.BERNOULLI, Family.CATEGORICAL)
+
+    @property
+    def has_counts(self) -> bool:
+        return self in (Family.POISSON, Family.NEGATIVE_BINOMIAL)
+
+    @property
+    def noise_name(self) -> str | None:
+        """The entry of a model's prior that holds `noise`."""
+        return {Family.GAUSSIAN: "noise", Family.NEGATIVE_BINOMIAL: "dispersion"}.get(self)
 
     def typical_predictor(self, target: Moments) -> np.ndarray | float:
         """The maximum likelihood intercept of a model with no features: the link function at the mean of `y`.
@@ -42,7 +58,7 @@ class Family(enum.Enum):
             return target.mean.item()
         means = np.append(1 - target.mean, target.mean) if self is Family.BERNOULLI else target.mean
         logs = np.log(np.where(means > 0, means, 0.5 / target.weight))
-        if self is Family.POISSON:
+        if self.has_counts:
             return logs[0]
         return logs - logs.mean() if self is Family.CATEGORICAL else logs[1] - logs[0]
 
@@ -53,9 +69,9 @@ class Family(enum.Enum):
             raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
         if self is Family.GAUSSIAN:
             return y
-        top = np.inf if self is Family.POISSON else max(n_classes - 1, 1)
+        top = np.inf if self.has_counts else max(n_classes - 1, 1)
         if (outside := (y < 0) | (y > top) | (y != np.floor(y))).any():
             row = int(np.argmax(outside))
-            allowed = "counts: 0, 1, 2 and so on" if self is Family.POISSON else f"whole numbers from 0 to {top}"
+            allowed = "counts: 0, 1, 2 and so on" if self.has_counts else f"whole numbers from 0 to {top}"
             raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, but the likelihood takes {allowed}.")
         return y

@@ -1,7 +1,7 @@
 """Predictions where each row's linear predictor is Gaussian: p(y) = ∫ p(y | loc + sd · z) φ(z) dz.
 
 The integral has a closed form for a Gaussian likelihood. It is found by Gauss-Legendre panels for a Bernoulli or
-Poisson one, and over fixed, evenly spread points for a softmax.
+count one, and over fixed, evenly spread points for a softmax.
 """
 
 import functools
@@ -57,7 +57,7 @@ class NormalMixture(PredictiveMixture):
 
 
 class LatentGaussian(PredictiveMixture):
-    """A Bernoulli or Poisson likelihood, integrated over its predictor by quadrature.
+    """A Bernoulli or count likelihood, integrated over its predictor by quadrature.
 
     Panels follow both the Gaussian and the stretch over which the likelihood changes, so that the result is accurate
     whichever of the two is the narrower.
@@ -71,9 +71,16 @@ class LatentGaussian(PredictiveMixture):
     def shape(self) -> Shape:
         return self.loc.shape
 
+    def _likelihood(self, predictor: Array) -> Distribution:
+        return self.family(predictor)
+
+    def _rise(self, y: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+        """The centre and width of the range of the predictor in which the likelihood of `y` changes fastest."""
+        return 0.0, 1.0
+
     def _peak(self, y: Array) -> tuple[Array, Array]:
         """The mode and width, in sds, of the Gaussian times the likelihood of `y`, which may lie far in the tail."""
-        slope = jax.grad(lambda z: jnp.sum(self.family(self.loc + self.sd * z).log_density(y) - z**2 / 2))
+        slope = jax.grad(lambda z: jnp.sum(self._likelihood(self.loc + self.sd * z).log_density(y) - z**2 / 2))
 
         def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = jnp.sinh((jnp.arcsinh(ends[0]) + jnp.arcsinh(ends[1])) / 2)
@@ -90,11 +97,11 @@ class LatentGaussian(PredictiveMixture):
         middles, halves = (breaks[1:, None] + breaks[:-1, None]) / 2, (breaks[1:, None] - breaks[:-1, None]) / 2
         z = (middles + halves * _NODES[:, None]).reshape(-1, *self.shape)
         log_widths = (jnp.log(halves) + np.log(_NODE_WEIGHTS)[:, None]).reshape(z.shape)
-        return self.family(self.loc + self.sd * z), log_widths + Normal().log_density(z)
+        return self._likelihood(self.loc + self.sd * z), log_widths + Normal().log_density(z)
 
     def _transition(self, y: ArrayLike) -> Array:
-        """Breaks, in sds, across the range of the predictor in which the likelihood of `y` changes fastest."""
-        centre, width = (jnp.log(y + 1.0), (y + 1.0) ** -0.5) if self.family is Family.POISSON else (0.0, 1.0)
+        """Breaks, in sds, across the likelihood's rise."""
+        centre, width = self._rise(y)
         return (centre + width * _TRANSITION_BREAKS[:, None] - self.loc) / jnp.maximum(self.sd, _LEAST_SD)
 
     def components(self, near: Array | None = None) -> tuple[Distribution, Array]:
@@ -112,11 +119,19 @@ class LatentGaussian(PredictiveMixture):
         return jnp.where(stacked.support.contains(y), total, -jnp.inf)
 
     def mean_quantiles(self, probabilities: np.ndarray) -> Array:
-        return _expected_value(self.family(self.loc + self.sd * ndtri(probabilities)[:, None]))
+        return _expected_value(self._likelihood(self.loc + self.sd * ndtri(probabilities)[:, None]))
 
 
 class LogNormalRate(LatentGaussian):
-    """A Poisson likelihood. Its rate is log-normal, which gives the moments in closed form."""
+    """A Poisson or negative binomial likelihood. Its rate is log-normal, which gives the moments in closed form."""
+
+    dispersion: ArrayLike = 0.0
+
+    def _likelihood(self, predictor: Array) -> Distribution:
+        return self.family(predictor, self.dispersion + jnp.zeros(predictor.shape[:-1])[..., None])
+
+    def _rise(self, y: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+        return jnp.log(y + 1.0), jnp.sqrt(jnp.minimum(1 / (y + 1.0) + self.dispersion, 1))
 
     @jit_method
     def mean(self) -> Array:
@@ -128,7 +143,7 @@ class LogNormalRate(LatentGaussian):
 
     @jit_method
     def variance(self) -> Array:
-        return self.mean() + self.mean_variance()
+        return self.mean() + self.mean_variance() + self.dispersion * (self.mean() ** 2 + self.mean_variance())
 
 
 @jax.jit

@@ -16,6 +16,7 @@ from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.base import Declaration
 from bayesml.models.linear import priors
+from bayesml.models.linear.dispersion import learn_dispersion, read_dispersion
 from bayesml.models.linear.evidence import maximise_evidence
 from bayesml.models.linear.likelihood import LinearLikelihood
 from bayesml.models.linear.objective import LinearObjective
@@ -47,11 +48,14 @@ def declare_linear(
     prior: Any,
     has_intercept: bool,
     intercept_prior: Any,
-    noise: Any,
+    noise: Any = None,
+    dispersion: Any = None,
 ) -> Declaration:
     """The model for these rows, and for those that a stream has seen `before`. Whatever is "auto" is learned here."""
     if family is Family.BERNOULLI and data.n_classes > 2:
         family = Family.CATEGORICAL
+    if family is Family.POISSON and (dispersion := read_dispersion(dispersion, method)):
+        family = Family.NEGATIVE_BINOMIAL
     n_predictors, axes = priors.count_predictors(family, data), priors.class_axes(family)
     require_room_for_weights(data.n_features, n_predictors, copies=WEIGHT_COPIES)
     require_room_for_classes(data.n_rows, n_predictors, copies=ROW_COPIES)
@@ -69,7 +73,8 @@ def declare_linear(
         prior = Normal(0.0, scale[:, None] if axes else scale)
     entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *axes))
     if has_intercept and is_auto(intercept_prior, "intercept_prior"):
-        at_centre = Normal(family.typical_predictor(state.target), INTERCEPT_WIDTH * unit, shape=axes or None)
+        typical = family.typical_predictor(state.target) - state.typical_offset
+        at_centre = Normal(typical, INTERCEPT_WIDTH * unit, shape=axes or None)
         entries["intercept"] = priors.AnchoredIntercept(at_centre, features.mean)
     elif has_intercept:
         entries["intercept"] = dataclasses.replace(intercept_prior, shape=axes or None)
@@ -80,18 +85,29 @@ def declare_linear(
         entries["noise"] = read_noise(noise, unit)
     is_noise_auto = family is Family.GAUSSIAN and isinstance(noise, str)
     fix_noise = is_noise_auto and method.name in ("map", "laplace") and type(entries["coef"]) in (Normal, Flat, Laplace)
-    if learn_scale or fix_noise:
+    if family is Family.NEGATIVE_BINOMIAL:
+        entries["dispersion"] = dispersion
+    has_evidence = priors.LinearPriors(family, entries["coef"], entries.get("intercept"), None).are_gaussian
+    # Under other priors, the engines for any model infer the dispersion with the rest.
+    fix_dispersion = isinstance(dispersion, Distribution) and (learn_scale or has_evidence)
+    if not fix_dispersion:
+        state = dataclasses.replace(state, dispersion=None)
+    if learn_scale or fix_noise or fix_dispersion:
         coef = entries["coef"]
         if type(coef) is Laplace:  # its evidence has no closed form, so a Normal of the same variance stands in
             coef = Normal(coef.loc, coef.variance**0.5)
-        stand_in = priors.LinearPriors(family, coef, entries.get("intercept"), entries.get("noise"))
+        stand_in = priors.LinearPriors(family, coef, entries.get("intercept"), entries.get(family.noise_name or ""))
         solver = NewtonSolver(LinearObjective.of(stand_in, data, state), needs_factor=True)
-        state = maximise_evidence(solver, data, state, learn_scale, stand_in.noise_prior is not None)
+        if fix_dispersion:
+            state = learn_dispersion(solver, data, state, learn_scale)
+            entries["dispersion"] = state.dispersion and state.dispersion.dispersion
+        else:
+            state = maximise_evidence(solver, data, state, learn_scale, stand_in.noise_prior is not None)
         if learn_scale:
             entries["coef"] = dataclasses.replace(coef, scale=state.scale * coef.scale)
         if fix_noise:
             entries["noise"] = state.noise
-    return Declaration(Model(entries, LinearLikelihood(family, has_intercept)), data, state)
+    return Declaration(Model(entries, LinearLikelihood(family, has_intercept, state.exposure is not None)), data, state)
 
 
 def _extremes(data: Dataset, centred: bool, before: LinearState | None) -> Extremes:
@@ -105,9 +121,9 @@ def _extremes(data: Dataset, centred: bool, before: LinearState | None) -> Extre
 def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:
     """The entry for "coef", after any entries on which it depends."""
     if isinstance(prior, Mapping):
-        if "coef" not in prior or {"intercept", "noise"} & set(prior):
+        if "coef" not in prior or {"intercept", "noise", "dispersion"} & set(prior):
             raise ValueError(
-                'A dict for prior must define "coef". The intercept and the noise have their own arguments.'
+                'A dict for prior must define "coef". The intercept, noise and dispersion have their own arguments.'
             )
         return {**prior, **_coefficient_entries(prior["coef"], shape)}
     if callable(prior):

@@ -7,13 +7,13 @@ import numpy as np
 
 from bayesml.data.schema import FEATURES
 from bayesml.distributions import Flat, Laplace, Normal
-from bayesml.distributions.families import Family
 from bayesml.inference.gaussian import Gaussian, ImportanceCheck, check_weights
 from bayesml.inference.problem import Problem
 from bayesml.models.linear import wide
 from bayesml.models.linear.design import CACHE_BLOCK
 from bayesml.models.linear.diagonal import diagonal_update, is_diagonal_update
-from bayesml.models.linear.evidence import residual_squares, well_determined
+from bayesml.models.linear.evidence import residual_squares, unfloored_squares, well_determined
+from bayesml.models.linear.forgetting import centroids_after
 from bayesml.models.linear.mode import find_mode, stalled
 from bayesml.models.linear.objective import LinearObjective
 from bayesml.models.linear.penalty import loc_and_scale
@@ -32,16 +32,10 @@ ROW_COST = 25  # of a row's exponential and logarithm, roughly, in multiplicatio
 # The draws of the check. More give a surer Pareto k, so a cheap gradient gets more, and a diagonal only a glance.
 CHEAP_GRADIENT, CHEAP_DRAWS, COSTLY_DRAWS, DIAGONAL_DRAWS = 2e6, 1024, 256, 64
 DRAWS_AT_ONCE = 64  # enough for a matrix product to run at full speed
-MAX_DRIFT = 1.5  # of the base rate, on the predictor's scale: over this a row's curvature may change fourfold
-LEAST_EVENTS = 10  # with fewer, the base rate drifts that far by chance
 NO_CURVATURE = 1e-200  # a coefficient with less belongs to a constant column
 
 POINT_NAMES = {"mle": "The MLE", "map": "The MAP estimate"}
 UPDATE = "each batch is a Laplace update: the earlier ones count as a Gaussian, and are not revisited."
-SORTED = (
-    "The stream seems sorted by y, and a Laplace update forgets rows that it met at another base rate, so these "
-    "estimates may be far off. Shuffle the rows and start again, or use fit."
-)
 
 
 class LinearFit:
@@ -120,28 +114,17 @@ class LinearFit:
         (penalty,), penalty_gradient = objective.penalty.evaluate(origin[..., None])
         loss = Quadratic(
             origin,
-            residual_squares(objective, mode.position) / 2 if objective.is_gaussian else float(mode.value - penalty),
+            unfloored_squares(objective, mode.position) / 2 if objective.is_gaussian else float(mode.value - penalty),
             penalty_gradient[..., 0] / -objective.noise_precision,
             information.reshape(objective.shape * information.ndim) / objective.noise_precision,
             objective.target.weight,
         )
-        base_rate, drift = self._base_rate()
-        earlier = EarlierBatches(objective.design.basis, loss, base_rate)
+        earlier = EarlierBatches(objective.design.basis, loss, centroids_after(objective, state, loss))
         findings = dict(posterior.findings)
         if objective.earlier and (loss.is_diagonal or not objective.is_gaussian):
             findings["approximation"] = UPDATE + (" It keeps only the Hessian's diagonal." if loss.is_diagonal else "")
-        state = LinearState(state.features, state.target, state.extremes, earlier, state.scale)
-        return dataclasses.replace(posterior, findings=findings, doubts=posterior.doubts + drift, state=state)
-
-    def _base_rate(self) -> tuple[np.ndarray, tuple[str, ...]]:
-        """The base rate that the average row met, and a doubt if it has since moved too far for a quadratic."""
-        target, earlier, family = self.state.target, self.state.earlier, self.priors.family
-        now = np.atleast_1d(family.typical_predictor(target))
-        if earlier is None or family is Family.GAUSSIAN:
-            return now, ()
-        then = now + (earlier.base_rate - now) * earlier.loss.weight / target.weight
-        events = target.weight * (target.mean if family is Family.POISSON else np.minimum(target.mean, 1 - target.mean))
-        return then, (SORTED,) if np.any((np.abs(now - then) > MAX_DRIFT) & (events >= LEAST_EVENTS)) else ()
+        state = dataclasses.replace(state, earlier=earlier, start=None, noise=None, is_batch=False)
+        return dataclasses.replace(posterior, findings=findings, state=state)
 
 
 def one_component(

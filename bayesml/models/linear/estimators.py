@@ -12,7 +12,9 @@ from bayesml.distributions.families import Family
 from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
 from bayesml.models.linear.declaration import declare_linear
+from bayesml.models.linear.exposure import predictive_at, with_exposure
 from bayesml.models.linear.state import LinearState
+from bayesml.posterior import Predictive
 
 
 @dataclass(eq=False, repr=False)
@@ -29,14 +31,17 @@ class LinearEstimator(BayesianEstimator):
     method: str | Method = "auto"
     random_state: Any = 0
 
-    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
-        return self._declaration(read_features(X, y, sample_weight, self._has_labels), method)
+    def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method, exposure: Any = None) -> Declaration:
+        data = read_features(X, y, sample_weight, self._has_labels)
+        return self._declaration(with_exposure(data, exposure, sample_weight), method)
 
     def _declaration(self, data: Dataset, method: Method, before: LinearState | None = None) -> Declaration:
-        priors = {"prior": self.prior, "intercept_prior": self.intercept_prior, "noise": getattr(self, "noise", None)}
+        priors = {name: getattr(self, name, None) for name in ("prior", "intercept_prior", "noise", "dispersion")}
         return declare_linear(self._FAMILY, data, method, before, has_intercept=bool(self.fit_intercept), **priors)
 
-    def _declare_batch(self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None) -> Declaration:
+    def _declare_batch(
+        self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None, exposure: Any = None
+    ) -> Declaration:
         fitted = self._fitted if self.__sklearn_is_fitted__() else None
         state = fitted.state if fitted and isinstance(fitted.state, LinearState) else None
         if fitted and state is None:
@@ -52,7 +57,7 @@ class LinearEstimator(BayesianEstimator):
             data = read_features(X, y, sample_weight, False, learn_schema=grow)
         if state and before and data.n_features > len(before.schema.feature_names):
             state = state.widened(data.schema.places_of(before.schema), data.n_features)
-        declaration = self._declaration(data, method, state)
+        declaration = self._declaration(with_exposure(data, exposure, sample_weight), method, state)
         assert isinstance(declaration.state, LinearState)
         return declaration._replace(state=dataclasses.replace(declaration.state, is_batch=True))
 
@@ -138,8 +143,11 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
         return self._fitted.estimate.get("intercept", 0.0) + np.zeros(len(self.coef_))
 
 
+@dataclass(eq=False, repr=False)
 class PoissonRegression(BayesianRegressor, LinearEstimator):
-    """Poisson regression, for counts: y ~ Poisson(log_rate=X @ coef + intercept).
+    """Regression for counts, with mean exposure * exp(X @ coef + intercept) and variance mean + dispersion * mean².
+
+    That is a negative binomial, and a Poisson where the dispersion is zero.
 
     Parameters
     ----------
@@ -147,6 +155,9 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
         "auto" is a Normal whose scale follows each column's spread and is chosen by the evidence. A distribution
         applies to the coefficients as they are, in the data's units. For a hierarchical scale, give a prior in its
         place, as in `Normal(0, HalfNormal(1))`, or a dict of entries, as for `Model`, that defines "coef".
+    dispersion : "auto" or float
+        "auto" learns it for a posterior, and is zero for "mle" and "map". A number is the known dispersion, and 0 is
+        the Poisson. `model_` shows the likelihood, and `posterior_.estimate["dispersion"]` a negative binomial's value.
     intercept_prior : "auto" or distribution
         "auto" is a wide Normal on the linear predictor at the centre of the data. `Flat()` with a Normal prior gives
         scikit-learn's objective.
@@ -180,6 +191,31 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
     """
 
     _FAMILY = Family.POISSON
+
+    _: KW_ONLY
+    dispersion: Any = "auto"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
+        """Fit to counts. `exposure` is the time, area or number at risk behind each. Weights are counts of rows."""
+        return self._learn(self._declare, X, y, sample_weight, exposure=exposure)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
+        """Add a batch by a Laplace update. The dispersion goes on being learned, and new levels may appear."""
+        return self._learn(self._declare_batch, X, y, sample_weight, exposure=exposure)
+
+    def predictive(self, X: Any, *, exposure: Any = None) -> Predictive:
+        """The counts at these exposures, with their error bars. With none, they are for one unit of exposure."""
+        return predictive_at(self._fitted, X, exposure)
+
+    def predict(self, X: Any, *, exposure: Any = None) -> np.ndarray:
+        """The expected counts at these exposures. With none, they are for one unit of exposure."""
+        return predictive_at(self._fitted, X, exposure, borrow=True).mean
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
+        """The R² of the expected counts at these exposures."""
+        from sklearn.metrics import r2_score
+
+        return float(r2_score(y, self.predict(X, exposure=exposure), sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

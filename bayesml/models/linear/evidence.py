@@ -13,6 +13,7 @@ import dataclasses
 import numpy as np
 
 from bayesml.data.dataset import Dataset
+from bayesml.data.moments import ROUNDING
 from bayesml.models.linear.diagonal import before_batch, is_diagonal_update
 from bayesml.models.linear.mode import find_mode
 from bayesml.models.linear.objective import LinearObjective
@@ -26,7 +27,7 @@ from bayesml.numerics.shards import total
 FIRST_SCALE = 0.5  # within the half-Cauchy's bulk, and on the tight side, where the first mode is quick to find
 LEAST_SCALE = 1e-8  # keeps its logarithm finite where the mode is the prior's mean
 LEAST_NOISE = 1e-5  # of the spread of y. In an exact fit, less would drown the prior of the directions not seen
-SPREAD_FLOOR, SIZE_FLOOR = 1e-9, 1e-12  # of y's spread and size: smaller residuals are taken for rounding
+SPREAD_FLOOR = 1e-9  # of y's spread: smaller residuals are taken for the rounding of a solve
 SETTLED, MAX_ROUNDS = 2e-3, 60  # a change of 0.2% is far inside the uncertainty of either value
 MODE_TOLERANCE = 1e-4  # on the decrement: a mode within 0.01 sds is enough to steer by
 ROW_PROBE_TOLERANCE = 1e-4  # of the solve for a probe of the rows: rows - γ may be a small difference
@@ -35,15 +36,21 @@ ILL_CONDITIONED = 1e3  # past this, the last few rounds say too little to extrap
 LEAST_STRETCH, MOST_STRETCH, BLIND_STRETCH = 0.5, 20, 2  # of a plain step: fewer rounds, against overshooting
 
 
-def residual_squares(objective: LinearObjective, position: np.ndarray) -> float:
-    """A linear regression's sum of squared residuals. An exact fit counts as a very close one, so that σ > 0."""
-    y, weights, target = objective.terms.y, objective.terms.weights, objective.target
+def unfloored_squares(objective: LinearObjective, position: np.ndarray) -> float:
+    """A linear regression's sum of squared residuals, over all its batches."""
+    y, weights = objective.terms.y, objective.terms.weights
     residuals = y - objective.design.apply(position)
     earlier = 2 * objective.earlier.value if objective.earlier else 0.0
     if objective.earlier and not objective.earlier.is_diagonal:  # away from its origin, a diagonal can fall below zero
         earlier = 2 * objective.earlier.at(position[:, None, None])[0].item()
-    floor = SPREAD_FLOOR * target.unit(centred=True) + SIZE_FLOOR * target.unit(centred=False)
-    return float(max(total(weights @ residuals**2) + earlier, target.weight * floor**2))
+    return float(max(total(weights @ residuals**2) + earlier, 0))
+
+
+def residual_squares(objective: LinearObjective, position: np.ndarray) -> float:
+    """The sum of squares from which the noise is learned. An exact fit counts as a very close one, so that σ > 0."""
+    target = objective.target
+    floor = SPREAD_FLOOR * target.unit(centred=True) + ROUNDING * target.unit(centred=False)
+    return max(unfloored_squares(objective, position), target.weight * floor**2)
 
 
 def well_determined(solver: NewtonSolver, position: np.ndarray) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from bayesml.distributions import Distribution
 from bayesml.distributions.families import Family
 from bayesml.inference.problem import Engine, Problem
 from bayesml.models.linear import conjugate, engines, sampler
+from bayesml.models.linear.exposure import ExposedRows, exposure_of
 from bayesml.models.linear.priors import LinearPriors, read_priors
 from bayesml.models.linear.state import LinearState
 from bayesml.numerics.arrays import Array
@@ -16,20 +17,29 @@ from bayesml.posterior import Posterior
 
 @dataclass(frozen=True)
 class LinearLikelihood:
-    """y ~ family(X @ coef + intercept), with a "noise" as well if the family is Gaussian."""
+    """y ~ family(X @ coef + intercept), with a "noise" if it is Gaussian, or a negative binomial's "dispersion".
+
+    With an exposure, its logarithm is added. Rows that come with none have one unit of it.
+    """
 
     family: Family
     has_intercept: bool
+    has_exposure: bool = False
 
-    def __call__(self, p: Mapping[str, Array], X: Array | Table | SparseMatrix) -> Distribution:
+    def __call__(self, p: Mapping[str, Array], X: Array | Table | SparseMatrix | ExposedRows) -> Distribution:
         predictor = X @ p["coef"] + p["intercept"] if self.has_intercept else X @ p["coef"]
-        return self.family(predictor, p["noise"]) if self.family is Family.GAUSSIAN else self.family(predictor)
+        if isinstance(X, ExposedRows):
+            predictor += X.log_exposure
+        return self.family(predictor, p[name] if (name := self.family.noise_name) else None)
 
     def describe(self) -> str:
-        return self.family.value.format("X @ coef + intercept" if self.has_intercept else "X @ coef")
+        terms = "X @ coef" + " + intercept" * self.has_intercept + " + log(exposure)" * self.has_exposure
+        return self.family.value.format(terms)
 
     def engine_for(self, problem: Problem) -> Engine | None:
         """A linear engine, if one applies. No other engine can take a batch of a stream, so there it is an error."""
+        if self.has_exposure and exposure_of(problem.data) is None:
+            raise ValueError("This model has an exposure. Fit it with PoissonRegression.fit(X, y, exposure=...).")
         state = problem.state_as(LinearState)
         is_batch = state is not None and state.is_batch
         priors = read_priors(problem, self.family, self.has_intercept) if type(self) is LinearLikelihood else None

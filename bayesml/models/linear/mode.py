@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesml.data.dataset import Dataset
-from bayesml.distributions.families import Family
+from bayesml.data.moments import ROUNDING
 from bayesml.errors import NoEstimateError, listing
 from bayesml.models.linear.objective import LinearObjective, SingularHessian, hessian_times
 from bayesml.models.linear.steps import TOLERANCE, NewtonSolver
@@ -32,14 +32,15 @@ def find_mode(
     """The mode, which `what` names in an error. Under a flat prior it is checked to exist and to be unique."""
     objective = solver.objective
     has_flat_intercept = objective.penalty.has_intercept and objective.penalty.is_flat[-1]
-    if objective.terms.family is Family.POISSON and has_flat_intercept and not objective.target.mean.any():
+    if objective.terms.family.has_counts and has_flat_intercept and not objective.target.mean.any():
         raise NoEstimateError(f"{what} does not exist: every count is zero, so the intercept falls without limit.")
+    least = _rounding_in_loss(objective)
     if not objective.has_flat_prior:
-        return solver.optimum(start, tolerance)
+        return solver.optimum(start, max(tolerance, least))
     if objective.is_wide:
         _refuse_collinear(solver, data, what)
     try:
-        optimum = solver.optimum(start, min(tolerance, TOLERANCE))
+        optimum = solver.optimum(start, max(min(tolerance, TOLERANCE), least))
     except SingularHessian as singular:
         _refuse_collinear(solver, data, what)
         error = _collinear if objective.is_gaussian else _separated
@@ -47,6 +48,14 @@ def find_mode(
     if not objective.is_gaussian and _is_at_infinity(objective, optimum):
         raise _separated(objective, data, what, optimum.step)
     return optimum
+
+
+def _rounding_in_loss(objective: LinearObjective) -> float:
+    """The gain that rounding hides where `y` is far larger than its noise, as a clock's readings are."""
+    if not objective.is_gaussian:
+        return 0.0
+    error = ROUNDING * objective.target.unit(centred=False) / objective.noise * objective.target.weight**0.5
+    return error + error**2  # of a sum of squares: the errors times the residuals, and the errors' own squares
 
 
 def _is_at_infinity(objective: LinearObjective, optimum: Optimum) -> bool:
@@ -94,7 +103,7 @@ def _separated(objective: LinearObjective, data: Dataset, what: str, direction: 
     columns = _columns(objective, data, direction)
     named = listing(columns)
     subject = f"column {named} separates" if len(columns) == 1 else f"columns {named} together separate"
-    groups = "the zero counts from the others" if objective.terms.family is Family.POISSON else "the classes"
+    groups = "the zero counts from the others" if objective.terms.family.has_counts else "the classes"
     return NoEstimateError(
         f"{what} does not exist: {subject} {groups}, in all rows or in some, so the likelihood keeps rising as the "
         f"coefficients grow without limit. {REMEDY}"

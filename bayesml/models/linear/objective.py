@@ -17,6 +17,7 @@ from bayesml.data.moments import Moments
 from bayesml.distributions.derivatives import RowTerms
 from bayesml.distributions.families import Family
 from bayesml.models.linear.design import Basis, Curvature, Design
+from bayesml.models.linear.exposure import exposure_of
 from bayesml.models.linear.penalty import Penalty
 from bayesml.models.linear.priors import LinearPriors, count_predictors
 from bayesml.models.linear.state import LinearState, Quadratic
@@ -44,8 +45,9 @@ class LinearObjective:
     terms: RowTerms
     penalty: Penalty
     target: Moments
-    noise: float = 1.0
+    noise: float = 1.0  # or a negative binomial's dispersion
     earlier: Quadratic | None = None
+    typical_offset: float = 0.0
 
     def __post_init__(self) -> None:
         self.first_row, self.all_rows = place_of(self.design.n_rows)
@@ -64,8 +66,9 @@ class LinearObjective:
         earlier = state.earlier.loss_in(basis) if state.earlier else None
         if earlier and not earlier.is_diagonal and penalty.mean.size > DENSE_LIMIT:
             earlier = earlier._replace(curvature=np.einsum("dkdk->dk", earlier.curvature))
-        terms = RowTerms(priors.family, data.targets, data.row_weights)
-        return cls(Design(data.matrix, basis), terms, penalty, state.target, noise, earlier)
+        offsets = None if (exposure := exposure_of(data)) is None else np.log(exposure)
+        terms = RowTerms(priors.family, data.targets, data.row_weights, offsets)
+        return cls(Design(data.matrix, basis), terms, penalty, state.target, noise, earlier, state.typical_offset)
 
     @property
     def is_gaussian(self) -> bool:
@@ -90,7 +93,7 @@ class LinearObjective:
         """The prior's mean, with the intercept that fits best alone."""
         start = self.penalty.mean.copy()
         if self.design.basis.has_intercept:
-            start[-1] = self.terms.family.typical_predictor(self.target)
+            start[-1] = self.terms.family.typical_predictor(self.target) - self.typical_offset
         return start.ravel()
 
     def working(self, positions: np.ndarray) -> np.ndarray:

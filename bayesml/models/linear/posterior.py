@@ -30,7 +30,7 @@ class Components(NamedTuple):
     means: np.ndarray  # (basis size, classes, components)
     variances: np.ndarray | None  # (axes, components), or None for a point
     axes: np.ndarray | None  # (basis size, classes, axes), or None where they are the coefficients themselves
-    noise: np.ndarray  # (components,), rising
+    noise: np.ndarray  # (components,), rising. For a negative binomial it is the dispersion
     weights: np.ndarray
 
 
@@ -204,8 +204,10 @@ class GaussianCoefficients(ClosedForm):
             return latent_softmax(loc[..., 0], spread)
         if self.family is Family.GAUSSIAN:
             return NormalMixture(loc[:, 0].T, spread.T, noise, np.log(weights))
-        latent = LogNormalRate if self.family is Family.POISSON else LatentGaussian
-        return latent(self.family, loc[:, 0, 0], np.sqrt(spread[:, 0]))
+        if self.family is Family.BERNOULLI:
+            return LatentGaussian(self.family, loc[:, 0, 0], np.sqrt(spread[:, 0]))
+        dispersion = noise[0] if self.family is Family.NEGATIVE_BINOMIAL else 0.0
+        return LogNormalRate(self.family, loc[:, 0, 0], np.sqrt(spread[:, 0]), np.asarray(dispersion))
 
     def _at_points(self, predictors: np.ndarray, noise: np.ndarray) -> EqualMixture:
         """An equal mixture of the likelihoods at predictors of (rows, classes, points)."""

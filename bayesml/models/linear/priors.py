@@ -59,7 +59,7 @@ class LinearPriors(NamedTuple):
     family: Family
     coef: Distribution | DependentCoefficients
     intercept: Distribution | AnchoredIntercept | None
-    noise: Distribution | float | None
+    noise: Distribution | float | None  # or a negative binomial's dispersion, which must be known
 
     @property
     def noise_prior(self) -> Distribution | None:
@@ -95,9 +95,9 @@ def read_priors(problem: Problem, family: Family, has_intercept: bool) -> Linear
     entries, data = problem.model.prior, problem.data
     if problem.model.rows != "independent" or not _is_regression_data(data, family):
         return None
-    coef, intercept, noise = (entries.get(name) for name in ("coef", "intercept", "noise"))
+    coef, intercept, noise = (entries.get(name or "") for name in ("coef", "intercept", family.noise_name))
     names, axes = list(entries), class_axes(family)
-    if ("intercept" in names) != has_intercept or ("noise" in names) != (family is Family.GAUSSIAN):
+    if ("intercept" in names) != has_intercept or (family.noise_name and noise is None):
         return None
     if type(coef) is DependentCoefficients:  # only the MLE goes on from here, and it ignores the entries above
         if problem.method.name != "mle":
@@ -106,7 +106,7 @@ def read_priors(problem: Problem, family: Family, has_intercept: bool) -> Linear
         is_bounded = found.is_bounded_below or found.is_bounded_above
         if found.axes != (FEATURES, *axes) or found.free_shape != found.shape or is_bounded:
             return None
-    elif set(names) - {"coef", "intercept", "noise"} or not _is_prior_on(coef, (FEATURES, *axes), data):
+    elif set(names) - {"coef", "intercept", family.noise_name} or not _is_prior_on(coef, (FEATURES, *axes), data):
         return None
     if type(intercept) is AnchoredIntercept:
         is_placed = np.shape(intercept.anchor) == (data.n_features,) and names.index("coef") < names.index("intercept")
@@ -116,7 +116,7 @@ def read_priors(problem: Problem, family: Family, has_intercept: bool) -> Linear
         return None
     if isinstance(noise, numbers.Real) and 0 < float(noise) < np.inf:
         noise = float(noise)
-    elif "noise" in names and not _is_prior_on(noise, (), data, lowest=0):
+    elif noise is not None and not (family is Family.GAUSSIAN and _is_prior_on(noise, (), data, lowest=0)):
         return None
     return LinearPriors(family, entries["coef"], intercept, noise)
 

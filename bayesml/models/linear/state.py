@@ -13,6 +13,7 @@ from bayesml.data.dataset import Dataset
 from bayesml.data.moments import Extremes, Moments, target_moments
 from bayesml.distributions.families import Family
 from bayesml.models.linear.design import Basis
+from bayesml.models.linear.exposure import exposure_of
 from bayesml.models.linear.priors import count_predictors
 from bayesml.posterior.posterior import State
 
@@ -37,12 +38,31 @@ class Quadratic(NamedTuple):
         return self.value + np.einsum("dkb,dkb->b", offsets, slope + change / 2), slope + change
 
 
+class Centroids(NamedTuple):
+    """Weighted sums over the rows of each class, which is the first axis. They show what a stream would forget."""
+
+    weight: np.ndarray
+    y: np.ndarray
+    offsets: np.ndarray
+    arrivals: np.ndarray  # (classes, 2): of the weight of rows before the middle of each row's batch, and of its square
+    features: np.ndarray  # (classes, features), in the data's units
+    predictors: np.ndarray  # (classes, predictors), as they were when each row was taken in
+
+
+class DispersionEvidence(NamedTuple):
+    """What the rows so far say of the dispersion, at each of `dispersion.LOG_NODES`."""
+
+    dispersion: float  # at which their loss was taken
+    log_evidence: np.ndarray
+    information: np.ndarray
+
+
 class EarlierBatches(NamedTuple):
     """The loss of the rows already fitted, in the coordinates of the last fit."""
 
     basis: Basis
     loss: Quadratic
-    base_rate: np.ndarray  # on the predictor's scale, as it stood when the average row was taken in
+    centroids: Centroids | None = None
 
     def loss_in(self, basis: Basis) -> Quadratic:
         """The loss in the coordinates of a later batch. A diagonal stays one, as if its rows had the same centre."""
@@ -79,6 +99,8 @@ class LinearState(State):
     start: np.ndarray | None = None  # the mode at which the search for the prior ended
     noise: float | None = None  # and its noise
     is_batch: bool = False  # whether the rows being fitted came through `partial_fit`
+    exposure: Moments | None = None
+    dispersion: DispersionEvidence | None = None  # where that is learned
 
     @classmethod
     def of(cls, data: Dataset, family: Family, before: LinearState | None = None) -> LinearState:
@@ -89,9 +111,24 @@ class LinearState(State):
         if n_classes > 1:
             shares = np.bincount(y.astype(int), data.weights, n_classes) / (target.weight or 1)
             target = Moments(target.weight, shares, shares * (1 - shares))
+        given = exposure_of(data)
+        exposure = None if given is None else Moments.of(given[:, None], data.weights).over_shards()
         if before is None:
-            return cls(features, target.over_shards())
-        return cls(features.pooled(before.features), target.over_shards().pooled(before.target), None, before.earlier)
+            return cls(features, target.over_shards(), exposure=exposure)
+        if (exposure is None) != (before.exposure is None):
+            raise ValueError("exposure must be given for every batch of a stream, or for none.")
+        return cls(
+            features.pooled(before.features),
+            target.over_shards().pooled(before.target),
+            earlier=before.earlier,
+            exposure=exposure.pooled(before.exposure) if exposure and before.exposure else None,
+            dispersion=before.dispersion,
+        )
+
+    @property
+    def typical_offset(self) -> float:
+        """The logarithm of the mean exposure, by which the best intercept alone falls short of the link of `y`."""
+        return float(np.log(self.exposure.mean.item())) if self.exposure else 0.0
 
     def widened(self, places: np.ndarray, n_features: int) -> LinearState:
         """The same state with its features at these places among more. The others were zero in all its rows."""
@@ -103,13 +140,14 @@ class LinearState(State):
             return np.moveaxis(wider, 0, axis)
 
         assert self.earlier
-        (weight, mean, variance), (basis, loss, base_rate), seen = self.features, self.earlier, self.extremes
+        (weight, mean, variance), (basis, loss, centroids), seen = self.features, self.earlier, self.extremes
         curvature = spread(loss.curvature if loss.is_diagonal else spread(loss.curvature, axis=2))
         loss = loss._replace(origin=spread(loss.origin), gradient=spread(loss.gradient), curvature=curvature)
         basis = Basis(spread(basis.centre), spread(basis.scale, 1), spread(basis.shift), basis.has_intercept)
+        centroids = centroids._replace(features=spread(centroids.features, axis=1)) if centroids else None
         return replace(
             self,
             features=Moments(weight, spread(mean), spread(variance)),
             extremes=Extremes(spread(seen.ends, 0, 1), spread(seen.resting, weight, 1)) if seen else None,
-            earlier=EarlierBatches(basis, loss, base_rate),
+            earlier=EarlierBatches(basis, loss, centroids),
         )

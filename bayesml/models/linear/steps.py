@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesml.distributions.derivatives import RowTerms
 from bayesml.models.linear.design import Design
 from bayesml.models.linear.objective import LinearObjective, hessian_times
 from bayesml.numerics.linalg import TINY, cholesky, cholesky_solve, conjugate_gradients, dot
@@ -95,10 +94,9 @@ class SubsampledStep:
 
     def start(self, objective: LinearObjective) -> np.ndarray:
         """A rough fit to the subsample alone."""
-        penalty, terms = objective.penalty, objective.terms
+        penalty, terms = objective.penalty, objective.terms.subset(self.rows, self.inflation)
         penalty = dataclasses.replace(penalty, precision=penalty.precision + self.inflation * self.start_ridge)
-        terms = RowTerms(terms.family, terms.y[self.rows], self.inflation * terms.weights[self.rows])
-        solver = NewtonSolver(LinearObjective(self.design, terms, penalty, objective.target))
+        solver = NewtonSolver(dataclasses.replace(objective, design=self.design, terms=terms, penalty=penalty))
         tolerance = self.start_tolerance * self.inflation * objective.size
         return minimize(solver, objective.plain_start(), tolerance, self.start_steps).position
 

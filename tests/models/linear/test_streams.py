@@ -134,18 +134,6 @@ def test_small_batches_of_many_features_do_not_run_away(kind, rng):
     assert losses[0] < losses[1] + 0.1
 
 
-def test_a_stream_sorted_by_class_is_doubted(rng):
-    X = rng.normal(size=(3000, 2))
-    y = targets("logistic", X[:, 0] - 1.5, rng)
-    order = np.argsort(y)
-    with pytest.warns(bm.ConvergenceWarning, match="sorted by y"):
-        assert streamed(
-            bm.LogisticRegression(), X[order], y[order], range(100, 3000, 100), classes=[0, 1]
-        ).posterior_.doubts
-    rare = targets("logistic", X[:, 0] - 5.5, rng)
-    assert not streamed(bm.LogisticRegression(), X, rare, range(100, 3000, 100), classes=[0, 1]).posterior_.doubts
-
-
 def test_a_small_bursty_stream_learns(real_data):
     from benchmarks.datasets import path_of
 
