@@ -16,10 +16,12 @@ from bayesml.data.sharding import pooled_schema, pooled_source
 from bayesml.data.table import Rows, Table, feature_matrix, require_matrix, take_rows
 from bayesml.errors import listing
 from bayesml.numerics.arrays import Matrix
-from bayesml.numerics.shards import gathered, has_peers, place_of
+from bayesml.numerics.shards import gathered, has_peers, place_of, total
 
 CLASSES = "classes"  # the name of the axis that runs over them
 MAX_FRACTIONAL_LABELS = 20  # a `y` with more values than this, some of them fractions, is a measurement
+# So many rows, each worth under a tenth of a row, are surely shares of a whole. Fewer may be meant as weak evidence.
+MAX_LIGHT_ROWS, MIN_MEAN_WEIGHT = 20, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,6 +208,17 @@ def _require_rows(source: Source, n_rows: int) -> None:
     for what, part in parts.items():
         if part is not None and part.ndim and part.shape[0] != n_rows:
             raise ValueError(f"{what} has {part.shape[0]} rows but y has {n_rows}.")
+
+
+def require_counts(sample_weight: Any) -> None:
+    """Refuse weights that look normalised. Beside a prior they would be next to no data, and give a null model."""
+    weights = np.empty(0) if sample_weight is None else as_numbers(cells_of(sample_weight), "sample_weight")
+    n_rows, weight = total(np.array([np.sum(weights > 0), np.sum(weights, where=weights > 0)], float))
+    if n_rows > MAX_LIGHT_ROWS and weight < MIN_MEAN_WEIGHT * n_rows:
+        raise ValueError(
+            f"sample_weight holds counts of rows, and these say that {n_rows:,.0f} rows are worth {weight:.3g} in all, "
+            "so the prior would outweigh them. If they are relative weights, pass sample_weight / sample_weight.mean()."
+        )
 
 
 def _read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

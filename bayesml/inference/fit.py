@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Hashable
 from typing import Any
 
-from bayesml.data.dataset import Dataset, read_dataset
+from bayesml.data.dataset import Dataset, read_dataset, require_counts
 from bayesml.errors import NoEstimateError, warn_at_caller
 from bayesml.inference import laplace, mode, nuts, variational
 from bayesml.inference.curvature import NEWTON_LIMIT
@@ -56,6 +56,8 @@ def fit(
         raise ValueError(f"fit takes a bm.Model, not {type(model).__name__}. An estimator has its own fit(X, y).")
     refuse_if_sharded("bm.fit")
     settings, seed = read_method(method), read_seed(random_state)
+    if settings.name != "mle":
+        require_counts(sample_weight)
     return solve(Problem(model, read_for(model, X, y, sample_weight), settings, seed))
 
 

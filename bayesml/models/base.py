@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 
-from bayesml.data.dataset import Dataset
+from bayesml.data.dataset import Dataset, require_counts
 from bayesml.data.schema import Schema
 from bayesml.estimator import Estimator
 from bayesml.inference.fit import solve
@@ -53,6 +53,8 @@ class BayesianEstimator(Estimator):
         self._begin_fit(y)
         with in_step(lambda: repr(clone(self).set_params(random_state=0))):
             method, seed = read_method(self.method), gathered(read_seed(self.random_state))[0]
+            if method.name != "mle":
+                require_counts(weights)
             model, data, state = Declaration(*declare(X, y, weights, method, **stream))
             posterior = solve(Problem(model, data, method, seed, state))
         self.posterior_ = posterior
