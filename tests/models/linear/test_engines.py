@@ -140,7 +140,8 @@ def test_exact_evidence_and_noise_equal_quadrature(n_rows, rng):
 )
 def test_predictions_equal_quadrature_far_from_the_data(kind, x, y, rng):
     X = rng.normal(size=(30, 1))
-    fitted = ESTIMATORS[kind](bm.Normal(0, 1), fit_intercept=False, method="laplace").fit(
+    settings = {"dispersion": 0} if kind == "poisson" else {}
+    fitted = ESTIMATORS[kind](bm.Normal(0, 1), fit_intercept=False, method="laplace", **settings).fit(
         X, targets(kind, X[:, 0], rng)
     )
     grid = np.linspace(-60, 60, 1_200_001)
@@ -154,7 +155,8 @@ def test_predictions_equal_quadrature_far_from_the_data(kind, x, y, rng):
 
 @pytest.mark.parametrize("kind", ["logistic", "linear", "poisson"])
 def test_error_bars_cover_data_from_the_prior(kind, rng):
-    settings = {"intercept_prior": bm.Normal(0, 0.5)} | ({"noise": bm.Gamma(8, 16)} if kind == "linear" else {})
+    settings = {"linear": {"noise": bm.Gamma(8, 16)}, "poisson": {"dispersion": 0}}.get(kind, {})
+    settings["intercept_prior"] = bm.Normal(0, 0.5)
     mean_hits, hits = [], []
     for _ in range(300):
         X = rng.normal(size=(170, 4))
