@@ -203,7 +203,7 @@ def test_adaboost_is_the_textbook_recursion(seed):
         total = total + (step := np.log(1 / errors[-1] - 1) / 2) * votes
         weights *= np.exp(-step * y * votes)
         weights /= weights.sum()
-    fitted = bm.AdaBoostClassifier(8).fit(X, y)
+    fitted = bm.AdaBoostClassifier(8, calibrate=False).fit(X, y)
     np.testing.assert_allclose(fitted.estimator_errors_, errors, rtol=1e-9)
     np.testing.assert_allclose(fitted.estimator_weights_, np.log(1 / np.array(errors) - 1) / 2, rtol=1e-9)
     np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], expit(2 * total), rtol=1e-8)

@@ -13,7 +13,7 @@ from bayesml.data.schema import Schema, read_source
 from bayesml.data.table import Rows
 from bayesml.estimator import Estimator
 from bayesml.learners.boosting.bins import Binning, count_columns, require_room_for_bins, tree_schema
-from bayesml.learners.boosting.predictor import Boosted
+from bayesml.learners.boosting.predictor import Boosted, Reading, plain_scores
 from bayesml.learners.boosting.splitting import LEVELS, NUMBERS, UNUSED
 from bayesml.learners.boosting.training import BinnedRows
 from bayesml.numerics.memory import require_room_for_classes
@@ -56,11 +56,11 @@ class TreeEnsemble(Estimator):
         return self._fitted_schema.rows_to_predict(read_source(X))[0]
 
     @float64
-    def _scores(self, X: Any) -> np.ndarray:
-        return self._result.scores(self._rows(X))
+    def _scores(self, X: Any, reading: Reading = plain_scores) -> np.ndarray:
+        return self._result.scores(self._rows(X), reading)
 
-    def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
-        return self._result.staged_scores(self._rows(X))
+    def _staged_scores(self, X: Any, reading: Reading = plain_scores) -> Iterator[np.ndarray]:
+        return self._result.staged_scores(self._rows(X), reading)
 
     @property
     def _fitted_schema(self) -> Schema:
@@ -87,8 +87,12 @@ class TreeEnsemble(Estimator):
 class TreeClassifier(ClassifierMixin, TreeEnsemble):
     """A sum of trees with one score for two classes, or else a score for each class."""
 
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """Class probabilities as (rows, classes), from scores of (outputs, rows)."""
+    def _logits(self, model: Boosted, scores: np.ndarray, bins: np.ndarray) -> np.ndarray:
+        """The reading from which the probabilities follow."""
+        raise NotImplementedError
+
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Class probabilities as (rows, classes)."""
         raise NotImplementedError
 
     def _labels(self, scores: np.ndarray) -> np.ndarray:
@@ -104,7 +108,7 @@ class TreeClassifier(ClassifierMixin, TreeEnsemble):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities as (rows, classes), in the order of `classes_`."""
-        return self._probabilities(self._scores(X))
+        return self._probabilities(self._scores(X, self._logits))
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""
@@ -116,11 +120,16 @@ class TreeClassifier(ClassifierMixin, TreeEnsemble):
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
         """The class probabilities after each round."""
-        return map(self._probabilities, self._staged_scores(X))
+        return map(self._probabilities, self._staged_scores(X, self._logits))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """The prediction after each round."""
         return map(self._labels, self._staged_scores(X))
+
+
+def moderated(logits: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The logits whose probabilities are about those averaged over a Normal error of these variances (MacKay 1992)."""
+    return logits / np.sqrt(1 + np.pi / 8 * variances)
 
 
 def _by_row(scores: np.ndarray) -> np.ndarray:

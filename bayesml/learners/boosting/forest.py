@@ -107,6 +107,11 @@ class Forest:
     def rounds(self) -> int:
         return (len(self.ends) - 1) // len(self.start)
 
+    def tree(self, number: int) -> Tree:
+        first, last = self.ends[number : number + 2]
+        splits, gains, values = self.trees
+        return Tree(splits[first:last], gains[first:last], values[first + number : last + number + 1])
+
     def scores(self, bins: Array, first: int = 0, last: int | None = None) -> jax.Array:
         """The sum of some rounds, as (outputs, rows). The first round includes the start."""
         if "arrays" not in self._cache:

@@ -1,29 +1,39 @@
 """The gradient boosting estimators, under any likelihood. The algorithm is in `booster` and `training`."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import RegressorMixin, is_classifier
 
+from bayesml.data.dataset import Dataset
 from bayesml.distributions import Bernoulli, Categorical, Distribution, Flat, Normal
 from bayesml.errors import require_count
-from bayesml.learners.boosting.base import MAX_DEPTH, TreeClassifier, TreeEnsemble, outputs_for, require_share
+from bayesml.learners.boosting.base import (
+    MAX_DEPTH,
+    TreeClassifier,
+    TreeEnsemble,
+    moderated,
+    outputs_for,
+    require_share,
+)
 from bayesml.learners.boosting.booster import BoostingSettings
-from bayesml.learners.boosting.likelihood import BoostingLikelihood, best_log_scale, regression_start
+from bayesml.learners.boosting.folds import held_out_folds
+from bayesml.learners.boosting.levels import ready_for_new_levels
+from bayesml.learners.boosting.likelihood import BoostingLikelihood, best_log_scale, regression_start, require_support
 from bayesml.learners.boosting.loss import best_constant, trace_loss
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.spread import learn_spread
-from bayesml.learners.boosting.training import BinnedRows, Schedule, held_out_folds, train
+from bayesml.learners.boosting.strata import NO_GATE, find_gate, train_by_strata
+from bayesml.learners.boosting.training import BinnedRows, BoostingRun, Schedule, train
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
 from bayesml.posterior import Predictive
 
 PRIOR_ROWS = 5.0  # what the "auto" prior on a leaf is worth. Empirical: more resists noise, and slows the fit.
 MAX_ROUNDS, FIXED_ROUNDS = 1000, 100  # a bound on the time with early stopping, and the customary number without
-MIN_ROWS_TO_STOP = 20  # distinct rows. The held-out loss of fewer is too noisy to choose the rounds.
 MAX_LEARNING_RATE = 2  # more than twice a Newton step raises even a quadratic loss
 
 
@@ -66,14 +76,18 @@ class GradientBoosting(TreeEnsemble):
             column_share=require_share("colsample", self.colsample),
         )
 
-    def _schedule(self, rows: BinnedRows, seed: int, stratify: bool, for_spread: bool = False) -> Schedule:
+    def _schedule(self, rows: BinnedRows, seed: int, max_rounds: int, for_spread: bool = False) -> Schedule:
         """The rounds to run, and the folds to hold out for early stopping or for the error bars."""
-        may_hold_out = (self.early_stopping or for_spread) and len(rows.y) > 1
-        held, distinct = held_out_folds(rows, seed, stratify) if may_hold_out else ([], 0)
-        stop_early = bool(self.early_stopping) and distinct >= MIN_ROWS_TO_STOP
-        usual = MAX_ROUNDS if stop_early else FIXED_ROUNDS
-        rounds = usual if self.n_estimators is None else require_count("n_estimators", self.n_estimators)
-        return Schedule(rounds, seed, held if stop_early or for_spread else [], stop_early)
+        held = held_out_folds(rows, seed, is_classifier(self)) if self.early_stopping or for_spread else []
+        return Schedule(max_rounds, seed, held, stop_early=bool(self.early_stopping and held))
+
+    def _fit_rows(self, boost: Callable[[BinnedRows, int], Boosted], data: Dataset, rows: BinnedRows) -> Boosted:
+        """What `boost(rows, max_rounds)` gives. A fit that held rows out is made ready for new levels too."""
+        usual = MAX_ROUNDS if self.early_stopping and data.n_rows > 1 else FIXED_ROUNDS
+        fitted = boost(rows, usual if self.n_estimators is None else require_count("n_estimators", self.n_estimators))
+        if not len(fitted.history["validation loss"]):
+            return fitted
+        return ready_for_new_levels(fitted, data, rows, lambda grouped: boost(grouped, fitted.forest.rounds))
 
     @property
     def validation_loss_(self) -> np.ndarray:
@@ -143,13 +157,21 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
             start = np.diff(start)
         elif n_outputs == 1:  # a user's function may have any link
             start = np.array([best_constant(loss, rows.y, rows.nuisance, rows.weights, [0.0])])
-        run = train(rows, loss, start, settings, self._schedule(rows, seed, stratify=True))
-        history = {"validation loss": run.held_losses}
-        self.ensemble_ = Boosted(self._context(data, seed), binning, run.forest, history, likelihood)
+
+        def boost(rows: BinnedRows, max_rounds: int) -> Boosted:
+            run = train(rows, loss, start, settings, self._schedule(rows, seed, max_rounds))
+            history = {"validation loss": run.held_losses}
+            return Boosted(self._context(data, seed), binning, run.forest, history, likelihood)
+
+        self.ensemble_ = self._fit_rows(boost, data, rows)
         return self
 
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        mean = self._result.expected(scores)
+    def _logits(self, model: Boosted, scores: np.ndarray, bins: np.ndarray) -> np.ndarray:
+        assert model.likelihood
+        return moderated(scores, model.score_variances(bins)) if model.likelihood.argument == "logits" else scores
+
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+        mean = self._result.expected(logits)
         return np.column_stack([1 - mean, mean]) if mean.ndim == 1 else mean
 
 
@@ -165,8 +187,8 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         The most rounds. By default 1,000 with early stopping, and 100 without.
     likelihood : "auto", distribution, its class or name, or function
         "auto" is Gaussian. Of `bm.StudentT(4)`, `bm.Poisson` or your own distribution, the trees predict the location,
-        the log rate, or else the first argument, and any scale is learned. A function takes one row's score and gives
-        a distribution; the mean is then fitted at the scale that it states.
+        the log rate, or else the first argument, and any scale is learned, as is a Poisson's overdispersion. A function
+        takes one row's score and gives a distribution; the mean is then fitted at the scale that it states.
     learning_rate : float
         The weight of each tree. It is halved for a tree that would raise the training loss.
     max_depth : int
@@ -182,7 +204,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     random_state : int, generator or None
         The seed of the folds, and of the rows and features that are sampled.
     spread : bool
-        Whether further trees learn how the likelihood's scale varies from row to row.
+        Whether further trees learn how the likelihood's scale, or a count's dispersion, varies from row to row.
 
     Attributes
     ----------
@@ -214,27 +236,33 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
         likelihood, seed = self._likelihood(Normal), read_seed(self.random_state)
         self._settings()  # refuses a bad parameter before the data are read
-        has_scale = likelihood.has_scale
-        scale_varies = has_scale and bool(self.spread)
-        data, binning, rows = self._read(X, y, sample_weight, spare=int(scale_varies))
+        varies = bool(self.spread) and (likelihood.has_scale or likelihood.learns_dispersion)
+        data, binning, rows = self._read(X, y, sample_weight, spare=int(varies))
         likelihood = likelihood.standardised(rows.y, rows.weights)
+        settings = self._settings(likelihood.unit, likelihood.has_scale)
         loss, spread_loss = trace_loss(likelihood.loss, 1), trace_loss(likelihood.spread_loss, 1)
-        start, log_scale = regression_start(likelihood, loss, spread_loss, data)
+        start_for = functools.partial(regression_start, likelihood, loss, spread_loss)
+        overall = start_for(rows.y, rows.weights)
+        require_support(loss, data, *overall)
         refits_scale = likelihood.learns_scale and not likelihood.is_least_squares
-        run = train(
-            rows._replace(nuisance=np.full(data.n_rows, log_scale)),
-            loss,
-            np.array([start]),
-            self._settings(likelihood.unit, has_scale),
-            self._schedule(rows, seed, stratify=False, for_spread=scale_varies),
-            functools.partial(best_log_scale, spread_loss) if refits_scale else None,
-        )
-        spread = None
-        if len(run.held_rows) and (likelihood.learns_scale or scale_varies):
-            held = rows.subset(run.held_rows)._replace(nuisance=run.held_scores[0])
-            spread = learn_spread(held, spread_loss, scale_varies, seed)
-        history = {"validation loss": run.held_losses}
-        self.ensemble_ = Boosted(self._context(data, seed), binning, run.forest, history, likelihood, log_scale, spread)
+        best_scale = functools.partial(best_log_scale, spread_loss) if refits_scale else None
+
+        def boost_stratum(max_rounds: int, own: BinnedRows) -> BoostingRun:
+            start, log_scale = overall if len(own.y) == data.n_rows else start_for(own.y, own.weights)
+            own = own._replace(nuisance=np.full(len(own.y), log_scale))
+            schedule = self._schedule(own, seed, max_rounds, for_spread=varies)
+            return train(own, loss, np.array([start]), settings, schedule, best_scale)
+
+        def boost(rows: BinnedRows, max_rounds: int) -> Boosted:
+            gate = find_gate(rows, settings.depth) if self.early_stopping else NO_GATE
+            run, spread = train_by_strata(gate, rows, functools.partial(boost_stratum, max_rounds)), None
+            if len(run.held_rows) and (likelihood.learns_spread or varies):
+                held = run.held(rows)._replace(nuisance=run.held_scores[0])
+                spread = learn_spread(held, spread_loss, gate, seed, varies, mixes=not likelihood.learns_dispersion)
+            history = {"validation loss": run.held_losses}
+            return Boosted(self._context(data, seed), binning, run.forest, history, likelihood, overall[1], spread)
+
+        self.ensemble_ = self._fit_rows(boost, data, rows)
         return self
 
     @float64

@@ -11,7 +11,16 @@ import numpy as np
 
 from bayesml.data.dataset import Dataset
 from bayesml.data.moments import target_unit
-from bayesml.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson, StudentT, supports
+from bayesml.distributions import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    StudentT,
+    supports,
+)
 from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, log_density_of
 from bayesml.distributions.location_scale import LocationScale
 from bayesml.errors import blaming, listing
@@ -37,7 +46,8 @@ class BoostingLikelihood:
     """The distribution of `y` as a function of the trees' score.
 
     `source` is either a distribution whose `argument` is `centre + unit * score` (or the exponential of that, with
-    `is_logarithm`), or a user's function from the score to a distribution.
+    `is_logarithm`), or a user's function from the score to a distribution. With `learns_dispersion`, the trees
+    are fitted under `source`, and a new count is negative binomial about their rate.
     """
 
     source: Distribution | Callable[[jax.Array], Distribution]
@@ -45,6 +55,7 @@ class BoostingLikelihood:
     is_logarithm: bool = False
     centre: float = 0.0
     unit: float = 1.0
+    learns_dispersion: bool = False
 
     @classmethod
     def read(cls, given: Any, n_outputs: int = 1) -> Self:
@@ -70,7 +81,8 @@ class BoostingLikelihood:
             template = given(**{name: DEFAULT_DF if name == "df" else 1.0 for name in required} | placeholder)
         else:  # one of two ways to state an argument, such as probs and logits, gives way to the other
             template = dataclasses.replace(given, **{n: None for n in ("probs", "rate") if n in fields} | placeholder)
-        return cls(template, name, fields[name].metadata.get("requirement") in (POSITIVE, NOT_NEGATIVE))
+        is_logarithm = fields[name].metadata.get("requirement") in (POSITIVE, NOT_NEGATIVE)
+        return cls(template, name, is_logarithm, learns_dispersion=kind is Poisson or given is NegativeBinomial)
 
     def standardised(self, y: np.ndarray, weights: np.ndarray) -> Self:
         """The likelihood with its score in standard units of `y`, if it has a location and a scale on the real line."""
@@ -99,6 +111,12 @@ class BoostingLikelihood:
         factor = self.unit * (jnp.exp(log_spread) + MIN_SCALE)
         return _with(distribution, "scale", distribution.arguments["scale"] * factor)
 
+    def predictive(self, scores: jax.Array, log_spread: jax.Array) -> Distribution:
+        """A new observation's distribution. The spread of a count is the coefficient of variation of its rate."""
+        if not self.learns_dispersion:
+            return self.observe(scores, log_spread)
+        return NegativeBinomial(self.at(scores).mean, (jnp.exp(log_spread) + MIN_SCALE) ** -2)
+
     def outline(self, n_outputs: int = 1) -> Distribution:
         """The distribution with shapes in place of its arrays, which shows its type at no cost in arithmetic."""
         return shapes_from(self.at, np.zeros(n_outputs))
@@ -115,6 +133,11 @@ class BoostingLikelihood:
         return self.argument == "loc" and self.has_scale
 
     @property
+    def learns_spread(self) -> bool:
+        """Whether a scale or a dispersion is to be estimated. Either is in the units of the score."""
+        return self.learns_scale or self.learns_dispersion
+
+    @property
     def is_least_squares(self) -> bool:
         """Whether the loss is the squared error, for which the best trees do not depend on the scale."""
         return type(self.source) is Normal
@@ -123,16 +146,20 @@ class BoostingLikelihood:
     def is_skewed(self) -> bool:
         """Whether the mean may depend on the scale."""
         outline = self.outline()
-        return has_mean(outline) and not isinstance(outline, LocationScale)
+        return self.has_scale and has_mean(outline) and not isinstance(outline, LocationScale)
 
     def loss(self, scores: jax.Array, y: jax.Array, log_spread: jax.Array) -> jax.Array:
         """Minus one row's log likelihood."""
-        with blaming("The likelihood's log density"):
-            return -jnp.reshape(log_density_of(self.observe(scores, log_spread), y), ())
+        return _loss(self.observe(scores, log_spread), y)
 
     def spread_loss(self, log_spread: jax.Array, y: jax.Array, score: jax.Array) -> jax.Array:
-        """The same loss for trees that predict the log scale, with the location's score held fixed."""
-        return self.loss(score[None], y, log_spread[0])
+        """The loss for trees that predict the log spread, with the location's score held fixed."""
+        return _loss(self.predictive(score[None], log_spread[0]), y)
+
+
+def _loss(distribution: Distribution, y: jax.Array) -> jax.Array:
+    with blaming("The likelihood's log density"):
+        return -jnp.reshape(log_density_of(distribution, y), ())
 
 
 def _with(distribution: Distribution, argument: str, value: Any) -> Distribution:
@@ -151,20 +178,24 @@ def best_log_scale(spread_loss: Program, y: np.ndarray, scores: np.ndarray, weig
 
 
 def regression_start(
-    likelihood: BoostingLikelihood, loss: Program, spread_loss: Program, data: Dataset
+    likelihood: BoostingLikelihood, loss: Program, spread_loss: Program, y: np.ndarray, weights: np.ndarray
 ) -> tuple[float, float]:
     """The first score and log scale of a regression. A scale that is learned takes two turns with the score."""
-    y, weights, score, log_scale = data.targets, data.row_weights, 0.0, 0.0
-    if not likelihood.is_least_squares:  # for which standardising has already put both at 0
-        mean, median = float(np.average(y, weights=weights)), float(np.median(y))
-        guesses = [0.0, np.log(abs(mean) or 1), *((at - likelihood.centre) / likelihood.unit for at in (mean, median))]
-        for _ in range(2 if likelihood.learns_scale else 1):
-            score = max(best_constant(loss, y, np.full(len(y), log_scale), weights, guesses), min(guesses) - MAX_DROP)
-            if likelihood.learns_scale:
-                log_scale = best_log_scale(spread_loss, y, np.full(len(y), score), weights)
-    y = padded(y)
+    mean, centre, unit = float(np.average(y, weights=weights)), likelihood.centre, likelihood.unit
+    if likelihood.is_least_squares:
+        return (mean - centre) / unit, float(np.log(target_unit(y, weights, centred=True) / unit))
+    guesses, log_scale = [0.0, np.log(abs(mean) or 1), *((at - centre) / unit for at in (mean, np.median(y)))], 0.0
+    for _ in range(2 if likelihood.learns_scale else 1):
+        score = max(best_constant(loss, y, np.full(len(y), log_scale), weights, guesses), min(guesses) - MAX_DROP)
+        if likelihood.learns_scale:
+            log_scale = best_log_scale(spread_loss, y, np.full(len(y), score), weights)
+    return score, log_scale
+
+
+def require_support(loss: Program, data: Dataset, score: float, log_scale: float) -> None:
+    """Refuse a target that is impossible at the first score."""
+    y = padded(data.targets)
     is_finite = np.isfinite(row_losses(loss, np.full((1, len(y)), score), y, np.full(len(y), log_scale)))
     if not is_finite.all():
         row = int(np.argmin(is_finite))
         raise ValueError(f"y is {y[row]:g} in row {data.row_number(row)}, outside the support of the likelihood.")
-    return score, log_scale

@@ -6,6 +6,9 @@ new observation has a mixture of scales,
     p(y | x) = Σₖ πₖ p(y | μ(x), exp(s(x) + oₖ)),    πₖ ∝ exp(-(oₖ - m)² / 2v),
 
 over a fixed grid of offsets oₖ. Their mean m and variance v maximise the likelihood of rows that those trees held out.
+
+For counts, exp(s(x)) is the coefficient of variation of the rate. A negative binomial is already a mixture over the
+rate, so it has no offsets.
 """
 
 from dataclasses import dataclass
@@ -16,10 +19,12 @@ from scipy.special import log_softmax
 
 from bayesml.learners.boosting.bins import edges_of
 from bayesml.learners.boosting.booster import BoostingSettings
-from bayesml.learners.boosting.forest import Forest
+from bayesml.learners.boosting.folds import held_out_folds
+from bayesml.learners.boosting.forest import Forest, Tree
 from bayesml.learners.boosting.loss import best_constant, padded, row_losses
 from bayesml.learners.boosting.splitting import NUMBERS, TINY
-from bayesml.learners.boosting.training import BinnedRows, Schedule, held_out_folds, train
+from bayesml.learners.boosting.strata import train_by_strata
+from bayesml.learners.boosting.training import BinnedRows, BoostingRun, Schedule, train
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.tracing import Program
 
@@ -31,6 +36,9 @@ LOG_SCALES = range(-20, 5, 2)  # starts for the search. The first is also a floo
 # Empirical. One error says little about a scale, so the trees are shallow and their leaves large and shrunk.
 SETTINGS = BoostingSettings(learning_rate=0.15, depth=3, min_rows=20, prior_rows=20, pooling=0.5)
 MAX_ROUNDS = 300  # bounds the time; the held-out loss usually stops the trees sooner
+MIN_SPREAD_GAIN = (
+    2  # nats over no spread at all, as in a test at 5%. With less, the loss is flat and trees only wander.
+)
 MIN_ROWS = 50  # four folds of fewer rows cannot fill two leaves
 
 
@@ -40,7 +48,11 @@ class Spread:
 
     forest: Forest  # its last feature is the predicted mean
     mean_edges: np.ndarray
-    log_weights: np.ndarray  # of OFFSETS
+    log_weights: np.ndarray  # of the offsets
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return OFFSETS if len(self.log_weights) > 1 else np.zeros(1)
 
     def log_scales(self, bins: Array, means: np.ndarray) -> np.ndarray:
         return np.asarray(self.forest.scores(_with_means(bins, means, self.mean_edges)))[0]
@@ -50,25 +62,42 @@ def _with_means(bins: Array, means: np.ndarray, edges: np.ndarray) -> np.ndarray
     return np.vstack([bins, (np.searchsorted(edges, means) + 1).astype(np.uint8)])
 
 
-def learn_spread(rows: BinnedRows, loss: Program, varies: bool, seed: int) -> Spread:
+def learn_spread(rows: BinnedRows, loss: Program, gate: Tree, seed: int, varies: bool, mixes: bool) -> Spread:
     """Fit the error bars to rows whose nuisance argument is their held-out mean, and whose last feature is spare."""
-    y, means, weights = rows.y, rows.nuisance, rows.weights
-    start = np.array([max(best_constant(loss, y, means, weights, LOG_SCALES), LOG_SCALES[0])], float)
-    if not varies or len(y) < MIN_ROWS:
-        return Spread(Forest.of(start, []), np.empty(0), _mixture_weights(loss, rows, np.full(len(y), start[0])))
-    edges, kinds = edges_of(means, weights), np.append(rows.kinds[:-1], np.uint8(NUMBERS))
-    rows = rows._replace(bins=_with_means(rows.bins[:-1], means, edges), kinds=kinds)
-    held, _ = held_out_folds(rows, seed + 1, stratify=False)
-    run = train(rows, loss, start, SETTINGS, Schedule(MAX_ROUNDS, seed, held, stop_early=True))
-    return Spread(run.forest, edges, _mixture_weights(loss, rows.subset(run.held_rows), run.held_scores[0]))
+
+    def constant(own: BinnedRows) -> np.ndarray:
+        return np.array([max(best_constant(loss, own.y, own.nuisance, own.weights, LOG_SCALES), LOG_SCALES[0])], float)
+
+    def boost(own: BinnedRows) -> BoostingRun:
+        start = constant(own)
+        gain = own.weights @ np.subtract(*_losses(loss, own, np.array([[LOG_SCALES[0]], start])))
+        rounds = 0 if gain < MIN_SPREAD_GAIN else MAX_ROUNDS
+        return train(own, loss, start, SETTINGS, Schedule(rounds, seed, held_out_folds(own, seed + 1), stop_early=True))
+
+    if varies and (len(rows.y) >= MIN_ROWS or len(gate.splits)):
+        edges, kinds = edges_of(rows.nuisance, rows.weights), np.append(rows.kinds[:-1], np.uint8(NUMBERS))
+        rows = rows._replace(bins=_with_means(rows.bins[:-1], rows.nuisance, edges), kinds=kinds)
+        run = train_by_strata(gate, rows, boost)
+        forest, rows, log_scales = run.forest, run.held(rows), run.held_scores[0]
+    else:
+        forest, edges = Forest.of(constant(rows), []), np.empty(0)
+        log_scales = np.full(len(rows.y), forest.start[0])
+    return Spread(forest, edges, _mixture_weights(loss, rows, log_scales) if mixes else np.zeros(1))
+
+
+def _losses(loss: Program, rows: BinnedRows, log_scales: np.ndarray) -> np.ndarray:
+    """The rows' losses at each of several log scales, which are (scales, rows) or (scales, 1)."""
+    y, means, n_rows = padded(rows.y), padded(rows.nuisance), len(rows.y)
+    by_row = np.broadcast_to(log_scales, (len(log_scales), n_rows))
+    return np.array([row_losses(loss, padded(own)[None], y, means) for own in by_row])[:, :n_rows]
 
 
 def _mixture_weights(loss: Program, rows: BinnedRows, log_scales: np.ndarray) -> np.ndarray:
     """The log weights of OFFSETS under which these rows, with their predicted log scales, are likeliest."""
-    y, means, log_scales = padded(rows.y), padded(rows.nuisance), padded(log_scales)
-    losses = np.array([row_losses(loss, log_scales[None] + offset, y, means) for offset in OFFSETS])[:, : len(rows.y)]
+    losses = _losses(loss, rows, OFFSETS[:, None] + log_scales)
     densities = np.exp(np.nan_to_num(losses.min(0) - losses, nan=-np.inf))
-    min_variance = MIN_OFFSET_SD**2 + 0.5 / rows.weights.sum()  # a log scale from n Normal errors has variance 1 / 2n
+    count = rows.weights.sum() if rows.groups is None else rows.count_independent()
+    min_variance = MIN_OFFSET_SD**2 + 0.5 / count  # a log scale from n Normal errors has variance 1 / 2n
 
     def log_weights(mean: float, sd: float) -> np.ndarray:
         return log_softmax(-((OFFSETS - mean) ** 2) / (min_variance + sd**2) / 2)
