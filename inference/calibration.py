@@ -117,7 +117,9 @@ CASES = {
         _estimator(bm.LogisticRegression, SHORT, classes=3),
     ),
     "split HMC, Poisson": Case(
-        _linear_truth, lambda p: stats.poisson(np.exp(_predictor(p))), _estimator(bm.PoissonRegression, SHORT)
+        _linear_truth,
+        lambda p: stats.poisson(np.exp(_predictor(p))),
+        _estimator(bm.PoissonRegression, SHORT, dispersion=0),
     ),
     "NUTS, groups": Case(
         _groups_truth,

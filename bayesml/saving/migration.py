@@ -8,6 +8,14 @@ from bayesml.numerics.codec import Decoder, Encoder
 
 _RESULTS = ("posterior_", "ensemble_", "blend_", "progress_")  # where each kind of estimator kept what it had learned
 _DRAW_SHAPE = (4, 1024)  # the chains and draws that every closed form gave
+# The fields that format 2 adds, with the values under which a model behaves as it did.
+_ADDED: dict[str, dict[str, Any]] = {
+    "distribution.NegativeBinomial": {"log_rate": None},
+    "estimator.PoissonRegression": {"dispersion": 0},
+    "linear.LinearLikelihood": {"has_exposure": False},
+    "linear.GaussianCoefficients": {"null_space": None, "draw_shape": _DRAW_SHAPE},
+    "linear.Memory": {"exposure": None, "dispersion": None, "centroids": None},
+}
 
 
 class Stored(NamedTuple):
@@ -43,7 +51,7 @@ class _UpgradingDecoder(Decoder):
             return Stored(name, [content[0], Stored("fields", {key: self(part) for key, part in content[1].items()})])
         if "." not in name:
             return super().compound(name, content)
-        return _upgraded_record(name, {field: self(part) for field, part in content.items()})
+        return _upgraded_record(name, _ADDED.get(name, {}) | {field: self(part) for field, part in content.items()})
 
 
 def _upgraded_record(name: str, old: dict[str, Any]) -> Stored:
@@ -63,8 +71,6 @@ def _upgraded_record(name: str, old: dict[str, Any]) -> Stored:
             return Stored(name, old | {"likelihood": old["structure"]})
         case "fit.Parameter":
             return Stored(name, old | {"has_funnel": old["is_dependent"]})
-        case "linear.GaussianCoefficients":
-            return Stored(name, old | {"null_space": None, "draw_shape": _DRAW_SHAPE})
         case "linear.Memory":
             return Stored("linear.State", old | {"earlier": Stored("linear.EarlierBatches", old)})
         case "counts.Counts":

@@ -148,7 +148,7 @@ def test_checks_tell_a_right_model_from_a_wrong_one(rng):
     right = rng.poisson(np.exp(2 + X[:, 0] / 4))
     wrong = rng.poisson(np.exp(2 + X[:, 0] / 4) * rng.exponential(size=2400))
     for y, is_right in ((right, True), (wrong, False)):
-        fitted = bm.PoissonRegression().fit(X[:400], y[:400])
+        fitted = bm.PoissonRegression(dispersion=0).fit(X[:400], y[:400])
         assert (0.01 < bm.checks.posterior_predictive(fitted, X[:400], y[:400]).loc["sd", "p"] < 0.99) == is_right
         assert (bm.checks.coverage(fitted, X[400:], y[400:], [0.9])["observed"][0] > 0.88) == is_right
     y = targets("logistic", X[:, 0], rng)
