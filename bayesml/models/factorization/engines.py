@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from bayesml.inference.diagnostics import Monitored, Verdict, judge
+from bayesml.inference.diagnostics import MAX_RELATIVE_ERROR, Monitored, Verdict, judge
 from bayesml.inference.methods import MCMC, Method, PointMethod
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import BYTES_PER_NUMBER, CHAINS, Plan, sampled
 from bayesml.models.factorization.equations import NormalEquations, Ratings, VectorPrior
+from bayesml.models.factorization.marginal import groups_by_length
 from bayesml.models.factorization.point import descend
 from bayesml.models.factorization.posterior import Factors, Side
 from bayesml.models.factorization.priors import SIDES, FactorizationPriors
-from bayesml.models.factorization.sampler import GibbsChain
+from bayesml.models.factorization.sampler import GibbsChain, sparse_sides
 from bayesml.models.factorization.state import FactorizationState
 from bayesml.models.factorization.sweeps import Factorization, StandardizedRatings
 from bayesml.numerics.memory import require_room
@@ -26,6 +27,7 @@ NOTABLE_GAIN = 1e-4  # of the ratings' variance, for each rating; a smaller last
 
 # A default run visits about BUDGET ratings, which takes seconds. A sweep's fixed cost counts as SWEEP_COST of them.
 BUDGET, SWEEP_COST, LEAST_SWEEPS, MOST_SWEEPS = 3.5e7, 3e4, 120, 1200
+COLLAPSED_COST, COLLAPSED_SWEEP_COST = 4, 1.5e4  # what a collapsed side adds, for each rating and in all
 # Each chain pays for its own warm-up, so a short run has fewer of them.
 SWEEPS_FOR_ALL_CHAINS, SWEEPS_FOR_TWO_CHAINS = 1000, 400
 WARMUP_SHARE, LEAST_WARMUP, LEAST_DRAWS = 1 / 8, 20, 50  # of each chain's sweeps
@@ -57,7 +59,11 @@ def fit_point(priors: FactorizationPriors, problem: Problem) -> Posterior:
 
 
 def fit_posterior(priors: FactorizationPriors, problem: Problem) -> Posterior:
-    """Draws by Gibbs sampling. A default run that fails becomes the warm-up of one that is twice as long."""
+    """Draws by Gibbs sampling. A default run that fails becomes the warm-up of another.
+
+    That is twice as long, since the Monte Carlo error falls as the root of the length. Where even the longest run would
+    fail at that rate, it has both sides collapsed instead.
+    """
     data = StandardizedRatings(priors, problem.data)
     plan, n_ids = _plan(data.ratings, problem.method), sum(data.ratings.counts)
     draw_bytes = np.float32().nbytes * priors.width * n_ids
@@ -69,8 +75,10 @@ def fit_posterior(priors: FactorizationPriors, problem: Problem) -> Posterior:
         'Ask for fewer with bm.inference.MCMC(draws=...), lower the rank, or use method="map".',
     )
     equations = NormalEquations.of_both_sides(data.ratings, np.float32)
-    chains = [GibbsChain(data, equations, problem.rng) for _ in range(plan.chains)]
+    collapsed = {side: groups_by_length(data.ratings, side) for side in sparse_sides(data.ratings)}
+    chains = [GibbsChain(data, equations, collapsed, problem.rng) for _ in range(plan.chains)]
     pairs, length, sweeps = _monitored_pairs(data.ratings, problem.rng), plan.draws, plan.warmup
+    longest = min(room, MAX_GROWTH * plan.draws)
     with progress_bar("warming up", plan.chains) as bar:
         for chain in chains:
             chain.warm_up(plan.warmup)
@@ -80,16 +88,22 @@ def fit_posterior(priors: FactorizationPriors, problem: Problem) -> Posterior:
         draws = max(length // stride, LEAST_KEPT)
         factors = _factors(problem, data, *_draw(chains, draws, stride), pairs)
         verdict, sweeps = _judge(factors, priors), sweeps + draws * stride
-        if not verdict.doubts or length >= min(room, MAX_GROWTH * plan.draws):
+        if not verdict.doubts or length >= longest:
             findings = verdict.findings | {"sweeps": plan.chains * sweeps}
             return sampled(factors, "Gibbs", verdict._replace(findings=findings))
-        length *= 2
+        least_error = float(verdict.findings["prediction_error"]) * math.sqrt(length / longest)
+        if least_error > MAX_RELATIVE_ERROR and len(collapsed) < len(SIDES):
+            collapsed |= {side: groups_by_length(data.ratings, side) for side in (0, 1)}  # which the chains share
+        else:
+            length *= 2
         del factors  # before the next draws take its room
 
 
 def _plan(ratings: Ratings, method: Method) -> Plan:
     """The budget of sweeps, shared between the chains. Its `draws` are sweeps, until a default run thins them."""
-    sweeps = int(np.clip(BUDGET / (ratings.total_weight + SWEEP_COST), LEAST_SWEEPS, MOST_SWEEPS))
+    cost = ratings.total_weight + SWEEP_COST
+    cost += len(sparse_sides(ratings)) * (COLLAPSED_COST * ratings.total_weight + COLLAPSED_SWEEP_COST)
+    sweeps = int(np.clip(BUDGET / cost, LEAST_SWEEPS, MOST_SWEEPS))
     chains = CHAINS if sweeps >= SWEEPS_FOR_ALL_CHAINS else 2 if sweeps >= SWEEPS_FOR_TWO_CHAINS else 1
     if isinstance(method, MCMC):
         chains = method.chains or chains

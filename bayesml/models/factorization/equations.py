@@ -64,7 +64,7 @@ class Ratings(NamedTuple):
         return sp.csr_array((weights, tuple(codes.astype(np.int32) for codes in self.codes)), self.counts)
 
 
-class _RatingBlock(NamedTuple):
+class RatingBlock(NamedTuple):
     """Ids with about as many ratings each, as (ids, pieces, ratings). Padding points to a vector of zeros."""
 
     others: np.ndarray
@@ -116,30 +116,41 @@ class Systems(NamedTuple):
         return np.asarray(_passes(self[:3], prior.stacked(noise, scalars.dtype), scalars, normals))
 
 
+class RatingsById:
+    """The ratings sorted by the ids of one side."""
+
+    def __init__(self, ratings: Ratings, side: int, dtype: type) -> None:
+        n_ratings = len(ratings.values)
+        by_id = sp.csc_array(  # a counting sort
+            (ratings.codes[1 - side].astype(np.int32), ratings.codes[side], np.arange(n_ratings + 1)),
+            (ratings.counts[side], n_ratings),
+        ).tocsr()
+        self._sorted = RatingBlock(  # each ends in the entry that pads
+            np.append(by_id.data, np.int32(ratings.counts[1 - side])),
+            np.append(ratings.values.astype(dtype)[by_id.indices], dtype(0)),
+            None if ratings.weights is None else np.append(ratings.weights.astype(dtype)[by_id.indices], dtype(0)),
+        )
+        self._starts, self.lengths = by_id.indptr, np.diff(by_id.indptr)
+
+    def block(self, ids: np.ndarray) -> RatingBlock:
+        longest = max(self.lengths[ids].max(), 1)
+        pieces = math.ceil(longest / PIECE)
+        steps = np.arange(pieces * math.ceil(longest / pieces)).reshape(pieces, -1)
+        places = np.where(steps < self.lengths[ids, None, None], self._starts[ids, None, None] + steps, -1)
+        others, values, weights = self._sorted
+        return RatingBlock(others[places], values[places], None if weights is None else weights[places])
+
+
 class NormalEquations:
     """The ratings grouped by the ids of one side."""
 
     def __init__(self, ratings: Ratings, side: int, dtype: type) -> None:
-        n_ratings, n_ids = len(ratings.values), ratings.counts[side]
-        by_id = sp.csc_array(  # a counting sort
-            (ratings.codes[1 - side].astype(np.int32), ratings.codes[side], np.arange(n_ratings + 1)),
-            (n_ids, n_ratings),
-        ).tocsr()
-        others = np.append(by_id.data, np.int32(ratings.counts[1 - side]))
-        values = np.append(ratings.values.astype(dtype)[by_id.indices], dtype(0))
-        weights = None if ratings.weights is None else np.append(ratings.weights.astype(dtype)[by_id.indices], dtype(0))
-        lengths = np.diff(by_id.indptr)
+        by_id = RatingsById(ratings, side, dtype)
+        n_ratings, n_ids, lengths = len(ratings.values), ratings.counts[side], by_id.lengths
 
-        def block(ids: np.ndarray) -> _RatingBlock:
-            longest = max(lengths[ids[0]], 1)
-            pieces = math.ceil(longest / PIECE)
-            steps = np.arange(pieces * math.ceil(longest / pieces)).reshape(pieces, -1)
-            places = np.where(steps < lengths[ids, None, None], by_id.indptr[ids, None, None] + steps, n_ratings)
-            return _RatingBlock(others[places], values[places], None if weights is None else weights[places])
-
-        def blocks(ids: np.ndarray) -> list[_RatingBlock]:
+        def blocks(ids: np.ndarray) -> list[RatingBlock]:
             size = max(GATHERED // (lengths[ids[0]] + ID_COST), 1) if len(ids) else 0
-            return [block(ids[:size]), *blocks(ids[size:])] if size else []
+            return [by_id.block(ids[:size]), *blocks(ids[size:])] if size else []
 
         order = np.argsort(-lengths, kind="stable")
         share = max((n_ratings + ID_COST * n_ids) // (2 * CORES), LEAST_SHARE)

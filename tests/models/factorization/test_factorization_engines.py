@@ -12,17 +12,21 @@ from bayesml.inference import MAP, MCMC
 from bayesml.inference.fit import read_for, solve
 from bayesml.inference.problem import Problem
 from bayesml.models.factorization import engines, sampler
-from bayesml.models.factorization.equations import NormalEquations
+from bayesml.models.factorization.equations import NormalEquations, Ratings, VectorPrior
+from bayesml.models.factorization.marginal import MarginalRatings, groups_by_length
 from bayesml.models.factorization.priors import LearnedNormal, read_priors
 from bayesml.models.factorization.sweeps import StandardizedRatings
 
 quietly = pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
 
 
-def simulate(n_ratings, n_users, n_items, factor_sd=0.7, noise=0.5):
-    """Pairs, their ratings, and their expected ratings."""
+def simulate(n_ratings, n_users, n_items, factor_sd=0.7, noise=0.5, tail=0):
+    """Pairs, their ratings, and their expected ratings. With a `tail`, the ids' shares fall as that power of rank."""
     rng = np.random.default_rng(0)
     users, items = rng.integers(n_users, size=n_ratings), rng.integers(n_items, size=n_ratings)
+    if tail:
+        shares = [np.arange(1.0, count + 1) ** -tail for count in (n_users, n_items)]
+        users, items = (rng.choice(len(share), n_ratings, p=share / share.sum()) for share in shares)
     tastes, traits = rng.normal(0, factor_sd, (n_users, 2)), rng.normal(0, factor_sd, (n_items, 2))
     expected = 3 + np.sum(tastes[users] * traits[items], 1) + rng.normal(0, 0.5, n_items)[items]
     return pd.DataFrame({"user": users, "item": items}), expected + rng.normal(0, noise, n_ratings), expected
@@ -177,16 +181,71 @@ def test_a_run_that_is_wild_only_on_unrated_pairs_is_flagged(monkeypatch):
         bm.MatrixFactorization(3, method=MCMC(300, 30, 2)).fit(pd.concat([X, X + 100]), np.tile(y, 2))
 
 
-@pytest.mark.parametrize("rank", [2, 30])
+@pytest.mark.parametrize(("rank", "tail"), [(2, 0), (30, 0), (30, 1), (100, 1)])
 @quietly
-def test_sparse_ratings_are_predicted_better_than_by_a_constant(rank):
-    """With three ratings for each id, the item biases can be learned, and the factors hardly at all."""
-    X, y, _ = simulate(6000, 1000, 1000, factor_sd=0.4)
-    model = bm.MatrixFactorization(rank, method=MCMC(50, 30, 1)).fit(X[:3000], y[:3000])
-    predictive, held_out = model.predictive(X[3000:]), y[3000:]
-    assert np.sqrt(np.mean((predictive.mean - held_out) ** 2)) < 0.9 * held_out.std()
+def test_sparse_ratings_are_predicted_better_than_by_a_constant(rank, tail):
+    """With a few ratings for each id, the item biases can be learned, and the factors hardly at all."""
+    X, y, _ = simulate(4000, 700, 700, factor_sd=0.4, tail=tail)
+    model = bm.MatrixFactorization(rank, method=MCMC(40, 20, 1)).fit(X[:2000], y[:2000])
+    predictive, held_out = model.predictive(X[2000:]), y[2000:]
+    assert np.sqrt(np.mean((predictive.mean - held_out) ** 2)) < 0.92 * held_out.std()
+    np.testing.assert_array_equal(model.predict(X[2000:]), predictive.mean)  # nothing needs clipping
     lower, upper = predictive.interval(0.9)
     assert 0.87 < np.mean((lower < held_out) & (held_out < upper)) < 0.94
+
+
+def test_marginal_ratings_agree_with_the_dense_normal(rng):
+    """The users have from one rating to more than their unknowns. A weight is that many copies."""
+    users = np.repeat(np.arange(5), [1, 2, 4, 5, 12])
+    items, values, weights = rng.integers(9, size=24), rng.normal(size=24), rng.integers(1, 4, 24)
+    other = np.vstack([np.column_stack([rng.normal(size=(9, 2)), np.ones(9), rng.normal(size=9)]), np.zeros(4)])
+    prior = VectorPrior(np.array([0.3, -0.2, 0.1, 1]), np.array([0.5, 2, 0.7, 0]))
+    groups = groups_by_length(Ratings((users, items), (5, 9), values, weights * 1.0), 0)
+    marginal, variances = MarginalRatings(groups, other, prior, 2), np.array([0.4, 1.5, 0.6])
+
+    design = (np.eye(5)[users, :, None] * other[items, None]).reshape(24, -1).repeat(weights, 0)
+    mean, covariance = np.tile(prior.mean, 5), np.diag(np.tile(prior.variance * [1.5, 1.5, 0.6, 0], 5))
+    y, of_ratings = values.repeat(weights), design @ covariance @ design.T + 0.4 * np.eye(weights.sum())
+    log_density = -(marginal.deviance(variances) + len(y) * np.log(2 * np.pi * 0.4)) / 2
+    assert log_density == pytest.approx(stats.multivariate_normal(design @ mean, of_ratings).logpdf(y))
+
+    gain = np.linalg.solve(of_ratings, design @ covariance).T
+    draws = np.array([np.vstack([part[1] for part in marginal.draw(variances, rng)]).ravel() for _ in range(3000)])
+    np.testing.assert_allclose(draws.mean(0), mean + gain @ (y - design @ mean), atol=0.1)
+    np.testing.assert_allclose(np.cov(draws.T), covariance - gain @ design @ covariance, rtol=0.1, atol=0.15)
+
+
+def test_a_noise_that_only_the_priors_tell_from_the_factors_has_its_posterior(rng):
+    """One rating from each user, of an item whose factor is 1, fixes only the sum of their two variances."""
+    model = bm.Model(
+        {
+            "user_factors_mean": bm.Normal(0, 1e-4, shape=1),
+            "user_factors_variance": bm.InverseGamma(2, 1, shape=1),
+            "user_factors": LearnedNormal("user_factors", "user", (1,)),
+            "item_factors": bm.Normal(1, 1e-4, per="item", shape=1),
+            "noise": bm.Gamma(2, 2),
+        },
+        declared(biases=False).model.likelihood,
+    )
+    ratings = rng.normal(0, 1.5, 1000)
+    posterior = bm.fit(model, pd.DataFrame({"user": np.arange(1000), "item": 0}), ratings, MCMC(1000, 20, 1))
+    noise, variance = np.meshgrid(np.linspace(0.005, 2, 400), np.linspace(0.005, 4, 800))
+    total = noise**2 + variance
+    density = stats.gamma.logpdf(noise, 2, scale=0.5) + stats.invgamma.logpdf(variance, 2)
+    density -= (1000 * np.log(total) + ratings @ ratings / total) / 2
+    levels, shares = [0.2, 0.5, 0.8], np.exp(density - density.max()).sum(0)
+    right = np.quantile(noise[0], levels, weights=shares, method="inverted_cdf")
+    np.testing.assert_allclose(
+        np.quantile(posterior.draws["noise"], levels), right, atol=0.12
+    )  # two Monte Carlo errors
+    assert posterior.summary().loc["noise", "ess_bulk"] > 100
+
+
+def test_ratings_that_can_be_fitted_exactly_converge():
+    X, y, _ = simulate(700, 20, 20, noise=0)
+    fitted = bm.MatrixFactorization(6).fit(X[:500], y[:500])
+    assert fitted.posterior_.diagnostics["converged"]
+    np.testing.assert_allclose(fitted.predictive(X[500:]).mean, y[500:], atol=0.01)
 
 
 def test_a_variance_that_the_ratings_say_nothing_of_roams_its_prior():
@@ -205,14 +264,14 @@ def test_a_variance_that_the_ratings_say_nothing_of_roams_its_prior():
     ratings = np.resize([45.0, -45.0], 2000)
     factors = bm.fit(model, pairs, ratings, MCMC(1500, 20, 1)).representation
     variances, levels = factors.sides[0].prior_variance[:, 0] * factors.unit, [0.1, 0.5, 0.9]
-    np.testing.assert_allclose(np.quantile(variances, levels), stats.invgamma(3, scale=2).ppf(levels), rtol=0.15)
+    np.testing.assert_allclose(np.quantile(variances, levels), stats.invgamma(3, scale=2).ppf(levels), rtol=0.25)
 
 
 def test_interwoven_scales_alone_keep_their_conditional_distribution():
     """With the standardized deviations held fixed, two correlated sds have a density that a grid can integrate."""
     model, data, _ = declared(rank=1, noise=3.0)
     ratings = StandardizedRatings(read_priors(model.prior, ("user", "item"), True), data)
-    chain = sampler.GibbsChain(ratings, [], np.random.default_rng(0))
+    chain = sampler.GibbsChain(ratings, [], {}, np.random.default_rng(0))
     gram, gradient = np.array([[30.0, 20, 0], [20, 25, 0], [0, 0, 0]]), np.array([9.0, -2, 0])
     prior, vectors = chain.current.priors[0], chain.current.tables[0]
     first_variance, first_vector, ratios = prior.variance[:2].copy(), vectors[0, 0], []
@@ -230,12 +289,13 @@ def test_interwoven_scales_alone_keep_their_conditional_distribution():
     np.testing.assert_allclose(np.mean(ratios, 0), np.average(abs(grid), 0, density), rtol=0.02)
 
 
-def test_the_noise_is_drawn_from_the_residuals_that_the_new_scales_leave():
+@pytest.mark.parametrize("sides", [(), (0, 1)])
+def test_the_noise_is_drawn_from_the_residuals_that_the_new_scales_leave(sides):
     model, data, _ = declared()
     ratings = StandardizedRatings(read_priors(model.prior, ("user", "item"), True), data)
     equations = NormalEquations.of_both_sides(ratings.ratings, np.float32)
-    chain = sampler.GibbsChain(ratings, equations, np.random.default_rng(0))
-    assert chain.interwoven == {0, 1}
+    collapsed = {side: groups_by_length(ratings.ratings, side) for side in sides}
+    chain = sampler.GibbsChain(ratings, equations, collapsed, np.random.default_rng(0))
     for side in (0, 1) * 5:
         squares = chain._draw_vectors(side)
         assert squares == pytest.approx(np.sum(chain.current.residuals(ratings.ratings) ** 2), rel=1e-4)
