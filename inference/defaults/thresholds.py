@@ -1,7 +1,7 @@
 """Both sides of every size at which the code changes its method. The answers must be the same on each.
 
-Each size is read from the constant that sets it. The two fits differ by a few rows, or by a few empty columns. Sizes
-that only cut work into blocks or share it between threads change no result, and are left out.
+Each size is read from the constant that sets it. The two fits differ by a few rows, or by a few all but empty columns.
+Sizes that only cut work into blocks or share it between threads change no result, and are left out.
 """
 
 import functools
@@ -48,21 +48,42 @@ def _ratings_of_each(task: str, size: int, rng: np.random.Generator) -> Sides:
     return _ratings(task, 100 * size, rng, ids=100)
 
 
+def _filled(kind: str, rows: int, columns: int, rng: np.random.Generator) -> sp.csr_array:
+    """A design in which training fills a cell of every column, since a fit may set empty ones aside."""
+    X, each = design(kind, rows + NEW_ROWS, columns, rng), np.arange(columns)
+    empty = each[np.bincount(X[:rows].indices, minlength=columns) == 0]
+    return X + sp.csr_array((np.ones(len(empty)), (empty % rows, empty)), X.shape)
+
+
+def _linear_targets(task: str, X: sp.csr_array, rng: np.random.Generator) -> np.ndarray:
+    return observe(task, X @ rng.normal(size=X.shape[1]) / np.sqrt((X**2).sum(1).mean()), rng)[0]
+
+
 def _columns(task: str, size: int, rng: np.random.Generator, kind: str, rows: int) -> Sides:
-    X = design(kind, rows + NEW_ROWS, size - STEP, rng)
-    y = observe(task, X @ rng.normal(size=size - STEP) / np.sqrt((X**2).sum(1).mean()), rng)[0]
-    empty = np.zeros((len(y), 2 * STEP))
-    wider = sp.hstack([X, sp.csr_array(empty)], format="csr") if sp.issparse(X) else np.hstack([X, empty])
+    X = _filled(kind, rows, size - STEP, rng)
+    y, wider = _linear_targets(task, X, rng), sp.hstack([X, sp.eye_array(X.shape[0], 2 * STEP)], format="csr")
     return [(Z[:rows], y[:rows], Z[rows:]) for Z in (X, wider)], y[rows:]
+
+
+def _wide_rows(task: str, size: int, rng: np.random.Generator) -> Sides:
+    X = _filled("words", size + STEP, 2 * size, rng)
+    return _by_rows(X, _linear_targets(task, X, rng), size)
+
+
+def _of_levels(task: str, level: np.ndarray, size: int, rng: np.random.Generator) -> Sides:
+    X = pd.DataFrame({"x": rng.normal(size=len(level)), "level": pd.Categorical(level)})
+    return _by_rows(X, observe(task, X["x"].to_numpy() + rng.normal(size=level.max() + 1)[level], rng)[0], size)
 
 
 def _levels(task: str, size: int, rng: np.random.Generator) -> Sides:
     """The further levels have one row each."""
     rows, count = 2000, size - STEP
     level = np.r_[rng.permutation(rows) % count, count + np.arange(2 * STEP), rng.integers(count, size=NEW_ROWS)]
-    X = pd.DataFrame({"x": rng.normal(size=len(level)), "level": pd.Categorical(level)})
-    y = observe(task, X["x"].to_numpy() + rng.normal(size=size + STEP)[level], rng)[0]
-    return _by_rows(X, y, rows + STEP)
+    return _of_levels(task, level, rows + STEP, rng)
+
+
+def _rows_of_each_level(task: str, size: int, rng: np.random.Generator) -> Sides:
+    return _of_levels(task, rng.integers(40, size=40 * size + STEP + NEW_ROWS), 40 * size, rng)
 
 
 class Threshold(NamedTuple):
@@ -92,6 +113,7 @@ THRESHOLDS = [
     Threshold("models.linear.objective:DENSE_LIMIT", _LINEAR, _few_texts, label="few-texts"),
     Threshold("models.linear.objective:DENSE_LIMIT", _LINEAR, _many_texts, label="many-texts"),
     Threshold("models.linear.objective:DENSE_LIMIT", _LINEAR, _many_levels, label="levels"),
+    Threshold("models.linear.objective:DENSE_LIMIT", _LINEAR, _wide_rows, label="rows"),
     Threshold("models.linear.steps:CHEAP_HESSIAN", _LINEAR, _few_texts),
     Threshold("models.linear.steps:LEAST_SUBSAMPLE", _LINEAR, times=3),
     Threshold("models.naive_bayes.evidence:ENOUGH_ROWS", {"class": bm.NaiveBayes}, times=5 / 4),
@@ -101,10 +123,11 @@ THRESHOLDS = [
         for name in ("EXACT_ROWS", "EVIDENCE_ROWS")
     ),
     Threshold("models.gaussian_process.evidence:ROUGH_ROWS", _PROCESS, times=2),
-    Threshold("learners.boosting.gradient:MIN_ROWS_TO_STOP", _BOOSTING),
+    Threshold("learners.boosting.folds:MIN_WHOLE_ROWS", _BOOSTING),
     Threshold("learners.boosting.spread:MIN_ROWS", {"number": bm.GradientBoostingRegressor}),
-    Threshold("learners.boosting.training:HELD_ROWS", _BOOSTING, times=5 / 3, label="three-folds"),
-    Threshold("learners.boosting.training:HELD_ROWS", _BOOSTING, times=5, label="one-fold"),
+    Threshold("learners.boosting.folds:HELD_ROWS", _BOOSTING, times=5 / 3, label="three-folds"),
+    Threshold("learners.boosting.folds:HELD_ROWS", _BOOSTING, times=5, label="one-fold"),
+    Threshold("learners.boosting.levels:WELL_FILLED", _BOOSTING, _rows_of_each_level),
     Threshold("learners.boosting.splitting:FREE_LEVELS", _BOOSTING, _levels),
     Threshold("learners.boosting.bins:MAX_EDGES", _BOOSTING, _levels),
     Threshold("models.factorization.sampler:COLLAPSED_RATINGS", _SAMPLED, _ratings_of_each),
