@@ -27,6 +27,14 @@ def newsgroups(version, pruned=False):
     return counts[:, kept], train["label"], vectorizer.transform(test["text"])[:, kept], test["label"]
 
 
+def messages():
+    """Likewise for short texts, split at random into 2/3 and 1/3."""
+    texts = pd.read_json(Path(os.environ["BAYESML_DATA"]) / "sms_spam/sms.jsonl.gz", lines=True)
+    train, test = train_test_split(texts, train_size=2 / 3, random_state=0)
+    vectorizer = CountVectorizer()
+    return vectorizer.fit_transform(train["text"]), train["label"], vectorizer.transform(test["text"]), test["label"]
+
+
 def adult_split():
     X, y, [(train, test)] = adult()
     return X.loc[train], y[train], X.loc[test], y[test]
@@ -43,20 +51,21 @@ def accuracy_and_loss(estimator, X_train, y_train, X_test, y_test):
 if __name__ == "__main__":
     text = [
         naive_bayes.MultinomialNB(),
+        bm.MultinomialNaiveBayes(calibrate=False),
         bm.MultinomialNaiveBayes(),
-        bm.MultinomialNaiveBayes(calibrate=True),
         bm.BurstyNaiveBayes(),
     ]
     tables = [
+        bm.NaiveBayes(calibrate=False),
         bm.NaiveBayes(),
-        bm.NaiveBayes(calibrate=True),
         bm.NaiveBayes(families=dict.fromkeys(["capital_gain", "capital_loss"], "categorical")),
     ]
     print("| data | model | accuracy | log loss |\n|---|---|---|---|")
     for name, data, estimators in (
         ("bydate", newsgroups("bydate"), text),
         ("original", newsgroups("original_19997"), text),
-        ("original, pruned", newsgroups("original_19997", True), text[:2]),
+        ("original, pruned", newsgroups("original_19997", True), text[:3]),
+        ("SMS spam", messages(), text),
         ("Adult", adult_split(), tables),
     ):
         for estimator in estimators:

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy import special
 
 from bayesml.data.table import SparseMatrix, Table
@@ -20,6 +22,22 @@ from bayesml.numerics.arrays import Array, ArrayLike
 type TracedRows = Array | Table | SparseMatrix  # the `X` that a likelihood sees
 
 
+class Tempering(NamedTuple):
+    """A calibration of log p(x | y), which has the classes on its last axis. `xp` is NumPy or `jax.numpy`."""
+
+    temperature: ArrayLike  # one for each row
+    offsets: ArrayLike | None = None
+    tail: ArrayLike | None = None
+
+    def apply(self, scores: Array, xp: ModuleType = np) -> Array:
+        """The calibrated scores, up to a term that all classes share."""
+        scores = scores / xp.expand_dims(self.temperature, -1) + (0 if self.offsets is None else self.offsets)
+        if self.tail is None:
+            return scores
+        tail = xp.expand_dims(self.tail, -1)
+        return -tail * xp.log1p((scores.max(-1, keepdims=True) - scores) / tail)
+
+
 class Generative(Distribution):
     """p(y) p(x | y), as in naive Bayes. It is fitted on that joint density, and predicts `y` by Bayes' rule.
 
@@ -31,17 +49,25 @@ class Generative(Distribution):
         or an unseen level is skipped.
     temperature : number, or one for each row, optional
         A calibration. Prediction divides the log of the posterior predictive p(x | y) by it; the fit ignores it.
+    offsets : one for each class, or for each row and class, optional
+        With a temperature, these are added after the division.
+    tail : number, optional
+        With a temperature, each class's gap g to the best then shrinks to `tail * log(1 + g / tail)`.
     """
 
     label: Categorical | Bernoulli
     features: Distribution | Mapping[Hashable, Distribution] | None
     temperature: ArrayLike | None = argument(POSITIVE, default=None)
+    offsets: ArrayLike | None = None
+    tail: ArrayLike | None = argument(POSITIVE, default=None)
     log_label: jax.Array | None = None  # log p(y) as (rows, classes), once it is `given` an X
     log_features: jax.Array | None = None  # likewise log p(x | y)
 
     def __check_init__(self) -> None:
         if not isinstance(self.label, Categorical | Bernoulli):
             raise ValueError(f"Generative's label must be a Categorical or a Bernoulli; got {self.label!r}.")
+        if self.temperature is None and not (self.offsets is None and self.tail is None):
+            raise ValueError("Generative's offsets and tail need a temperature. It may be 1.")
 
     @property
     def n_classes(self) -> int:
@@ -60,8 +86,10 @@ class Generative(Distribution):
             cells = X if name is None else X.encoded(name) if isinstance(X, Table) else X[:, name]
             features += _by_class(distribution, cells)
         label = jnp.broadcast_to(self.label.log_density(jnp.arange(float(self.n_classes))), features.shape)
-        temperature = None if self.temperature is None else jnp.broadcast_to(self.temperature, X.shape[:1])
-        return dataclasses.replace(self, temperature=temperature, log_label=label, log_features=features)
+        shapes = {"temperature": features.shape[:1], "offsets": features.shape, "tail": features.shape[:1]}
+        given = {name: value for name in shapes if (value := getattr(self, name)) is not None}
+        by_row: dict[str, Any] = {name: jnp.broadcast_to(value, shapes[name]) for name, value in given.items()}
+        return dataclasses.replace(self, **by_row, log_label=label, log_features=features)
 
     @property
     def _terms(self) -> tuple[jax.Array, jax.Array]:
@@ -73,16 +101,18 @@ class Generative(Distribution):
     def log_joint(self) -> jax.Array:
         """The log p(y, x) from which `y` is predicted, as (rows, classes), after any leading axis of posterior draws.
 
-        With a temperature T, each class is shifted so that its average over the draws is E[p(y)] E[p(x | y)]^(1/T).
-        Dividing a log moment by T divides a variance by T, so the draws of log p(x | y) are scaled by the root of T.
+        With a temperature, each class is shifted so that its average over the draws is E[p(y)] times the calibrated
+        E[p(x | y)]. Evidence that is counted T times has T times the variance, so the draws of log p(x | y) are divided
+        by the root of T.
         """
         label, features = self._terms
         if self.temperature is None:
             return label + features
-        temperature = jnp.expand_dims(self.temperature, -1)
+        tempering = Tempering(self.temperature, self.offsets, self.tail)
         over_draws = functools.partial(jax.nn.logsumexp, axis=tuple(range(features.ndim - 2)))
-        wanted = over_draws(label) + (over_draws(label + features) - over_draws(label)) / temperature
-        scaled = label + features / jnp.sqrt(temperature)
+        calibrated = tempering.apply(over_draws(label + features) - over_draws(label), jnp)
+        wanted = over_draws(label) + calibrated
+        scaled = label + features / jnp.sqrt(jnp.expand_dims(self.temperature, -1))
         return jnp.where(jnp.isneginf(scaled), -jnp.inf, scaled - over_draws(scaled) + wanted)
 
     @property

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,12 @@ def side_by_side(X: Table, columns: Sequence[Hashable]) -> np.ndarray:
     """Some numeric columns as one matrix, with NaN for a blank."""
     arrays = dict(zip(X.names, X.arrays, strict=True))
     return np.array([arrays[name] for name in columns], float).T
+
+
+def with_column(X: Table, name: Hashable, values: np.ndarray) -> Table:
+    """The table with one column's numbers or codes replaced."""
+    arrays = dict(zip(X.names, X.arrays, strict=True)) | {name: values}
+    return replace(X, arrays=tuple(arrays.values()))
 
 
 def read_counts(X: Table, columns: Sequence[Hashable]) -> np.ndarray:

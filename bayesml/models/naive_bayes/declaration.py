@@ -16,12 +16,16 @@ from bayesml.inference.problem import Problem
 from bayesml.model import Model
 from bayesml.models.base import Declaration
 from bayesml.models.naive_bayes import evidence
+from bayesml.models.naive_bayes.calibration import Correction, calibrate
 from bayesml.models.naive_bayes.columns import learn_column, read_families, with_new_levels
-from bayesml.models.naive_bayes.features import CLASS_SHARE, CONCENTRATION, MEAN, RATE, VARIANCE, FeatureFamilies
+from bayesml.models.naive_bayes.conjugate import less
+from bayesml.models.naive_bayes.engines import conditioned
+from bayesml.models.naive_bayes.features import CLASS_SHARE, CONCENTRATION, MEAN, RATE, VARIANCE, WORDS, FeatureFamilies
 from bayesml.models.naive_bayes.likelihood import NaiveBayesLikelihood
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
 from bayesml.models.naive_bayes.priors import MeanGivenVariance, Numbers
-from bayesml.models.naive_bayes.state import NaiveBayesState, count_rows
+from bayesml.models.naive_bayes.sample import RowSample, joined
+from bayesml.models.naive_bayes.state import NaiveBayesState, count_rows, places_of_classes
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.memory import require_room_for_weights
 from bayesml.parameters import Prior
@@ -30,6 +34,7 @@ from bayesml.parameters import Prior
 MEAN_ROWS = 0.1  # what the prior of a class's mean is worth: it lets the mean lie about three sds from the pooled one
 VARIANCE_ROWS = 3  # likewise for its variance: the fewest whole rows at which the prior has a mean
 RATE_SHAPE = 1.5  # over 1, so that the mode is positive in a class that has only zeros
+STALE_GROWTH = 1.1  # of any class, after which a stream calibrates anew: 24 times as its rows grow tenfold
 TABLE_COPIES = 5  # of the table of (classes, features), that a fit and a prediction may hold at once
 
 
@@ -38,7 +43,7 @@ class NaiveBayesSettings(Protocol):
 
     prior: Any
     class_prior: Any
-    calibrate: bool
+    calibrate: bool | str
     random_state: Any
 
 
@@ -48,6 +53,7 @@ def declare(
     data: Dataset,
     method: Method,
     earlier: ConjugatePosterior | None,
+    is_stream: bool,
 ) -> Declaration:
     """The model for these rows and any earlier batches, with the statistics from which its prior was learned."""
     require_room_for_weights(data.n_features, data.n_classes, TABLE_COPIES)
@@ -60,14 +66,51 @@ def declare(
     features = replace(features, skipped=state.constant_columns())  # a column that never varied says nothing
     likelihood = NaiveBayesLikelihood(data.schema, features)
     model = Model(_prior(settings, features, state, method), likelihood)
-    if settings.calibrate:
-        problem = Problem(model, data, method, read_seed(settings.random_state))
-        if earlier and before and earlier.temperature is not None:
-            temperature = evidence.updated_temperature(features, problem, before, earlier.temperature)
-        else:
-            temperature = evidence.cross_validated_temperature(features, problem)
-        model = replace(model, likelihood=replace(likelihood, temperature=temperature))
-    return Declaration(model, data, state)
+    if not _is_calibrated(settings, method):
+        return Declaration(model, data, state)
+    sample = RowSample.of(features, data)
+    if is_stream:
+        sample = joined([sample, before.sample], data.n_classes) if before and before.sample else sample
+        state = replace(state, sample=sample, calibrated_counts=state.class_counts)
+    if earlier and before and earlier.temperature is not None and not _is_due(sample, state, before):
+        state = replace(state, calibrated_counts=before.calibrated_counts)
+        temperature, correction = earlier.temperature, earlier.correction
+        correction = correction and correction.widened(places_of_classes(earlier.context, data), data.n_classes)
+    else:
+        posterior = conditioned(features, Problem(model, data, method, read_seed(settings.random_state)), state)
+        temperature, correction = _calibration(posterior, sample, _is_auto(settings.prior))
+    likelihood = replace(likelihood, temperature=temperature, correction=correction)
+    return Declaration(replace(model, likelihood=likelihood), data, state)
+
+
+def _calibration(posterior: ConjugatePosterior, sample: RowSample, is_prior_learned: bool) -> tuple[float, Correction]:
+    """The calibration that is best for the sample's rows, each left out of the posterior in turn."""
+    rows, state = sample.left_out(posterior.context.schema.table_columns), posterior.state
+    if posterior.features.is_bursty and is_prior_learned and not posterior.is_point:
+        # That prior is linear in the counts of the corpus, so a document leaves it too. A class's only document stays:
+        # the prior is then all that is left of its class, which would lose by construction.
+        slope = np.ptp(posterior.context.model.prior[WORDS].concentration) / (np.ptp(state.word_counts().sum(0)) or 1)
+        has_others = less(state.class_counts[rows.y], rows.weights) > 0
+        rows = rows._replace(in_prior=slope * rows.weights * has_others)
+    return calibrate(*posterior.left_out(rows), sample.y, sample.represented(state.class_counts))
+
+
+def _is_calibrated(settings: NaiveBayesSettings, method: Method) -> bool:
+    if isinstance(settings.calibrate, bool | np.bool_):
+        return bool(settings.calibrate)
+    if not _is_auto(settings.calibrate):
+        raise ValueError(f'calibrate must be "auto", True or False; got {settings.calibrate!r}.')
+    return _is_auto(settings.prior) and method.name not in ("mle", "map")
+
+
+def _is_auto(setting: Any) -> bool:
+    return isinstance(setting, str) and setting == "auto"
+
+
+def _is_due(sample: RowSample, state: NaiveBayesState, before: NaiveBayesState) -> bool:
+    """Whether a stream learns its calibration anew. If it began with `fit`, its sample lacks those first rows."""
+    last, counts = before.calibrated_counts, state.class_counts
+    return (last is None or (counts > STALE_GROWTH * last).any()) and sample.completeness(counts) > 1 / 2
 
 
 def _prior(settings: NaiveBayesSettings, features: FeatureFamilies, state: NaiveBayesState, method: Method) -> Prior:
@@ -97,7 +140,7 @@ def _concentration(given: Any, argument: str, method: Method, learn: Callable[[]
         return np.asarray(given.concentration)
     if isinstance(given, str) and given == "uniform":
         return 1.0
-    if not (isinstance(given, str) and given == "auto" and learn):
+    if not (_is_auto(given) and learn):
         raise ValueError(f"{argument} must be a bm.Dirichlet, such as bm.Dirichlet(1); got {given!r}.")
     if method.name == "mle":
         return 1.0
@@ -105,9 +148,12 @@ def _concentration(given: Any, argument: str, method: Method, learn: Callable[[]
 
 
 def _learned_smoothing(state: NaiveBayesState) -> Numbers:
-    if state.sizes:
-        return evidence.corpus_concentrations(state.word_counts())
-    return evidence.symmetric_concentration(list(state.tables.values()))
+    if WORDS not in state.tables:
+        return evidence.symmetric_concentration(list(state.tables.values()))
+    table = state.word_counts()
+    unit = evidence.unit_of(table)
+    table = table if unit == 1 else table / unit
+    return unit * (evidence.corpus_concentrations(table) if state.sizes else evidence.symmetric_concentration([table]))
 
 
 def table_schema(families: Any, earlier: ConjugatePosterior | None, source: Source, rows: np.ndarray | None) -> Schema:

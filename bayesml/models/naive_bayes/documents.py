@@ -36,7 +36,22 @@ def lengths_of(documents: sp.csr_array) -> np.ndarray:
 def presence_of(documents: sp.csr_array) -> sp.csr_array:
     """The documents without their repeats: every count is cut to 1."""
     documents = canonical(documents)
-    return sp.csr_array((np.minimum(documents.data, 1), documents.indices, documents.indptr), shape=documents.shape)
+    return with_entries(documents, np.minimum(documents.data, 1))
+
+
+def with_entries(documents: sp.csr_array, values: np.ndarray) -> sp.csr_array:
+    """The matrix that has these values in the documents' places."""
+    return sp.csr_array((values, documents.indices, documents.indptr), shape=documents.shape)
+
+
+def document_weights(presence: sp.csr_array) -> np.ndarray:
+    """What each document counts for in the bursty model: 1 / √k, for k distinct words."""
+    return np.maximum(lengths_of(presence), 1) ** -0.5
+
+
+def rows_of(documents: sp.csr_array) -> np.ndarray:
+    """The document that each entry belongs to."""
+    return np.repeat(np.arange(documents.shape[0]), np.diff(documents.indptr))
 
 
 def for_runs(documents: sp.csr_array, visit: Callable[[slice, sp.csr_array], int], entries: int) -> list[int]:
@@ -71,9 +86,16 @@ def summed_terms(
         entries = np.flatnonzero(~is_tabulated)
     else:
         entries = np.arange(documents.nnz)
-    step = CACHED_ENTRIES // n_classes
+    add_entries(scores, documents, entries, lambda at: term(documents.indices[at], documents.data[at, None]))
+    return scores
+
+
+def add_entries(
+    scores: np.ndarray, documents: sp.csr_array, entries: np.ndarray, term: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    """Add `term(entries)`, of (entries, classes), to the scores of the documents that hold them, a block at a time."""
+    step = CACHED_ENTRIES // scores.shape[1]
     for start in range(0, len(entries), step):
         part = entries[start : start + step]
         rows, firsts = np.unique(np.searchsorted(documents.indptr, part, "right") - 1, return_index=True)
-        scores[rows] += np.add.reduceat(term(documents.indices[part], documents.data[part, None]), firsts)
-    return scores
+        scores[rows] += np.add.reduceat(term(part), firsts)

@@ -36,7 +36,7 @@ class BaseNaiveBayes(BayesianClassifier):
     _: KW_ONLY
     class_prior: Any = "uniform"
     method: str | Method = "exact"
-    calibrate: bool = False
+    calibrate: bool | str = "auto"
     random_state: Any = 0
 
     @abc.abstractmethod
@@ -56,11 +56,11 @@ class BaseNaiveBayes(BayesianClassifier):
         classes: np.ndarray | None = None,
         earlier: ConjugatePosterior | None = None,
     ) -> Declaration:
-        if (self.calibrate or classes is not None) and method.name not in CLOSED_FORM_METHODS:
-            raise ValueError(f"Calibration and partial_fit need {CLOSED_FORM}, not {method.name!r}.")
+        if classes is not None and method.name not in CLOSED_FORM_METHODS:
+            raise ValueError(f"partial_fit needs {CLOSED_FORM}, not {method.name!r}.")
         learn_schema = functools.partial(self._schema, earlier)
         data = read_features(X, y, sample_weight, labels=True, known_classes=classes, learn_schema=learn_schema)
-        return declare(self, self._features(data.schema), data, method, earlier)
+        return declare(self, self._features(data.schema), data, method, earlier, is_stream=classes is not None)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of rows. New classes and levels may appear; `classes` names some ahead of their first rows."""
@@ -87,7 +87,7 @@ class BaseNaiveBayes(BayesianClassifier):
 
     @property
     def coef_(self) -> np.ndarray:
-        """The estimate as a logistic regression: (1, features) for two classes, else (classes, features)."""
+        """The uncalibrated estimate as a logistic regression: (classes, features), or (1, features) for two."""
         return views.as_logistic_regression(self._fitted)[0]
 
     @property
@@ -115,19 +115,20 @@ class NaiveBayes(BaseNaiveBayes):
         "poisson", "binned" (at the deciles of the first batch), or a list of bin edges.
     method : {"exact", "map", "mle", "mcmc"} or settings from `bm.inference`
         "exact" averages its predictions over the posterior, and has error bars. "mcmc" adds independent draws.
-    calibrate : bool
-        Divide the features' log likelihood by a temperature that is learned from left-out training rows.
+    calibrate : "auto" or bool
+        Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
+        given, or the method is "map" or "mle". A calibrated `partial_fit` keeps a sample of the rows.
     random_state : int, generator or None
-        Seeds the draws, and the folds on which the temperature is learned.
+        Seeds the draws.
 
     Attributes
     ----------
     posterior_ : Posterior
     model_ : Model
-        The declared model, with any learned prior and temperature in place.
+        The declared model, with any learned prior and calibration in place.
     classes_ : array
     coef_, intercept_ : array
-        The estimate as a logistic regression on the levels and counts. Only where no column is Gaussian.
+        The estimate as a logistic regression on the levels and counts, uncalibrated. Only where no column is Gaussian.
     n_features_in_ : int
     feature_names_in_ : array
         Only after a fit to named columns.
@@ -167,20 +168,20 @@ class MultinomialNaiveBayes(BaseNaiveBayes):
     method : {"exact", "map", "mle", "mcmc"} or settings from `bm.inference`
         "mle" is raw frequencies. "map" is the true mode, so `Dirichlet(1 + α)` is add-α smoothing. "exact" predicts
         with the Dirichlet-multinomial, and has error bars. "mcmc" adds independent draws.
-    calibrate : bool
-        Divide the words' log likelihood by a temperature, which is learned from left-out training rows and grows as the
-        root of the document's length.
+    calibrate : "auto" or bool
+        Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
+        given, or the method is "map" or "mle". A calibrated `partial_fit` keeps a sample of the rows.
     random_state : int, generator or None
-        Seeds the draws, and the folds on which the temperature is learned.
+        Seeds the draws.
 
     Attributes
     ----------
     posterior_ : Posterior
     model_ : Model
-        The declared model, with any learned prior and temperature in place.
+        The declared model, with any learned prior and calibration in place.
     classes_ : array
     coef_, intercept_ : array
-        The estimate as a logistic regression on the counts. Only without calibration.
+        The estimate as a logistic regression on the counts, uncalibrated.
     n_features_in_ : int
     feature_names_in_ : array
         Only after a fit to named columns.
@@ -205,7 +206,6 @@ class MultinomialNaiveBayes(BaseNaiveBayes):
         return tags
 
 
-@dataclass(eq=False, repr=False)
 class BurstyNaiveBayes(MultinomialNaiveBayes):
     """Naive Bayes for text: each document draws its own word shares from a Dirichlet around its class's.
 
@@ -221,17 +221,17 @@ class BurstyNaiveBayes(MultinomialNaiveBayes):
     method : {"exact", "map", "mle", "mcmc"} or settings from `bm.inference`
         "exact" takes the approximate posterior in closed form, and reports the method "approximate". The others take
         its mode, its mode without the prior, or independent draws from it.
-    calibrate : bool
-        Divide the words' log likelihood by a temperature, which is learned from left-out training rows and grows as the
-        root of the document's number of distinct words.
+    calibrate : "auto" or bool
+        Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
+        given, or the method is "map" or "mle". A calibrated `partial_fit` keeps a sample of the rows.
     random_state : int, generator or None
-        Seeds the draws, and the folds on which the temperature is learned.
+        Seeds the draws.
 
     Attributes
     ----------
     posterior_ : Posterior
     model_ : Model
-        The declared model, with any learned prior and temperature in place.
+        The declared model, with any learned prior and calibration in place.
     classes_ : array
     n_features_in_ : int
     feature_names_in_ : array
@@ -243,9 +243,6 @@ class BurstyNaiveBayes(MultinomialNaiveBayes):
     >>> bm.BurstyNaiveBayes().fit([[3, 0, 1], [2, 0, 0], [0, 3, 1], [0, 1, 2]], list("aabb")).predict([[9, 0, 0]])
     array(['a'], dtype=object)
     """
-
-    _: KW_ONLY
-    calibrate: bool = True
 
     def _features(self, schema: Schema) -> FeatureFamilies:
         return FeatureFamilies(has_words=True, is_bursty=True)

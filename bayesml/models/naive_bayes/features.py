@@ -1,15 +1,19 @@
 """Which family each feature of a naive Bayes model has, and the names of the parameters that follow from that."""
 
+import operator
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from bayesml.data.dataset import CLASSES
 from bayesml.data.schema import FEATURES, Schema
+from bayesml.data.table import Table
 from bayesml.distributions import BagOfWords, Categorical, Distribution, Normal, Poisson
 from bayesml.models.naive_bayes.columns import read_families
+from bayesml.numerics.arrays import Array
 from bayesml.parameters import Axes, Values
 
 CLASS_SHARE, WORDS, CONCENTRATION = "class_share", "words", "concentration"
@@ -66,6 +70,13 @@ class FeatureFamilies:
         if self.poisson:
             last_axes[RATE] = POISSON_AXIS
         return {CLASS_SHARE: (CLASSES,), **{name: (CLASSES, axis) for name, axis in last_axes.items()}}
+
+    def cells_present(self, X: Table) -> Array:
+        """How many cells of each row have a term in the likelihood, on the host or while tracing."""
+        columns = {name: (cells, width) for name, cells, width in zip(X.names, X.arrays, X.widths, strict=True)}
+        numbers = (columns[name][0] for name in {*self.gaussian, *self.poisson} - {*self.skipped})
+        present = [operator.lt(*columns[name]) for name in self.categorical] + [x == x for x in numbers]  # NaN ≠ NaN
+        return sum(present, np.zeros(len(X)))
 
     def distributions(self, p: Values) -> BagOfWords | dict[Hashable, Distribution] | None:
         """The distribution of a document, or of each column that has one, with a first axis over the classes."""

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.data.schema import Schema, Source
+from bayesml.data.table import Table
 from bayesml.distributions import Categorical, Generative
 from bayesml.distributions.generative import TracedRows, document_lengths
 from bayesml.inference.problem import Engine, Problem
 from bayesml.models.naive_bayes import engines
+from bayesml.models.naive_bayes.calibration import Correction, tempering
 from bayesml.models.naive_bayes.features import CLASS_SHARE, FeatureFamilies
 from bayesml.models.naive_bayes.priors import is_conjugate
-from bayesml.numerics.arrays import ArrayLike
 from bayesml.parameters import Values
 
 
@@ -23,14 +24,20 @@ class NaiveBayesLikelihood:
 
     schema: Schema  # how columns are binned and coded is part of the model, so every fit of it reads them this way
     features: FeatureFamilies
-    temperature: float | None = None  # for prediction. A document's is this times the root of its length.
+    temperature: float | None = None  # these two are the calibration, which only prediction uses
+    correction: Correction | None = None
 
     def __call__(self, p: Values, X: TracedRows) -> Generative:
-        temperature: ArrayLike | None = self.temperature
-        if self.features.has_words and temperature is not None:
-            lengths = document_lengths(X, with_repeats=not self.features.is_bursty)
-            temperature = temperature * jnp.sqrt(jnp.maximum(lengths, 1))
-        return Generative(Categorical(p[CLASS_SHARE]), self.features.distributions(p), temperature)
+        features = self.features
+        label, distributions = Categorical(p[CLASS_SHARE]), features.distributions(p)
+        if self.temperature is None:
+            return Generative(label, distributions)
+        if features.has_words:
+            sizes = document_lengths(X, with_repeats=not features.is_bursty)
+        else:
+            assert isinstance(X, Table)
+            sizes = jnp.asarray(features.cells_present(X))
+        return Generative(label, distributions, *tempering(features, self.temperature, self.correction, sizes))
 
     def engine_for(self, problem: Problem) -> Engine | None:
         """The closed form, if every prior is the conjugate one.
@@ -46,7 +53,7 @@ class NaiveBayesLikelihood:
             return None
         if not is_conjugate(model.prior, self.features, problem.data.axes):
             return None
-        return functools.partial(engines.fit, self.features, self.temperature)
+        return functools.partial(engines.fit, self.features, self.temperature, self.correction)
 
     def learn_schema(self, source: Source, rows: np.ndarray | None) -> Schema:
         return self.schema

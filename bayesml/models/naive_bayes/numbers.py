@@ -6,22 +6,25 @@ from functools import cached_property
 
 import numpy as np
 from scipy import stats
-from scipy.special import gammaln
+from scipy.special import gammaln, xlogy
 from scipy.stats.distributions import rv_frozen
 
 from bayesml.data.table import Table
 from bayesml.errors import NoEstimateError
 from bayesml.models.naive_bayes.columns import read_counts, side_by_side
-from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, Contrast, PlugIn, log_rising
+from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, Contrast, LeftOut, PlugIn, log_rising
 from bayesml.models.naive_bayes.features import MEAN, RATE, VARIANCE
 from bayesml.models.naive_bayes.priors import Numbers
 from bayesml.models.naive_bayes.state import GaussianStatistics, PoissonStatistics
+from bayesml.numerics.threads import in_runs
 from bayesml.posterior.representation import Arrays
 
 CACHED_TERMS = 2**17  # as many as keep a block and its temporaries in the processor's cache
 
+type Term = Callable[[np.ndarray], np.ndarray]  # from cells to their log scores, broadcast against (classes, columns)
 
-def _summed(values: np.ndarray, n_classes: int, term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+
+def _summed(values: np.ndarray, n_classes: int, term: Term) -> np.ndarray:
     """The sum over the cells that are present of `term`, which maps (rows, 1, columns) to (rows, classes, columns)."""
     step = max(CACHED_TERMS // (n_classes * values.shape[1]), 1)
     blocks = (values[start : start + step, None] for start in range(0, len(values), step))
@@ -54,30 +57,48 @@ class GaussianColumns(ConjugateFeatures):
         return np.where(self.is_used, side_by_side(X, self.statistics.columns), np.nan)
 
     def log_moment(self, X: Table, power: float) -> np.ndarray:
+        return _summed(self._values(X), len(self.statistics.n), self._moment_term(power))
+
+    def _moment_term(self, power: float) -> Term:
         loc, weight, shape, rate = self._posterior
         constant = log_rising(shape, power / 2) - (power * np.log(2 * np.pi * rate) + np.log1p(power / weight)) / 2
         unit = np.sqrt(weight * power / (weight + power) / (2 * rate))
-        return _summed(
-            self._values(X), len(loc), lambda x: constant - (shape + power / 2) * np.log1p(((x - loc) * unit) ** 2)
-        )
+        return lambda x: constant - (shape + power / 2) * np.log1p(((x - loc) * unit) ** 2)
 
     def mode(self) -> Arrays:
         if self.method == "map":  # the joint density has the variance to the power -(shape + 1 + 1/2)
             loc, _, shape, rate = self._posterior
             return {VARIANCE: rate / (shape + 3 / 2), MEAN: loc}
-        columns, n, average, squares = self.statistics
-        if (is_degenerate := (squares == 0) & self.is_used).any():
+        _, n, average, squares = self.statistics
+        return {VARIANCE: squares / np.where(n > 0, n, 1), MEAN: average}
+
+    def require_mode(self) -> None:
+        columns, _, _, squares = self.statistics
+        if self.method == "mle" and (is_degenerate := (squares == 0) & self.is_used).any():
             raise NoEstimateError(
                 f"The MLE does not exist: column {columns[np.argmax(is_degenerate.any(0))]!r} has fewer than two "
                 'different values in some class, so its variance there is zero. Use method="map" or "exact".'
             )
-        return {VARIANCE: squares / np.where(n > 0, n, 1), MEAN: average}
 
     def plug_in(self, X: Table) -> PlugIn:
+        return PlugIn(_summed(self._values(X), len(self.statistics.n), self._plug_in_term()))
+
+    def _plug_in_term(self) -> Term:
         mode = self.mode()
         sd = np.sqrt(np.where(self.is_used, mode[VARIANCE], 1))
         constant = -np.log(sd * np.sqrt(2 * np.pi))
-        return PlugIn(_summed(self._values(X), len(sd), lambda x: constant - ((x - mode[MEAN]) / sd) ** 2 / 2))
+        return lambda x: constant - ((x - mode[MEAN]) / sd) ** 2 / 2
+
+    def log_left_out(self, X: Table, rows: LeftOut) -> np.ndarray:
+        def of_run(run: slice) -> np.ndarray:
+            x = values[run]
+            each = replace(self, statistics=self.statistics.without(x, rows.y[run], rows.weights[run]))
+            with np.errstate(divide="ignore", invalid="ignore"):  # the MLE of what is left may have no variance
+                terms = each._plug_in_term()(x) if self.is_point else each._moment_term(1.0)(x)
+            return np.sum(terms, 1, where=~np.isnan(x))
+
+        values = self._values(X)
+        return np.concatenate(in_runs(of_run, len(values), CACHED_TERMS // values.shape[1]))
 
     def mean(self) -> Arrays:
         loc, _, shape, rate = self._posterior
@@ -124,28 +145,40 @@ class PoissonColumns(ConjugateFeatures):
         return shape + self.statistics.events, rate + self.statistics.n
 
     def log_moment(self, X: Table, power: float) -> np.ndarray:
+        return _summed(read_counts(X, self.statistics.columns), len(self.statistics.n), self._moment_term(power))
+
+    def _moment_term(self, power: float) -> Term:
         shape, rate = self._posterior
+        return lambda x: (
+            log_rising(shape, power * x) - shape * np.log1p(power / rate) - power * x * np.log(rate + power)
+        )
 
-        def term(x: np.ndarray) -> np.ndarray:
-            return log_rising(shape, power * x) - shape * np.log1p(power / rate) - power * x * np.log(rate + power)
-
-        return _summed(read_counts(X, self.statistics.columns), len(shape), term)
+    def log_left_out(self, X: Table, rows: LeftOut) -> np.ndarray:
+        x = read_counts(X, self.statistics.columns)
+        each = replace(self, statistics=self.statistics.without(x, rows.y, rows.weights))
+        if not self.is_point:
+            return np.sum(each._moment_term(1.0)(x), 1, where=~np.isnan(x))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rate = np.divide(*each._mode_as_ratio())
+            return np.sum(xlogy(x, rate) - rate, 1, where=~np.isnan(x))
 
     def _mode_as_ratio(self) -> tuple[np.ndarray, np.ndarray]:
         """The estimate's numerator and denominator: events, and cells."""
-        columns, n, events, _ = self.statistics
         if self.method == "map":
-            events, n = self._posterior[0] - 1, self._posterior[1]
+            return self._posterior[0] - 1, self._posterior[1]
+        return self.statistics.events, np.where(self.statistics.n > 0, self.statistics.n, 1)
+
+    def require_mode(self) -> None:
+        (columns, n, _, _), events = self.statistics, self._mode_as_ratio()[0]
         if (events < 0).any():
             raise NoEstimateError(
                 f"There is no mode: column {columns[np.argmax((events < 0).any(0))]!r} is all zeros in a class, and a "
                 'Gamma prior of shape under 1 is infinite at a zero rate. Use a shape of 1 or more, or method="exact".'
             )
-        if (is_empty := (n == 0) & n.any(0)).any():
+        if self.method == "mle" and (is_empty := (n == 0) & n.any(0)).any():
             raise NoEstimateError(
                 f"The MLE does not exist: column {columns[np.argmax(is_empty.any(0))]!r} is blank in a class."
             )
-        return events, np.where(n > 0, n, 1)
 
     def mode(self) -> Arrays:
         return {RATE: np.divide(*self._mode_as_ratio())}

@@ -2,10 +2,11 @@
 
 The class shares π and each family's parameters θ are independent given the data, so Bayes' rule gives
 
-    log p(y = k | x) = log E[πₖ] + Σ log E[p(x | θₖ)] / T + constant,
+    log p(y = k | x) = log E[πₖ] + Σ log E[p(x | θₖ)] + constant,
 
-with the sum over the families. The temperature T is 1 unless the model is calibrated. MLE and MAP put their estimate
-in place of each expectation.
+with the sum over the families. MLE and MAP put their estimate in place of each expectation. A calibration tempers the
+sum. For the error bars it divides the sum's variance by the temperature T, and not by T²: a feature that is copied T
+times has T independent parameters in this model, which make T times the variance of one.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,7 +20,8 @@ from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, Table
 from bayesml.errors import warn_at_caller
 from bayesml.models.naive_bayes import features as names
-from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, ConjugateParameters, log_rising
+from bayesml.models.naive_bayes.calibration import Correction, tempering
+from bayesml.models.naive_bayes.conjugate import ROUNDING, ConjugateFeatures, ConjugateParameters, LeftOut, log_rising
 from bayesml.models.naive_bayes.documents import CACHED_ENTRIES, for_runs, lengths_of, presence_of, read_documents
 from bayesml.models.naive_bayes.error_bars import ClassProbabilities
 from bayesml.models.naive_bayes.numbers import GaussianColumns, PoissonColumns
@@ -29,7 +31,6 @@ from bayesml.numerics.memory import Unsaved
 from bayesml.posterior.representation import Arrays, Block, ClosedForm, Context
 
 TABULATING_ENTRIES = 16 * CACHED_ENTRIES  # in a run of the exact predictive, whose tables pay only over many rows
-ROUNDING = 1e-12  # sums of fractional counts that are this close, relatively, are a tie
 
 
 class LogJoint(NamedTuple):
@@ -49,6 +50,7 @@ class ConjugatePosterior(ClosedForm):
     features: names.FeatureFamilies
     state: NaiveBayesState
     temperature: float | None = None
+    correction: Correction | None = None
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     @property
@@ -72,8 +74,10 @@ class ConjugatePosterior(ClosedForm):
         method, features, state, prior = self.method, self.features, self.state, self.context.model.prior
         if features.has_words:
             words = method, names.WORDS, state.word_counts(), prior[names.WORDS].concentration
-            concentration = prior.get(names.CONCENTRATION)
-            yield names.WORDS, BurstyWordShares(*words, concentration) if concentration else WordShares(*words)
+            if features.is_bursty:
+                yield names.WORDS, BurstyWordShares(*words, prior[names.CONCENTRATION], state.word_scale())
+            else:
+                yield names.WORDS, WordShares(*words)
         for column in features.categorical:
             name = names.shares_of(column)
             yield name, LevelShares(method, name, state.tables[name], prior[name].concentration, column)
@@ -110,20 +114,17 @@ class ConjugatePosterior(ClosedForm):
         """The rows in the form that the families score."""
         return read_documents(X) if self.features.has_words else X
 
-    def temperature_scale(self, X: Table | sp.csr_array) -> np.ndarray | float:
-        """The factor on each row's temperature: the root of a document's length, counted without repeats if bursty."""
-        if not self.features.has_words:
-            return 1.0
-        return np.sqrt(np.maximum(lengths_of(presence_of(X) if self.features.is_bursty else X), 1))[:, None]
+    def _log_label(self, power: float) -> np.ndarray:
+        if not self.is_point:
+            return log_rising(self.labels.concentration, power)
+        with np.errstate(divide="ignore"):
+            return np.log(self.labels.mode()[names.CLASS_SHARE])
 
     def log_joint(self, X: Table | sp.csr_array, power: float = 1.0) -> LogJoint:
         """The log posterior mean of each term's probability to this power, or for MLE and MAP its log at the mode."""
-        features = np.zeros((X.shape[0], len(self.state.class_counts)))
+        label, features = self._log_label(power), np.zeros((X.shape[0], len(self.state.class_counts)))
         if not self.is_point:
-            features = sum((family.log_moment(X, power) for family in self.families.values()), features)
-            return LogJoint(log_rising(self.labels.concentration, power), features)
-        with np.errstate(divide="ignore"):
-            label = np.log(self.labels.mode()[names.CLASS_SHARE])
+            return LogJoint(label, sum((family.log_moment(X, power) for family in self.families.values()), features))
         plug_ins = [family.plug_in(X) for family in self.families.values()]
         features = sum((each.finite for each in plug_ins), features)
         zero_counts = [each.zeros for each in plug_ins if each.zeros is not None]
@@ -135,14 +136,30 @@ class ConjugatePosterior(ClosedForm):
         features = np.where(zeros <= fewest * (1 + ROUNDING), features, -np.inf)
         return LogJoint(label, features, int(np.count_nonzero(fewest)))
 
-    def _logits(self, X: Table | sp.csr_array, power: float) -> np.ndarray:
-        logits = np.empty((X.shape[0], len(self.state.class_counts)))
+    def left_out(self, rows: LeftOut) -> tuple[np.ndarray, np.ndarray]:
+        """log p(x | y) as (rows, classes), and each row's size, as if the row had not been counted.
+
+        The priors' learned concentrations, centres and scales stay as they are.
+        """
+        X, families = rows.X, self.families.values()
+        for family in families:
+            X = family.as_if_new(rows._replace(X=X))
+        scores = self.log_joint(X).features + sum(family.log_others(X, rows) for family in families)
+        scores[np.arange(len(scores)), rows.y] = sum(family.log_left_out(X, rows) for family in families)
+        return scores, self.sizes(X)
+
+    def sizes(self, X: Table | sp.csr_array) -> np.ndarray:
+        """How many terms each row's log likelihood has: its cells, its words, or if bursty its distinct words."""
+        if isinstance(X, Table):
+            return np.asarray(self.features.cells_present(X))
+        return lengths_of(presence_of(X) if self.features.is_bursty else X)
+
+    def _log_joint_in_runs(self, X: Table | sp.csr_array, power: float) -> LogJoint:
+        """The `log_joint`, on all cores, with a warning for any impossible rows."""
+        features = np.empty((X.shape[0], len(self.state.class_counts)))
 
         def fill(rows: slice, part: Table | sp.csr_array) -> int:
-            label, features, impossible = self.log_joint(part, power)
-            if self.temperature is not None:
-                features /= self.temperature * self.temperature_scale(part)
-            np.add(label, features, out=logits[rows])
+            _, features[rows], impossible = self.log_joint(part, power)
             return impossible
 
         if self.features.has_words:
@@ -151,15 +168,28 @@ class ConjugatePosterior(ClosedForm):
             impossible = fill(slice(None), X)
         if impossible:
             warn_at_caller(
-                f"{impossible} of {len(logits)} rows have a word or level that gives every class zero probability. "
+                f"{impossible} of {len(features)} rows have a word or level that gives every class zero probability. "
                 'They get the limit of vanishing smoothing. Use method="exact", or MAP under a concentration above 1.'
             )
-        return logits
+        return LogJoint(self._log_label(power), features, impossible)
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None, n_samples: int = 0) -> Iterator[Block]:
         rows = self.read(X)
-        prediction = ClassProbabilities(self._logits(rows, 1.0), lambda power: self._logits(rows, power), n_samples)
-        yield Block(prediction, slice(None), None)
+        label, scores, _ = self._log_joint_in_runs(rows, 1.0)
+        rule, calibrated = None, scores
+        if self.temperature is not None:
+            rule = tempering(self.features, self.temperature, self.correction, self.sizes(rows))
+            calibrated = rule.apply(scores)
+
+        def log_moment(power: float) -> np.ndarray:
+            label, features, _ = self._log_joint_in_runs(rows, power)
+            if rule:  # the part that is linear in the power is the prediction, and the rest is its spread
+                features = power * calibrated + (features - power * scores) / np.expand_dims(rule.temperature, 1)
+            if self.correction:
+                features += power * (power - 1) / 2 * self.correction.variance(calibrated, self.sizes(rows))
+            return label + features
+
+        yield Block(ClassProbabilities(label + calibrated, log_moment, n_samples), slice(None), None)
 
     def simulate(
         self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None

@@ -12,11 +12,29 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 from scipy import stats
+from scipy.special import xlogy
 from scipy.stats.distributions import rv_frozen
 
 from bayesml.data.table import Table
-from bayesml.models.naive_bayes.conjugate import ConjugateFeatures, ConjugateParameters, Contrast, PlugIn, log_rising
-from bayesml.models.naive_bayes.documents import presence_of, summed_terms
+from bayesml.models.naive_bayes.columns import with_column
+from bayesml.models.naive_bayes.conjugate import (
+    ConjugateFeatures,
+    ConjugateParameters,
+    Contrast,
+    LeftOut,
+    PlugIn,
+    less,
+    log_rising,
+)
+from bayesml.models.naive_bayes.documents import (
+    add_entries,
+    document_weights,
+    lengths_of,
+    presence_of,
+    rows_of,
+    summed_terms,
+    with_entries,
+)
 from bayesml.models.naive_bayes.priors import Numbers
 from bayesml.numerics.sparse import canonical
 from bayesml.posterior.representation import Arrays
@@ -67,6 +85,19 @@ class DirichletShares(ConjugateParameters):
         table -= np.log(np.where(totals > 0, totals, smoothed.shape[-1]))
         is_zero = None if zeros is None else np.ascontiguousarray((zeros & (totals > 0)).T, float)
         return PlugIn(np.ascontiguousarray(table.T), is_zero)
+
+    def _left(self, y: np.ndarray, levels: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        """The numerators of the estimate in these classes and levels, with some of their counts taken out."""
+        return less(self.counts[y, levels], taken) + self._smoothing[y, levels]
+
+    def _left_in_all(self, y: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        """Likewise its denominators."""
+        return less(self.counts.sum(1)[y], taken) + self._smoothing.sum(1)[y]
+
+    @cached_property
+    def _smoothing(self) -> np.ndarray:
+        """What the estimate adds to each count."""
+        return np.broadcast_to({"mle": 0.0, "map": self.prior - 1}.get(self.method, self.prior), self.counts.shape)
 
     def mean(self) -> Arrays:
         return {self.name: self.concentration / self.total}
@@ -120,6 +151,18 @@ class LevelShares(DirichletShares, ConjugateFeatures):
         finite, zeros = self._padded_log_mode
         return PlugIn(self._look_up(finite, X), None if zeros is None else self._look_up(zeros, X))
 
+    def as_if_new(self, rows: LeftOut) -> Table:
+        X, totals = rows.X, np.append(self.counts.sum(0), 0)
+        codes = np.minimum(X.encoded(self.column), len(totals) - 1)
+        codes = np.where(less(totals[codes], rows.weights) > 0, codes, len(totals) - 1)
+        return with_column(X, self.column, codes)
+
+    def log_left_out(self, X: Table, rows: LeftOut) -> np.ndarray:
+        codes, last = np.asarray(X.encoded(self.column)), self.counts.shape[1] - 1
+        own, total = self._left(rows.y, np.minimum(codes, last), rows.weights), self._left_in_all(rows.y, rows.weights)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(codes <= last, np.log(own / total), 0)
+
     def _look_up(self, table: np.ndarray, X: Table) -> np.ndarray:
         return table.take(np.asarray(X.encoded(self.column)), 0, mode="clip")
 
@@ -145,6 +188,47 @@ class WordShares(DirichletShares, ConjugateFeatures):
         finite, zeros = self._log_mode
         return PlugIn(X @ finite, None if zeros is None else X @ zeros)
 
+    def _counted(self, rows: LeftOut) -> sp.csr_array:
+        """What each of the rows has added to `counts`, entry for entry."""
+        return with_entries(rows.X, rows.X.data * rows.weights[rows_of(rows.X)])
+
+    def as_if_new(self, rows: LeftOut) -> sp.csr_array:
+        """A vocabulary with no unused word was made from these documents, and would lack a word that only one holds."""
+        X, totals = rows.X, self.counts.sum(0)
+        if not totals.all():
+            return X
+        return with_entries(X, X.data * (less(totals[X.indices], self._counted(rows).data) > 0))
+
+    def _left_by_entry(self, rows: LeftOut) -> tuple[np.ndarray, np.ndarray]:
+        """The estimate's numerator for each entry, and its denominator for each row, without that row."""
+        counted = self._counted(rows)
+        own = self._left(rows.y[rows_of(counted)], counted.indices, counted.data)
+        return own, self._left_in_all(rows.y, lengths_of(counted))
+
+    def log_others(self, X: sp.csr_array, rows: LeftOut) -> Numbers:
+        """Each class loses an average document of its own, unless it has only one.
+
+        A class with less text scores worse on any document. So if only the true class lost one, few documents would
+        make the scores look less reliable than they are. Each word's loss is taken at its usual count.
+        """
+        if self.is_point:
+            return 0.0
+        (own, total), y, documents = self._left_by_entry(rows._replace(in_prior=None)), rows.y, rows_of(X)
+        peers, labels, words = np.bincount(y)[y], y[documents], X.indices
+        shares, occurs = (peers > 1) / peers, np.sign(X.data)
+        usual = (np.bincount(words, X.data) / np.bincount(words, occurs).clip(1))[words]
+        losses = (log_rising(own, usual) - log_rising(self.concentration[labels, words], usual)) * shares[documents]
+        by_word = sp.coo_array((losses, (words, labels)), shape=self.counts.shape[::-1]).toarray()
+        by_length = np.bincount(y, shares * np.log(total / self.total[y, 0]), len(self.counts))
+        return with_entries(X, occurs) @ by_word - np.outer(lengths_of(X), by_length)
+
+    def log_left_out(self, X: sp.csr_array, rows: LeftOut) -> np.ndarray:
+        own, total = self._left_by_entry(rows)
+        if not self.is_point:
+            return lengths_of(with_entries(X, log_rising(own, X.data))) - log_rising(total, lengths_of(X))
+        with np.errstate(invalid="ignore"):
+            return lengths_of(with_entries(X, xlogy(X.data, own))) - xlogy(lengths_of(X), total)
+
 
 @dataclass(frozen=True, eq=False)
 class BurstyWordShares(WordShares):
@@ -158,6 +242,7 @@ class BurstyWordShares(WordShares):
     """
 
     document_concentration: float  # s
+    scale: float  # by which the weighted first occurrences were multiplied, to make `counts`
 
     def log_moment(self, X: sp.csr_array, power: float) -> np.ndarray:
         return super().log_moment(presence_of(X), power) + power * self._log_repeats(X)
@@ -165,6 +250,41 @@ class BurstyWordShares(WordShares):
     def plug_in(self, X: sp.csr_array) -> PlugIn:
         finite, zeros = super().plug_in(presence_of(X))
         return PlugIn(finite + self._log_repeats(X), zeros)
+
+    def _counted(self, rows: LeftOut) -> sp.csr_array:
+        presence = presence_of(rows.X)
+        return super()._counted(LeftOut(presence, rows.y, rows.weights * document_weights(presence) * self.scale))
+
+    def _in_prior(self, rows: LeftOut) -> sp.csr_array:
+        """What each of the rows has added to the prior of every class, entry for entry."""
+        return self._counted(rows._replace(weights=0 * rows.weights if rows.in_prior is None else rows.in_prior))
+
+    def _left_by_entry(self, rows: LeftOut) -> tuple[np.ndarray, np.ndarray]:
+        (own, total), taken = super()._left_by_entry(rows), self._in_prior(rows)
+        return own - taken.data, total - lengths_of(taken)
+
+    def log_others(self, X: sp.csr_array, rows: LeftOut) -> Numbers:
+        """The document also leaves each class's prior, where it would blunt the evidence of its rare words."""
+        if self.is_point:
+            return 0.0
+        X, taken, by_word = presence_of(X), self._in_prior(rows), self.concentration.T
+
+        def change(start: np.ndarray, taken: np.ndarray, steps: np.ndarray) -> np.ndarray:
+            if (steps == 1).all():
+                return np.log1p(-taken[:, None] / start)
+            return log_rising(start - taken[:, None], steps[:, None]) - log_rising(start, steps[:, None])
+
+        scores = super().log_others(X, rows) - change(self.total.T, lengths_of(taken), lengths_of(X))
+        add_entries(
+            scores, X, np.flatnonzero(X.data), lambda at: change(by_word[X.indices[at]], taken.data[at], X.data[at])
+        )
+        return scores
+
+    def log_left_out(self, X: sp.csr_array, rows: LeftOut) -> np.ndarray:
+        own, total = self._left_by_entry(rows)
+        starts = self.document_concentration * own / np.where(total > 0, total, 1)[rows_of(X)] + 1
+        repeats = lengths_of(with_entries(X, log_rising(starts, np.maximum(X.data - 1, 0))))
+        return super().log_left_out(presence_of(X), rows) + repeats
 
     @cached_property
     def _starts(self) -> np.ndarray:

@@ -12,8 +12,16 @@ from scipy.special import gammaln
 from bayesml.data.dataset import CLASSES, Dataset
 from bayesml.data.table import Table
 from bayesml.models.naive_bayes.columns import read_counts, side_by_side
-from bayesml.models.naive_bayes.documents import PARALLEL_ENTRIES, lengths_of, presence_of, read_documents
+from bayesml.models.naive_bayes.conjugate import less
+from bayesml.models.naive_bayes.documents import (
+    PARALLEL_ENTRIES,
+    document_weights,
+    lengths_of,
+    presence_of,
+    read_documents,
+)
 from bayesml.models.naive_bayes.features import WORDS, FeatureFamilies, shares_of
+from bayesml.models.naive_bayes.sample import RowSample
 from bayesml.numerics.shards import gathered, has_peers, stacked, total
 from bayesml.numerics.threads import CORES, in_parallel
 from bayesml.posterior.posterior import State
@@ -45,6 +53,14 @@ class GaussianStatistics(NamedTuple):
         parts = np.concatenate([[part.n, part.average, part.squares] for part in (self, *others)], axis=1)
         return GaussianStatistics(self.columns, *parts).regrouped(np.tile(np.eye(len(self.n)), 1 + len(others)))
 
+    def without(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> GaussianStatistics:
+        """For each row, the statistics of its class with that weight of it taken out, as (rows, columns)."""
+        taken, gap = weights[:, None] * ~np.isnan(values), np.nan_to_num(values - self.average[y])
+        n = less(self.n[y], taken)
+        shift = np.divide(taken * gap, n, out=np.zeros(n.shape), where=n > 0)
+        squares = less(self.squares[y], self.n[y] * shift * gap) * (n > 0)
+        return GaussianStatistics(self.columns, n, self.average[y] - shift, squares)
+
     def for_columns(self, columns: tuple[Hashable, ...]) -> GaussianStatistics:
         """The statistics of these columns, with no observations of any that is new."""
         places = [self.columns.index(name) if name in self.columns else -1 for name in columns]
@@ -63,6 +79,11 @@ class PoissonStatistics(NamedTuple):
     def regrouped(self, membership: np.ndarray) -> PoissonStatistics:
         """The statistics of unions of classes, for a 0/1 `membership` of (unions, classes)."""
         return self._replace(n=membership @ self.n, events=membership @ self.events)
+
+    def without(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> PoissonStatistics:
+        """For each row, the counts and sums of its class with that weight of it taken out, as (rows, columns)."""
+        taken = weights[:, None] * ~np.isnan(values)
+        return self._replace(n=less(self.n[y], taken), events=less(self.events[y], taken * np.nan_to_num(values)))
 
     def joined(self, other: PoissonStatistics) -> PoissonStatistics:
         """With other rows of the same classes and columns."""
@@ -93,11 +114,17 @@ class NaiveBayesState(State):
     gaussian: GaussianStatistics | None = None
     poisson: PoissonStatistics | None = None
     sizes: DocumentSizes | None = None  # for the bursty model, whose table holds weighted first occurrences
+    sample: RowSample | None = None  # in a calibrated stream, of the rows of its batches
+    calibrated_counts: np.ndarray | None = None  # there too, the class counts when the calibration was last learned
 
     def word_counts(self) -> np.ndarray:
         """The table of words. Weighted first occurrences are rescaled, so that their total is their true number."""
-        table = self.tables[WORDS]
-        return table if self.sizes is None else table * (self.sizes.distinct / (table.sum() or 1))
+        return self.tables[WORDS] if self.sizes is None else self.tables[WORDS] * self.word_scale()
+
+    def word_scale(self) -> float:
+        """The factor by which weighted first occurrences are rescaled."""
+        assert self.sizes is not None
+        return self.sizes.distinct / (self.tables[WORDS].sum() or 1)
 
     def constant_columns(self) -> tuple[Hashable, ...]:
         """The Gaussian columns that have not yet shown two different values."""
@@ -108,9 +135,8 @@ class NaiveBayesState(State):
 
     def widened(self, before: DataContext, data: Dataset, features: FeatureFamilies) -> NaiveBayesState:
         """The same statistics, with zeros for the classes, levels and columns that a new batch brings."""
-        assert before.classes is not None
-        labels = data.axes[CLASSES]
-        membership = np.eye(len(labels))[:, [labels.index(label) for label in before.classes.tolist()]]
+        labels, places = data.axes[CLASSES], places_of_classes(before, data)
+        membership = np.eye(len(labels))[:, places]
         tables = {name: membership @ table for name, table in self.tables.items()}
         for old, new in zip(before.schema.table_columns, data.schema.table_columns, strict=True):
             if new.levels and new.levels != old.levels:
@@ -123,10 +149,12 @@ class NaiveBayesState(State):
             known = self.gaussian or GaussianStatistics((), *np.zeros((3, len(self.class_counts), 0)))
             gaussian = known.for_columns(features.gaussian).regrouped(membership)
         poisson = self.poisson.regrouped(membership) if self.poisson else None
-        return NaiveBayesState(membership @ self.class_counts, tables, gaussian, poisson, self.sizes)
+        sample = self.sample and self.sample.recoded(places, before.schema.table_columns, data.schema.table_columns)
+        counts = None if self.calibrated_counts is None else membership @ self.calibrated_counts
+        return NaiveBayesState(membership @ self.class_counts, tables, gaussian, poisson, self.sizes, sample, counts)
 
     def joined(self, other: NaiveBayesState) -> NaiveBayesState:
-        """With other rows of the same classes, levels and columns."""
+        """The statistics with other rows of the same classes, levels and columns."""
         return NaiveBayesState(
             self.class_counts + other.class_counts,
             {name: table + other.tables[name] for name, table in self.tables.items()},
@@ -134,6 +162,13 @@ class NaiveBayesState(State):
             self.poisson.joined(other.poisson) if self.poisson and other.poisson else None,
             self.sizes.joined([other.sizes]) if self.sizes and other.sizes else None,
         )
+
+
+def places_of_classes(before: DataContext, data: Dataset) -> np.ndarray:
+    """Where the classes of the earlier batches stand among those of a new one."""
+    assert before.classes is not None
+    places = {label: place for place, label in enumerate(data.axes[CLASSES])}
+    return np.array([places[label] for label in before.classes.tolist()], int)
 
 
 def count_rows(features: FeatureFamilies, data: Dataset) -> NaiveBayesState:
@@ -189,13 +224,12 @@ def _sums_by_class(documents: sp.csr_array, membership: sp.csr_array) -> np.ndar
 def _first_occurrences(
     documents: sp.csr_array, membership: sp.csr_array, weights: np.ndarray
 ) -> tuple[np.ndarray, DocumentSizes]:
-    """How many of each class's documents hold each word. A document of k distinct words counts for 1 / √k."""
+    """How many of each class's documents hold each word, with each document weighted by its size."""
     presence = presence_of(documents)
-    distinct = presence.sum(1)
-    table = _sums_by_class(presence, sp.csr_array(membership * np.maximum(distinct, 1) ** -0.5))
+    table = _sums_by_class(presence, sp.csr_array(membership * document_weights(presence)))
     lengths, which = np.unique(np.ceil(lengths_of(documents)), return_inverse=True)
     by_length = dict(zip(lengths.tolist(), np.bincount(which, weights).tolist(), strict=True))
-    return table, DocumentSizes(float(weights @ distinct), by_length)
+    return table, DocumentSizes(float(weights @ lengths_of(presence)), by_length)
 
 
 def _gaussian_statistics(X: Table, columns: tuple[Hashable, ...], membership: sp.csr_array) -> GaussianStatistics:

@@ -61,13 +61,13 @@ def as_logistic_regression(posterior: Posterior) -> tuple[np.ndarray, np.ndarray
     """The estimate's coefficients and intercepts in scikit-learn's shapes, or an AttributeError if it is not linear."""
     likelihood, estimate = posterior.model.likelihood, posterior.estimate
     assert isinstance(likelihood, NaiveBayesLikelihood)
-    features, temperature = likelihood.features, likelihood.temperature
+    features = likelihood.features
     if features.gaussian:
         raise AttributeError(
             "A Gaussian column has a variance for each class, so this model is not linear and has no coef_."
         )
-    if features.has_words and (features.is_bursty or temperature is not None):
-        raise AttributeError("A bursty or calibrated text model is not linear in the counts, so it has no coef_.")
+    if features.is_bursty:
+        raise AttributeError("The bursty model is not linear in the counts, so it has no coef_.")
     rates = estimate.get(RATE, np.zeros((len(estimate[CLASS_SHARE]), 0)))
     if features.has_words:
         factors = estimate[WORDS]
@@ -75,8 +75,7 @@ def as_logistic_regression(posterior: Posterior) -> tuple[np.ndarray, np.ndarray
         blocks = {column: estimate[shares_of(column)] for column in features.categorical}
         blocks |= dict(zip(features.poisson, rates.T, strict=True))
         factors = np.column_stack([blocks[c.name] for c in likelihood.schema.table_columns if c.name in blocks])
-    weights = np.log(factors) / (temperature or 1)
-    offsets = np.log(estimate[CLASS_SHARE]) - rates.sum(1) / (temperature or 1)
+    weights, offsets = np.log(factors), np.log(estimate[CLASS_SHARE]) - rates.sum(1)
     if len(weights) != 2:
         return weights, offsets
     return np.where(weights[1] == weights[0], 0, weights[1] - weights[0])[None], np.diff(offsets)  # -inf in both is 0

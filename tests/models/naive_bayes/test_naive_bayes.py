@@ -158,24 +158,14 @@ def test_any_split_into_batches_equals_one_fit(cuts, method):
     )
     table["stamp"] = np.where(rng.random(60) < 0.3, np.nan, rng.normal(1e9 + y))
     makers = [
-        (lambda: bm.NaiveBayes(families=FAMILIES, method=method), table),
-        (lambda: bm.MultinomialNaiveBayes(method=method), words),
+        (lambda: bm.NaiveBayes(families=FAMILIES, method=method, calibrate=False), table),
+        (lambda: bm.MultinomialNaiveBayes(method=method, calibrate=False), words),
     ]
     for make, X in [*makers, (lambda: bm.BurstyNaiveBayes(method=method, calibrate=False), words)]:
         stream = make()
         for rows in np.split(np.arange(60), sorted(cuts)):
             stream.partial_fit(X[rows[0] : rows[-1] + 1], y[rows])
         assert_allclose(stream.predict_proba(X), make().fit(X, y).predict_proba(X), atol=1e-5)
-
-
-def test_calibration_undoes_copied_columns(rng):
-    y = rng.integers(2, size=4000)
-    X = np.repeat(rng.normal(y)[:, None], 6, 1)
-    assert_allclose(bm.NaiveBayes(calibrate=True).fit(X, y).posterior_.diagnostics["temperature"], 6, rtol=0.1)
-    stream = bm.NaiveBayes(calibrate=True)
-    for rows in np.split(np.arange(4000), 40):
-        stream.partial_fit(X[rows], y[rows])
-    assert_allclose(stream.posterior_.diagnostics["temperature"], 6, rtol=0.15)
 
 
 def test_mcmc_gives_independent_draws_and_keeps_the_closed_form():
@@ -219,6 +209,7 @@ def test_the_linear_view_of_a_table(mixed):
         (bm.BurstyNaiveBayes(), sp.csr_array([[1, np.nan], [0, 1]]), "Column 1 of X is blank .* row 0"),
         (bm.MultinomialNaiveBayes(), ["some text", "more"], "CountVectorizer"),
         (bm.MultinomialNaiveBayes(bm.Dirichlet(0.5), method="map"), [[1, 0], [0, 1]], r"Dirichlet\(1 \+ α\)"),
+        (bm.NaiveBayes(calibrate="yes"), [[1.0], [2.0]], "calibrate must be"),
         (bm.NaiveBayes(method="mle"), [[1.0], [2.0]], "variance there is zero"),
         (bm.NaiveBayes(families={0: "poisson"}), [[1], [0.5]], "row 1 is 0.5"),
         (bm.NaiveBayes(families="bernoulli"), [[1], [2]], "it has 2"),
@@ -233,8 +224,8 @@ def test_bad_input_is_named(estimator, X, message):
 
 def test_newsgroups(real_data):
     accuracy, loss = accuracy_and_loss(bm.BurstyNaiveBayes(), *newsgroups("bydate"))
-    assert accuracy >= 0.82
-    assert loss < 0.8
+    assert accuracy >= 0.837
+    assert loss < 0.618
     assert (
         round(accuracy_and_loss(bm.MultinomialNaiveBayes(), *newsgroups("original_19997", pruned=True))[0], 2) >= 0.89
     )
