@@ -87,8 +87,9 @@ def tiles_of(matrix: Matrix, size: int | None = None) -> Iterator[tuple[slice, j
 class Points:
     """Stored points, ready to be compared with any others."""
 
-    def __init__(self, points: np.ndarray) -> None:
-        self.count, self.tiles = len(points), list(tiles_of(points, TILE))
+    def __init__(self, points: np.ndarray, size: int = TILE) -> None:
+        """Only with tiles of the usual `size` can they be extended or weighted."""
+        self.count, self.tiles = len(points), list(tiles_of(points, size))
 
     def extended(self, points: np.ndarray) -> Points:
         """These points followed by more. The full tiles are shared."""
@@ -141,6 +142,11 @@ class Points:
             parts.append(_tile_gradient(kernel, first, second, tile))
         own = [jax.tree.leaves([t for t in terms_of(part) if not isinstance(t, _TracedKernel)]) for part in parts]
         return np.concatenate([np.ravel(np.sum(leaves, 0)) for leaves in zip(*own, strict=True)])
+
+
+def compact_points(points: np.ndarray) -> Points:
+    """In one small tile if they are few, which spares 15/16 of the work on their Gram matrix."""
+    return Points(points, TILE // 4 if len(points) <= TILE // 4 else TILE)
 
 
 def diagonal(kernel: Kernel, matrix: Matrix) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from bayesml.kernels import Kernel
-from bayesml.kernels.tiles import TILE, Points, dense_rows, diagonal, require_finite_kernel, traced
+from bayesml.kernels.tiles import TILE, Points, compact_points, dense_rows, diagonal, require_finite_kernel, traced
 from bayesml.models.gaussian_process.priors import JITTER, ProcessPrior
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.linalg import cholesky, cholesky_solve, covariance_root, dot, pivoted_root
@@ -45,8 +45,9 @@ class LatentFit(NamedTuple):
 
     conditional: Conditional
     log_evidence: float
-    mode: np.ndarray | None = None  # the function at the training rows, for labels
+    mode: np.ndarray | None = None  # the logits at the training rows, for labels
     converged: bool = True
+    sites: np.ndarray | None = None  # of expectation propagation
 
 
 class ExactConditioner:
@@ -93,6 +94,11 @@ class ExactConditioner:
     def root(self, conditional: Conditional) -> np.ndarray:
         """R such that the observations remove |k R|² from the variance at a point whose kernel values are k."""
         return np.sqrt(conditional.precisions)[:, None] * covariance_root(conditional.factor)
+
+    def variances(self, conditional: Conditional) -> np.ndarray:
+        """The posterior variance at the training rows."""
+        inverse = lapack.dtrtri(conditional.factor, lower=True)[0]
+        return ((1 - np.einsum("ij,ij->j", inverse, inverse)) / conditional.precisions)[self._places]
 
     def _pooled(self, by_row: np.ndarray) -> np.ndarray:
         return np.bincount(self._places, by_row)
@@ -153,6 +159,11 @@ class InducingConditioner:
         removed = pivoted_root(np.eye(len(remaining)) - remaining @ remaining.T, 0.0)[0]
         return self._whitener @ np.pad(removed, ((0, 0), (0, len(removed) - removed.shape[1])))
 
+    def variances(self, conditional: Conditional) -> np.ndarray:
+        root = lapack.dtrtri(conditional.factor, lower=True)[0] @ self._whitener.T
+        parts = (blas.dtrmm(1.0, root, cross.T, lower=True, overwrite_b=True) for _, cross in self._batches())
+        return np.concatenate([np.einsum("ji,ji->i", part, part) for part in parts])
+
     def _batches(self) -> Iterator[tuple[slice, np.ndarray]]:
         with progress_bar("passing over the rows", self._matrix.shape[0]) as bar:
             for start in range(0, self._matrix.shape[0], BATCH):
@@ -184,7 +195,7 @@ def conditioner_for(process: ProcessPrior, matrix: Matrix) -> tuple[Conditioner,
     if places is None:
         return InducingConditioner(kernel, process.points, matrix), np.arange(len(process.points))
     used, places = np.unique(places, return_inverse=True)
-    return ExactConditioner(require_finite_kernel(Points(process.points[used]).gram(kernel)), places), used
+    return ExactConditioner(require_finite_kernel(compact_points(process.points[used]).gram(kernel)), places), used
 
 
 def _places_among(points: np.ndarray, matrix: Matrix) -> np.ndarray | None:

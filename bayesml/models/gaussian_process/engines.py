@@ -1,4 +1,4 @@
-"""The engine for a Gaussian process whose kernel and noise are known."""
+"""The engine for a Gaussian process whose kernel and noise are declared."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bayesml.models.gaussian_process.laplace import fit_labels
 from bayesml.models.gaussian_process.link import ProcessLink
 from bayesml.models.gaussian_process.posterior import ProcessPosterior
 from bayesml.models.gaussian_process.priors import ProcessPrior
+from bayesml.models.gaussian_process.propagation import propagate_labels
 from bayesml.models.gaussian_process.state import ProcessState
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
@@ -20,20 +21,23 @@ METHODS = {
     Family.BERNOULLI: ("auto", "laplace", "map"),
     Family.CATEGORICAL: ("auto", "laplace", "map"),
 }
-STALLED = "Newton's method did not converge. Lower the kernel's variance."
+STALLED = "The fit to the labels did not converge. Lower the kernel's variance."
 ONE_AGAINST_THE_REST = "each class is fitted against the rest, and their probabilities are scaled to sum to one"
+LEARNED_NUMBERS = "carry the uncertainty of the learned kernel or noise, by Laplace and to first order"
 MODE_ALONE = "predictions follow the mode, and leave out the function's variance between the stored points"
 
 
-def fit(link: ProcessLink, process: ProcessPrior, noise: float, problem: Problem) -> Posterior:
-    """Condition each latent function on the rows: in closed form for regression, and by Laplace for labels."""
+def fit(link: ProcessLink, process: ProcessPrior, noise: float, propagates: bool, problem: Problem) -> Posterior:
+    """Condition each latent function on the rows: in closed form for regression, and approximately for labels."""
     data, method = problem.data, problem.method.name
     conditioner, used = conditioner_for(process, data.matrix)
-    counts, is_regression = data.row_weights, link.family is Family.GAUSSIAN
-    fits = [
-        conditioner.regress(y, counts, noise / link.unit) if is_regression else fit_labels(conditioner, y, counts)
-        for y in link.targets(data)
-    ]
+    targets, counts = link.targets(data), data.row_weights
+    if link.family is Family.GAUSSIAN:
+        fits = [conditioner.regress(targets[0], counts, noise / link.unit)]
+        name = "fitc" if isinstance(conditioner, InducingConditioner) else "exact"
+    else:
+        name, fit_one = ("ep", propagate_labels) if propagates and method == "auto" else ("laplace", fit_labels)
+        fits = [fit_one(conditioner, y, counts, at) for y, at in zip(targets, link.centres(len(targets)), strict=True)]
     n_points, is_sparse = len(process.points), isinstance(conditioner, InducingConditioner)
     weights = np.zeros((n_points, len(fits)))
     roots = None if method == "map" else np.zeros((len(fits), n_points, len(used)))
@@ -43,14 +47,15 @@ def fit(link: ProcessLink, process: ProcessPrior, noise: float, problem: Problem
             roots[latent, used] = conditioner.root(fitted.conditional)
     shape, axes = ((len(fits), n_points), (CLASSES, None)) if process.per_class else ((n_points,), (None,))
     context = problem.context(Layout({"f": Parameter(shape, axes, shape)}, data.axes))
-    representation = ProcessPosterior(context, process, link, weights, roots, noise)
+    state = problem.state_as(ProcessState)
+    uncertainty = state.uncertainty if state and roots is not None else None
+    representation = ProcessPosterior(context, process, link, weights, roots, noise, uncertainty)
     notes = _notes(problem, link, n_points if is_sparse else 0)
     doubts = () if all(fitted.converged for fitted in fits) else (STALLED,)
     if method == "map":
         return Posterior(representation, "map", notes, None, doubts)
     log_evidence = None if process.per_class else float(fits[0].log_evidence - counts.sum() * np.log(link.unit))
-    closed_form = "fitc" if is_sparse else "exact"
-    posterior = Posterior(representation, closed_form if is_regression else "laplace", notes, log_evidence, doubts)
+    posterior = Posterior(representation, name, notes, log_evidence, doubts)
     return independent_draws(posterior, problem.method) if method == "mcmc" else posterior
 
 
@@ -66,4 +71,11 @@ def _notes(problem: Problem, link: ProcessLink, n_inducing: int) -> dict[str, st
         approximations.append(MODE_ALONE)
     notes = {"approximation": "; ".join(approximations)} if approximations else {}
     state = problem.state_as(ProcessState)
-    return notes | {"kernel": f"learned from {state.evidence_rows:,} of the rows"} if state else notes
+    if state and state.neighbouring_rows:
+        notes["kernel"] = f"learned from {state.random_rows:,} of the rows"
+        notes["neighbours"] = f"{state.neighbouring_rows:,} more rows informed the kernel, as independent blocks"
+    if state and problem.method.name != "map":
+        notes["predictions"] = LEARNED_NUMBERS
+        if state.uncertainty.widening > 1:
+            notes["calibration"] = f"held-out rows widen the error bars by {state.uncertainty.widening:.3f}"
+    return notes

@@ -9,7 +9,14 @@ from bayesml.errors import NoEstimateError
 from bayesml.inference.methods import Method
 from bayesml.kernels import Kernel
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
-from bayesml.models.gaussian_process.declaration import Response, RowLimits, declare, label_response, numeric_response
+from bayesml.models.gaussian_process.declaration import (
+    Response,
+    RowLimits,
+    declare,
+    is_default,
+    label_response,
+    numeric_response,
+)
 from bayesml.models.gaussian_process.engines import METHODS
 from bayesml.numerics.keys import read_seed
 
@@ -51,12 +58,13 @@ class GaussianProcessRegressor(BayesianRegressor, ProcessEstimator):
     Parameters
     ----------
     kernel : "auto", kernel from `bm.kernels`, or function of two points
-        The prior. "auto" is a Matérn with a length scale for each feature.
+        The prior. "auto" is a Matérn with a length scale for each column, pooled under a hierarchical prior.
     noise : "auto", float or distribution
         The known standard deviation of the noise, in the units of `y`, which may be 0. Otherwise it is learned by the
         evidence, under a weak prior or the one given.
     optimize : bool
-        Whether to learn the kernel's positive numbers by the evidence, starting from those given.
+        Whether to learn the kernel's positive numbers by the evidence, starting from those given. Predictions then
+        carry their uncertainty.
     normalize_y : bool
         Whether `f` describes `y` after it is centred and scaled.
     method : "auto", "exact", "laplace", "mcmc", "map" or settings from `bm.inference`
@@ -108,18 +116,19 @@ class GaussianProcessRegressor(BayesianRegressor, ProcessEstimator):
 
 @dataclass(eq=False, repr=False)
 class GaussianProcessClassifier(BayesianClassifier, ProcessEstimator):
-    """f ~ GaussianProcess(kernel), and y ~ Bernoulli(logits=f(X)), by the Laplace approximation.
+    """f ~ GaussianProcess(kernel), and y ~ Bernoulli(logits=f(X)), by expectation propagation or Laplace.
 
     It uses inducing points beyond 2,000 rows. More than two classes are each set against the rest, under one kernel.
 
     Parameters
     ----------
     kernel : "auto", kernel from `bm.kernels`, or function of two points
-        The prior. "auto" is a Matérn with a length scale for each feature.
+        The prior. "auto" is a Matérn with a pooled length scale for each column, about the logit of each class's share.
     optimize : bool
-        Whether to learn the kernel's positive numbers by the evidence, starting from those given.
+        Whether to learn the kernel's positive numbers by the evidence, starting from those given. Predictions then
+        carry their uncertainty.
     method : "auto", "laplace", "map" or settings from `bm.inference`
-        "auto" is "laplace", and "map" keeps only the mode.
+        "auto" is expectation propagation under the default kernel, and otherwise "laplace". "map" keeps only the mode.
     random_state : int, generator or None
         Seeds the draws, and the choice of rows where there are too many to use all.
 
@@ -145,7 +154,7 @@ class GaussianProcessClassifier(BayesianClassifier, ProcessEstimator):
     ['out', 'in', 'out']
     """
 
-    EXACT_ROWS, INDUCING_POINTS, EVIDENCE_ROWS = 2000, 1000, 1000  # half the regressor's: Newton factors several times
+    EXACT_ROWS, INDUCING_POINTS, EVIDENCE_ROWS = 2000, 1000, 1000  # half the regressor's: a fit factors several times
 
     kernel: Any = "auto"
     _: KW_ONLY
@@ -154,4 +163,4 @@ class GaussianProcessClassifier(BayesianClassifier, ProcessEstimator):
     random_state: Any = 0
 
     def _response(self, data: Dataset) -> Response:
-        return label_response(data)
+        return label_response(data, is_default(self.kernel))

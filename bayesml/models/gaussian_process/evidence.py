@@ -1,152 +1,159 @@
-"""A kernel's numbers and the noise, chosen by the evidence (Rasmussen and Williams 2006, chapter 5).
+"""The evidence for a kernel's numbers and the noise (Rasmussen and Williams 2006, chapter 5).
 
-L-BFGS maximises log p(y | θ) + log p(log θ) over the logarithms of the numbers θ. The evidence's gradient in the Gram
+The objective is log p(y | θ) / T + log p(θ), in the coordinates θ of `Hyperprior`. The evidence's gradient in the Gram
 matrix has a closed form, and JAX carries it back through the kernel.
 """
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, eigh, lapack
 from scipy.special import expit
 
-from bayesml.distributions import Distribution
-from bayesml.distributions.base import log_density_of
 from bayesml.kernels import Kernel
-from bayesml.kernels.tiles import Points, traced
-from bayesml.models.gaussian_process.conditioning import ExactConditioner, LatentFit
+from bayesml.kernels.tiles import compact_points, require_finite_kernel, traced
+from bayesml.models.gaussian_process.conditioning import Conditional, ExactConditioner, LatentFit
+from bayesml.models.gaussian_process.hyperprior import Hyperprior
 from bayesml.models.gaussian_process.laplace import fit_labels
+from bayesml.models.gaussian_process.propagation import propagate_labels
+from bayesml.models.gaussian_process.subsets import EvidenceBlock
+from bayesml.models.gaussian_process.uncertainty import Directions, Slopes, product
 from bayesml.numerics.lbfgs import minimize_lbfgs
-from bayesml.numerics.precision import to_numpy
 
-# The logarithm of a kernel's number moves freely within FREE_RANGE of its start (a factor of 50), then under a Normal
-# tail of sd TAIL_SD, up to FULL_RANGE. The tail ends the search along a ridge, as when a feature is useless.
-FREE_RANGE, TAIL_SD, FULL_RANGE = 4.0, 2.0, 12.0
-# The noise, in the units of `f`, starts at about a tenth of the variance. Its least value is well above the nugget.
-START_NOISE, NOISE_RANGE = 0.3, (1e-5, 1e3)
-INSIDE = 1e-9  # keeps the logarithm of the noise off the ends of its prior's support
-ROUGH_ROWS, ROUGH_DIVISOR = 256, 3  # a first search on a third of the rows costs 1/27 a step, and ends near the answer
-# The gains in log evidence at which a search stops: a small problem's only one, and a large one's first and second.
-# They trade time for digits, and a gain under one is already no evidence for one kernel over another.
-SMALL_GAIN, ROUGH_GAIN, FINAL_GAIN = 1e-3, 0.3, 0.1
-# The most that a logarithm keeps of its growth in the first search. Few rows can switch off a feature that more rows
-# need, and a length scale that long has no gradient to bring it back.
-MAX_ROUGH_GROWTH = 2.0
 MAX_STEPS = 200  # a guard: searches end by their gain, in tens of steps
-
-Noise = Distribution | float | None  # a prior, a known standard deviation, or None for labels
-
-
-class EvidenceRows(NamedTuple):
-    """The training rows whose evidence is maximised."""
-
-    points: np.ndarray
-    targets: np.ndarray  # (latents, rows)
-    counts: np.ndarray
-
-    def merged(self) -> EvidenceRows:
-        """Distinct rows in a fixed order, so that neither the order of rows nor repeating them moves the search."""
-        cells = np.vstack([self.targets, self.points.T]).T
-        _, first, which = np.unique(cells, return_index=True, return_inverse=True, axis=0)
-        return self.subset(first)._replace(counts=np.bincount(which.ravel(), self.counts))
-
-    def subset(self, rows: np.ndarray) -> EvidenceRows:
-        return EvidenceRows(self.points[rows], self.targets[:, rows], self.counts[rows])
+MOST_COLUMNS = 256  # whose own length scales are uncertain. Each of the rest has less than 1/256 of the distance.
 
 
-class KernelSearch:
-    """A search over the logarithms of the kernel's positive numbers, and then of the noise if it has a prior."""
+class Evidence:
+    """The evidence of some blocks of rows, as a function of the position."""
 
-    def __init__(self, kernel: Kernel, learn_kernel: bool, noise: Noise, unit: float) -> None:
-        self.leaves, self.tree = jax.tree.flatten(kernel)
-        self.numbers = np.concatenate([np.zeros(0), *map(np.ravel, self.leaves)])
-        self.is_free = (self.numbers > 0) & learn_kernel
-        self.noise, self.unit = noise, unit
-        self.start = np.log(self.numbers[self.is_free])
-        self.bounds, self.of_kernel = self.start[:, None] + [-FULL_RANGE, FULL_RANGE], slice(len(self.start))
-        if isinstance(noise, Distribution):
-            low, high = np.log(np.clip(np.array(noise.support.bounds, float) / unit, *NOISE_RANGE))
-            self.bounds = np.vstack([self.bounds, [low + INSIDE, high - INSIDE]])
-            self.start = np.append(self.start, np.clip(np.log(START_NOISE), *self.bounds[-1]))
+    def __init__(self, prior: Hyperprior, blocks: list[EvidenceBlock]) -> None:
+        self.prior, self.blocks = prior, blocks
+        self._points = [compact_points(block.points) for block in blocks]
+        self._earlier: dict[tuple[int, int], LatentFit] = {}  # by block and latent: where the next fit starts
 
-    def at(self, logs: np.ndarray) -> tuple[Kernel, float | None]:
-        """The kernel and the noise at a point of the search."""
-        numbers = self.numbers.copy()
-        numbers[self.is_free] = np.exp(logs[self.of_kernel])
-        parts = np.split(numbers, np.cumsum([np.size(leaf) for leaf in self.leaves], dtype=int))
-        leaves = [part if np.ndim(leaf) else part.item() for leaf, part in zip(self.leaves, parts, strict=False)]
-        noise = self.unit * float(np.exp(logs[-1])) if isinstance(self.noise, Distribution) else self.noise
-        return jax.tree.unflatten(self.tree, leaves), noise
-
-    def log_posterior(
-        self, logs: np.ndarray, rows: EvidenceRows, points: Points, modes: dict[int, np.ndarray | None]
-    ) -> tuple[float, np.ndarray]:
-        """The objective and its gradient. `modes` carries each latent function's mode from one call to the next."""
-        kernel, noise = self.at(logs)
-        kernel = traced(kernel, rows.points.shape[1])
-        exact = ExactConditioner(points.gram(kernel), np.arange(points.count))
+    def _fit(self, number: int, kernel: Kernel, noise: float | None) -> tuple[ExactConditioner, list[LatentFit]]:
+        """The latent functions given one block. There are none where the kernel overflows."""
+        block, link = self.blocks[number], self.prior.unknowns.link
+        exact = ExactConditioner(self._points[number].gram(kernel), np.arange(len(block.counts)))
         if not np.isfinite(np.trace(exact.gram)):
-            return -np.inf, np.zeros(len(logs))
-        if noise is None:
-            fits = [fit_labels(exact, y, rows.counts, modes.get(latent)) for latent, y in enumerate(rows.targets)]
-            modes.update(enumerate(fit.mode for fit in fits))
-        else:
-            fits = [exact.regress(rows.targets[0], rows.counts, noise / self.unit)]
-        by_gram = _gram_gradient(exact, fits[0])
-        for fit in fits[1:]:
-            by_gram += _gram_gradient(exact, fit)
-        by_number = points.gradient(kernel, by_gram)[self.is_free] if self.is_free.any() else np.zeros(0)
-        moved = (logs - self.start)[self.of_kernel]
-        excess = (moved - np.clip(moved, -FREE_RANGE, FREE_RANGE)) / TAIL_SD
-        value = sum(fit.log_evidence for fit in fits) - excess @ excess / 2
-        gradient = by_number * np.exp(logs[self.of_kernel]) - excess / TAIL_SD
-        if noise is not None and isinstance(self.noise, Distribution):
-            log_prior, by_prior = to_numpy(_log_prior_of_log(np.log(noise), self.noise))
-            by_noise = 2 * np.sum(np.diag(by_gram) / fits[0].conditional.precisions) - np.sum(rows.counts - 1)
-            value, gradient = value + log_prior, np.append(gradient, by_noise + by_prior)
-        return float(value), gradient
+            return exact, []
+        if noise is not None:
+            return exact, [exact.regress(block.targets[0], block.counts, noise / link.unit)]
+        fits, fit_one = [], propagate_labels if self.prior.unknowns.is_default else fit_labels
+        for latent, (y, centre) in enumerate(zip(block.targets, link.centres(len(block.targets)), strict=True)):
+            fits.append(fit_one(exact, y, block.counts, centre, self._earlier.get((number, latent))))
+            self._earlier[number, latent] = fits[-1]
+        return exact, fits
 
-    def best(self, rows: EvidenceRows, start: np.ndarray, least_gain: float) -> tuple[np.ndarray, float]:
-        """The best logarithms found from `start`, and the objective there."""
+    def _at(self, position: np.ndarray) -> tuple[Kernel, float | None]:
+        return traced(self.prior.kernel_at(position), len(self.prior.unknowns.columns)), self.prior.noise_at(position)
+
+    def log_posterior(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        """The objective and its gradient."""
+        prior, (kernel, noise) = self.prior, self._at(position)
+        value, gradient = 0.0, np.zeros(len(position))
+        for number, (block, points) in enumerate(zip(self.blocks, self._points, strict=True)):
+            exact, fits = self._fit(number, kernel, noise)
+            if not fits:
+                return -np.inf, np.zeros(len(position))
+            value += sum(fit.log_evidence for fit in fits)
+            by_gram = _gram_gradient(exact, fits[0])
+            for fit in fits[1:]:
+                by_gram += _gram_gradient(exact, fit)
+            if prior.leaves:
+                by_number = points.gradient(kernel, by_gram)
+                gradient[prior.of_kernel] += prior.kernel_gradient(prior.kernel_at(position), by_number)
+            if prior.learns_noise:
+                gradient[-1] += 2 * np.sum(np.diag(by_gram) / fits[0].conditional.precisions) - np.sum(block.counts - 1)
+        log_prior, by_prior = prior.log_density(position)
+        return float(value) / prior.temperature + log_prior, gradient / prior.temperature + by_prior
+
+    def climb(self, start: np.ndarray, least_gain: float) -> tuple[np.ndarray, float]:
+        """The best position found from `start`, and the objective there."""
         # L-BFGS-B's first step is the gradient itself, which in these units is of a fair size.
-        scale, points = len(rows.counts) ** 0.5, Points(rows.points)
-        modes: dict[int, np.ndarray | None] = {}
+        scale = sum(len(block.counts) for block in self.blocks) ** 0.5
 
-        def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self.log_posterior(position / scale, rows, points, modes)
+        def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.log_posterior(scaled / scale)
             return -value, -gradient / scale
 
-        bounds, label = tuple(self.bounds.T * scale), "learning the kernel"
+        bounds, label = tuple(self.prior.bounds.T * scale), "learning the kernel"
         end = minimize_lbfgs(
             loss, start * scale, label=label, max_steps=MAX_STEPS, bounds=bounds, least_gain=least_gain
         )
         return end.position / scale, -end.value
 
+    def expand(self, position: np.ndarray) -> Expansion:
+        """The curvature and the residuals at a peak."""
+        prior, (kernel, noise) = self.prior, self._at(position)
+        directions, coordinates = _directions(prior, position)
+        information, residuals, errors = np.zeros((len(coordinates), len(coordinates))), [], []
+        for number, block in enumerate(self.blocks):
+            exact, fits = self._fit(number, kernel, noise)
+            require_finite_kernel(exact.gram)
+            weights = np.stack([fit.conditional.weights for fit in fits], 1)
+            slopes = Slopes(prior.kernel_at(position), directions, block.points)(block.points, weights)
+            for slope, (conditional, *_) in zip(slopes, fits, strict=True):
+                if prior.learns_noise:  # the covariance of the observations changes on its diagonal
+                    slope[:, -1] = 2 * conditional.weights / conditional.precisions
+                    information[-1, -1] += 2 * max(np.sum(block.counts - 1), 0)
+                root, left_out = _root_and_errors(conditional)
+                whitened = product(root.T, slope)
+                information += product(whitened.T, whitened) / 2
+                errors.append(left_out)
+            residuals.append(weights)
+        return Expansion(position, directions, coordinates, information, residuals, np.concatenate(errors))
 
-def maximise_evidence(
-    starts: list[Kernel], learn_kernel: bool, noise: Noise, unit: float, rows: EvidenceRows, rng: np.random.Generator
-) -> tuple[Kernel, float | None]:
-    """The best kernel and noise. With many rows, each start is tried on a part of them, and the best goes on to all."""
-    searches, n_rows = [KernelSearch(kernel, learn_kernel, noise, unit) for kernel in starts], len(rows.counts)
-    if not len(searches[0].start):
-        return searches[0].at(searches[0].start)
-    is_large = n_rows > 2 * ROUGH_ROWS
-    first = rows.subset(rng.permutation(n_rows)[: max(ROUGH_ROWS, n_rows // ROUGH_DIVISOR)]) if is_large else rows
-    found = [search.best(first, search.start, ROUGH_GAIN if is_large else SMALL_GAIN) for search in searches]
-    chosen = int(np.argmax([value for _, value in found]))
-    search, logs = searches[chosen], found[chosen][0]
-    if is_large:
-        logs[:-1] = np.minimum(logs, search.start + MAX_ROUGH_GROWTH)[:-1]  # the last is usually noise or variance
-        logs = search.best(rows, logs, FINAL_GAIN)[0]
-    return search.at(logs)
+    def errors(self, position: np.ndarray) -> np.ndarray:
+        """For regression, the error of each row of the first block when it is left out, in sds."""
+        return _root_and_errors(self._fit(0, *self._at(position))[1][0].conditional)[1]
+
+
+class Expansion(NamedTuple):
+    """The evidence about a peak."""
+
+    position: np.ndarray
+    directions: Directions
+    coordinates: np.ndarray  # of the position, one for each direction
+    information: np.ndarray
+    residuals: list[np.ndarray]  # for each block, times their precisions
+    errors: np.ndarray  # each row's error when it is left out, in sds
+
+    def posterior_root(self, prior: Hyperprior) -> tuple[np.ndarray, np.ndarray]:
+        """A root of Laplace's covariance, and the share of each direction's prior variance that the rows remove."""
+        sds = prior.precisions(self.position)[self.coordinates] ** -0.5
+        values, vectors = eigh(self.information / prior.temperature * sds * sds[:, None])
+        root = vectors / np.sqrt(1 + np.maximum(values, 0))
+        return sds[:, None] * root, 1 - np.sum(root**2, 1)
+
+
+def _root_and_errors(conditional: Conditional) -> tuple[np.ndarray, np.ndarray]:
+    """A root of the observations' inverse covariance, and their leave-one-out errors in sds (equation 5.12)."""
+    root = np.sqrt(conditional.precisions)[:, None] * lapack.dtrtri(conditional.factor, lower=True)[0].T
+    return root, conditional.weights / np.sqrt(np.einsum("ij,ij->i", root, root))
+
+
+def _directions(prior: Hyperprior, position: np.ndarray) -> tuple[Directions, np.ndarray]:
+    """The directions whose uncertainty is carried, and their coordinates."""
+    columns, coordinates = [], list(range(len(prior.leaves)))
+    for field in prior.by_column:
+        own = np.unique(prior.deviations[field])
+        chosen = np.sort(own[np.argsort(position[own], kind="stable")[:MOST_COLUMNS]])
+        places = np.full(len(position), -1)
+        places[chosen] = np.arange(len(chosen))
+        columns.append((field, places[prior.deviations[field]]))
+        coordinates.extend(chosen)
+    coordinates += [len(position) - 1] * prior.learns_noise
+    return Directions(len(prior.leaves), tuple(columns), prior.learns_noise), np.array(coordinates)
 
 
 def _gram_gradient(exact: ExactConditioner, fit: LatentFit) -> np.ndarray:
     """The log evidence's gradient in the Gram matrix, in the lower triangle. It overwrites the fit's factor.
 
-    For regression it is (a aᵀ - W^½ B⁻¹ W^½) / 2, where a are the weights (equation 5.9). For labels the mode moves
-    with the kernel, and the curvature with the mode, which adds a term (algorithm 5.1).
+    For regression and expectation propagation it is (a aᵀ - W^½ B⁻¹ W^½) / 2, where a are the weights (equations 5.9
+    and 5.27). Under Laplace the mode moves with the kernel, and the curvature with it, which adds a term
+    (algorithm 5.1).
     """
     weights, factor, precisions = fit.conditional
     roots, partner = np.sqrt(precisions), weights
@@ -158,9 +165,3 @@ def _gram_gradient(exact: ExactConditioner, fit: LatentFit) -> np.ndarray:
         by_mode = shrinkage * (expit(fit.mode) - 0.5)
         partner = weights + 2 * (by_mode + blas.dsymv(2.0, gradient, exact.values(by_mode), lower=True))
     return blas.dsyr2(0.25, weights, partner, a=gradient, lower=True, overwrite_a=True)
-
-
-@jax.jit
-@jax.value_and_grad
-def _log_prior_of_log(log_noise: jax.Array, prior: Distribution) -> jax.Array:
-    return log_noise + log_density_of(prior, jax.numpy.exp(log_noise))

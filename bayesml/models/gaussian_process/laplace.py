@@ -21,19 +21,19 @@ LEAST_PRECISION = 1e-300  # the curvature underflows at a row whose label is all
 class _LabelObjective:
     """Minus the log posterior, in the weights of the stored points."""
 
-    def __init__(self, conditioner: Conditioner, y: np.ndarray, counts: np.ndarray) -> None:
-        self.conditioner, self.terms = conditioner, RowTerms(Family.BERNOULLI, y, counts)
+    def __init__(self, conditioner: Conditioner, y: np.ndarray, counts: np.ndarray, centre: float) -> None:
+        self.conditioner, self.terms, self.centre = conditioner, RowTerms(Family.BERNOULLI, y, counts), centre
 
-    def expand_at(self, values: np.ndarray) -> tuple[float, np.ndarray]:
-        """Keep the Gaussian observations that match the likelihood at these values. Returns its loss and gradient."""
-        loss, gradient, curvatures = self.terms(slice(0, len(values)), values[:, None, None], 1.0, 2)
-        self.values, self.precisions = values, np.maximum(curvatures.ravel(), LEAST_PRECISION)
-        self.information = self.precisions * values - gradient.ravel()
+    def expand_at(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
+        """Keep the Gaussian observations that match the likelihood at these logits. Returns its loss and gradient."""
+        loss, gradient, curvatures = self.terms(slice(0, len(logits)), logits[:, None, None], 1.0, 2)
+        self.logits, self.precisions = logits, np.maximum(curvatures.ravel(), LEAST_PRECISION)
+        self.information = self.precisions * (logits - self.centre) - gradient.ravel()
         return loss.item(), gradient.ravel()
 
     def evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         self.position, at_points = position, np.einsum("ij,j->i", self.conditioner.gram, position)
-        loss, gradient = self.expand_at(self.conditioner.values(position))
+        loss, gradient = self.expand_at(self.centre + self.conditioner.values(position))
         return loss + dot(position, at_points) / 2, self.conditioner.weight_gradient(gradient) + at_points
 
     def direction(self, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
@@ -44,13 +44,13 @@ class _LabelObjective:
 
 
 def fit_labels(
-    conditioner: Conditioner, y: np.ndarray, counts: np.ndarray, earlier_mode: np.ndarray | None = None
+    conditioner: Conditioner, y: np.ndarray, counts: np.ndarray, centre: float, earlier: LatentFit | None = None
 ) -> LatentFit:
-    """Fit to labels of 0 and 1. The mode under a nearby kernel, if there is one, is the start."""
-    objective, start = _LabelObjective(conditioner, y, counts), np.zeros(len(conditioner.gram))
-    if earlier_mode is not None:
-        objective.expand_at(earlier_mode)
+    """Fit to labels of 0 and 1, whose logits are `centre` + f. Any fit under a nearby kernel is the start."""
+    objective, start = _LabelObjective(conditioner, y, counts, centre), np.zeros(len(conditioner.gram))
+    if earlier is not None and earlier.mode is not None:
+        objective.expand_at(earlier.mode)
         start = conditioner.condition(objective.precisions, objective.information).weights
-    mode = minimize(objective, start, tolerance=TOLERANCE if earlier_mode is None else WARM_TOLERANCE)
+    mode = minimize(objective, start, tolerance=TOLERANCE if earlier is None else WARM_TOLERANCE)
     found = objective.conditional
-    return LatentFit(found, -mode.value - found.log_determinant / 2, objective.values, mode.converged)
+    return LatentFit(found, -mode.value - found.log_determinant / 2, objective.logits, mode.converged)

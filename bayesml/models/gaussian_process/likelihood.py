@@ -10,6 +10,7 @@ import numpy as np
 from bayesml.data.dataset import Dataset
 from bayesml.data.table import Table
 from bayesml.distributions import Distribution
+from bayesml.distributions.base import spelled
 from bayesml.distributions.families import Family
 from bayesml.inference.problem import Engine, Problem
 from bayesml.models.gaussian_process import engines
@@ -29,15 +30,18 @@ class ProcessLikelihood:
 
     link: ProcessLink
     process: ProcessPrior  # says where the entries of `f` lie, and how the function goes on between them
+    propagates: bool = False  # whether "auto" fits labels by expectation propagation, and not by Laplace
 
     def __call__(self, p: Values, X: Any) -> Distribution:
-        n_features = self.process.points.shape[1]
-        n_unseen = sum(filter(None, X.spare)) if isinstance(X, Table) else 0  # a new level is 0 in every feature
-        mean, variance = self.process.conditional(jnp.asarray(p["f"]), X @ jnp.eye(n_features + n_unseen, n_features))
+        blocks = X.features() if isinstance(X, Table) else ()
+        unseen = [slice(block.start, block.start + block.width) for block in blocks for _ in range(block.spare or 0)]
+        new_levels, n_features = unseen if self.process.has_new_levels else [], self.process.points.shape[1]
+        rows = X @ jnp.eye(n_features + len(unseen), n_features + len(new_levels))
+        mean, variance = self.process.conditional(jnp.asarray(p["f"]), rows, new_levels)
         if self.link.family is Family.GAUSSIAN:
             scale = jnp.sqrt(p["noise"] ** 2 + self.link.unit**2 * variance)
             return self.link(mean, jnp.copysign(scale, p["noise"]))  # so that a negative noise is still refused
-        return self.link((mean.T / jnp.sqrt(1 + np.pi * variance / 8)).T)
+        return self.link.of_predictor(((self.link.centre + mean).T / jnp.sqrt(1 + np.pi * variance / 8)).T)
 
     def under(self, prior: Prior) -> ProcessLikelihood:
         """With the kernel and points of `prior["f"]`. Under any other kind of prior, it interpolates as before."""
@@ -45,7 +49,8 @@ class ProcessLikelihood:
 
     def describe(self) -> str:
         family, centre, unit = self.link
-        latent = "f(X)" if (centre, unit) == (0, 1) else f"{centre:.4g} + {unit:.4g} f(X)"
+        latent = "f(X)" if unit == 1 else f"{unit:.4g} f(X)"
+        latent = f"{spelled(centre)} + {latent}" if np.any(centre) else latent
         return family.value.format(f"log_sigmoid({latent})" if family is Family.CATEGORICAL else latent)
 
     def engine_for(self, problem: Problem) -> Engine | None:
@@ -59,7 +64,7 @@ class ProcessLikelihood:
             return None
         if problem.method.name not in engines.METHODS.get(family, ()) or not self._suits(problem.data):
             return None
-        return functools.partial(engines.fit, self.link, prior["f"], float(noise))
+        return functools.partial(engines.fit, self.link, prior["f"], float(noise), self.propagates)
 
     def _suits(self, data: Dataset) -> bool:
         family, y = self.link.family, data.targets

@@ -1,5 +1,6 @@
 """The prior of a Gaussian process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from bayesml.data.dataset import CLASSES
 from bayesml.distributions import MultivariateNormal
 from bayesml.kernels import Kernel
+from bayesml.kernels.levels import with_new_levels
 from bayesml.parameters import Values
 
 JITTER = 1e-10  # of the mean variance: enough to factor a Gram matrix that repeated or close points make singular
@@ -21,6 +23,7 @@ class ProcessPrior:
     kernel: Kernel
     points: np.ndarray  # the training rows, or inducing points
     per_class: bool = False  # whether each class has a function of its own, independent of the others
+    has_new_levels: bool = False  # whether an unseen level gets a feature of its own, or is zero in every feature
 
     @property
     def shape(self) -> tuple[str | int, ...]:
@@ -32,18 +35,24 @@ class ProcessPrior:
     def describe(self) -> str:
         return f"Gaussian process with {self.kernel!r}"
 
-    def conditional(self, f: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def conditional(self, f: jax.Array, X: jax.Array, new_levels: Sequence[slice] = ()) -> tuple[jax.Array, jax.Array]:
         """The function's mean k K⁻¹ f and variance k(x, x) - k K⁻¹ kᵀ at each row x, where k = kernel(x, Z).
 
-        At a stored point the mean is that entry of `f` and the variance is zero, with no error from the jitter.
+        At a stored point the mean is that entry of `f` and the variance is zero, with no error from the jitter. `X` has
+        a further feature for each of the `new_levels`.
         """
-        points = jnp.asarray(self.points)
-        cross = self.kernel.matrix(X, points)
+        kernel = with_new_levels(self.kernel, self.points.shape[1], new_levels)
+        points = jnp.asarray(self.widened_points(new_levels))
+        cross = kernel.matrix(X, points)
         matches = jax.lax.map(lambda row: (row == points).all(1), X)
         is_stored, first_match = matches.any(1), jax.nn.one_hot(matches.argmax(1), len(points))
         interpolation = jax.scipy.linalg.cho_solve((self._covariance_factor(), True), cross.T).T
-        variance = jnp.maximum(jax.vmap(self.kernel.pair)(X, X) - jnp.sum(interpolation * cross, 1), 0)
+        variance = jnp.maximum(jax.vmap(kernel.pair)(X, X) - jnp.sum(interpolation * cross, 1), 0)
         return jnp.where(is_stored[:, None], first_match, interpolation) @ f.T, jnp.where(is_stored, 0.0, variance)
+
+    def widened_points(self, new_levels: Sequence[slice]) -> np.ndarray:
+        """The stored points, with a zero for each new level."""
+        return np.pad(self.points, ((0, 0), (0, len(new_levels)))) if new_levels else self.points
 
     def _covariance_factor(self) -> jax.Array:
         gram = self.kernel.matrix(jnp.asarray(self.points), jnp.asarray(self.points))

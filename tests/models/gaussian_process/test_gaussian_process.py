@@ -69,7 +69,8 @@ def test_classification_equals_the_peer_and_learns_the_same_kernel(wave, rng):
         mean, variance = theirs.latent_mean_and_variance(X)
         found = [ours.posterior_.estimate["f"], ours.posterior_.sd["f"]]
         np.testing.assert_allclose(found, [mean, variance**0.5], atol=10 * tolerance)
-        np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3 + tolerance)
+        declared = bm.fit(ours.model_, X, y).predictive(X).mean  # takes the kernel as known, as the peer does
+        np.testing.assert_allclose(declared, theirs.predict_proba(X)[:, 1], atol=1e-3 + tolerance)
 
 
 def test_arviz_gets_the_pointwise_likelihood(wave):
