@@ -94,3 +94,9 @@ def test_a_table_of_counts_equals_its_copies():
     copied = bm.GradientBoostingClassifier().fit(X.repeat(counts, 0), y.repeat(counts)).predict_proba(X)
     np.testing.assert_allclose(weighted, copied)
     np.testing.assert_allclose(weighted[1:3, 1], [9 / 40, 48 / 60], atol=0.07)
+
+
+def test_a_few_heavy_rows_of_noise_keep_their_error_bars(rng):
+    X, y = rng.normal(size=(12, 3)), rng.normal(size=12)
+    fitted = bm.GradientBoostingRegressor().fit(X, y, rng.integers(5, 30, 12))
+    assert fitted.predictive(X).sd.min() > y.std() / 2

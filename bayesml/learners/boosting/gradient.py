@@ -20,7 +20,7 @@ from bayesml.learners.boosting.base import (
     require_share,
 )
 from bayesml.learners.boosting.booster import BoostingSettings
-from bayesml.learners.boosting.folds import held_out_folds
+from bayesml.learners.boosting.folds import held_out_folds, row_hashes
 from bayesml.learners.boosting.levels import ready_for_new_levels
 from bayesml.learners.boosting.likelihood import BoostingLikelihood, best_log_scale, regression_start, require_support
 from bayesml.learners.boosting.loss import best_constant, trace_loss
@@ -251,7 +251,14 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
             start, log_scale = overall if len(own.y) == data.n_rows else start_for(own.y, own.weights)
             own = own._replace(nuisance=np.full(len(own.y), log_scale))
             schedule = self._schedule(own, seed, max_rounds, for_spread=varies)
-            return train(own, loss, np.array([start]), settings, schedule, best_scale)
+            run = train(own, loss, np.array([start]), settings, schedule, best_scale)
+            if (run.held_weights == own.weights[run.held_rows]).all():
+                return run
+            # Folds that split a row's weight have trained on that row, and error bars need rows that are new.
+            whole_rows = held_out_folds(own._replace(groups=row_hashes(own, seed)), seed) or schedule.held
+            schedule = Schedule(run.forest.rounds, seed, whole_rows, stop_early=False)
+            again = train(own, loss, np.array([start]), settings, schedule, best_scale)
+            return again._replace(held_losses=run.held_losses)
 
         def boost(rows: BinnedRows, max_rounds: int) -> Boosted:
             gate = find_gate(rows, settings.depth) if self.early_stopping else NO_GATE

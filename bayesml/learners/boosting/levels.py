@@ -42,6 +42,12 @@ class _LevelColumn(NamedTuple):
     def needs_refit(self) -> bool:
         return bool(len(self.counts) >= MIN_LEVELS and self.counts.mean() < WELL_FILLED)
 
+    def without(self, rows: BinnedRows) -> BinnedRows:
+        """The rows without this column. No level weighs more than the average, or a few large ones would rule."""
+        kinds, shares = rows.kinds.copy(), np.minimum(self.counts.mean() / self.counts, 1)
+        kinds[self.features] = UNUSED
+        return rows._replace(kinds=kinds, weights=rows.weights * shares[self.codes])
+
     def determined(self, bins: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Those of these features that are constant within each level. A few rows rule out most of them."""
         examples = np.zeros(len(self.counts), int)
@@ -90,10 +96,8 @@ def ready_for_new_levels(
     wanted = sorted((c for c in columns if c.needs_refit), key=lambda c: (gains[c.features].sum(), len(c.counts)))
     refits = {}
     for column in wanted[-MAX_REFITS:]:
-        kinds = rows.kinds.copy()
-        if drop:
-            kinds[column.features] = UNUSED
-        refits[int(column.features[0])] = with_variances(refit(rows._replace(kinds=kinds, groups=column.codes)), column)
+        grouped = rows._replace(groups=column.codes)
+        refits[int(column.features[0])] = with_variances(refit(column.without(grouped) if drop else grouped), column)
     return replace(with_variances(fitted), refits=refits)
 
 
