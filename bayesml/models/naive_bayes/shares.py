@@ -190,11 +190,13 @@ class WordShares(DirichletShares, ConjugateFeatures):
 
     def _counted(self, rows: LeftOut) -> sp.csr_array:
         """What each of the rows has added to `counts`, entry for entry."""
-        return with_entries(rows.X, rows.X.data * rows.weights[rows_of(rows.X)])
+        X: sp.csr_array = rows.X
+        return with_entries(X, X.data * rows.weights[rows_of(X)])
 
     def as_if_new(self, rows: LeftOut) -> sp.csr_array:
         """A vocabulary with no unused word was made from these documents, and would lack a word that only one holds."""
-        X, totals = rows.X, self.counts.sum(0)
+        X: sp.csr_array = rows.X
+        totals = self.counts.sum(0)
         if not totals.all():
             return X
         return with_entries(X, X.data * (less(totals[X.indices], self._counted(rows).data) > 0))
