@@ -1,6 +1,6 @@
 """The evidence for a kernel's numbers and the noise (Rasmussen and Williams 2006, chapter 5).
 
-The objective is log p(y | θ) / T + log p(θ), in the coordinates θ of `Hyperprior`. The evidence's gradient in the Gram
+The objective is log p(y | θ) / T + log p(θ), in the coordinates θ of `KernelPrior`. The evidence's gradient in the Gram
 matrix has a closed form, and JAX carries it back through the kernel.
 """
 
@@ -13,7 +13,7 @@ from scipy.special import expit
 from bayesml.kernels import Kernel
 from bayesml.kernels.tiles import compact_points, require_finite_kernel, traced
 from bayesml.models.gaussian_process.conditioning import Conditional, ExactConditioner, LatentFit
-from bayesml.models.gaussian_process.hyperprior import Hyperprior
+from bayesml.models.gaussian_process.hyperprior import KernelPrior
 from bayesml.models.gaussian_process.laplace import fit_labels
 from bayesml.models.gaussian_process.propagation import propagate_labels
 from bayesml.models.gaussian_process.subsets import EvidenceBlock
@@ -27,7 +27,7 @@ MOST_COLUMNS = 256  # whose own length scales are uncertain. Each of the rest ha
 class Evidence:
     """The evidence of some blocks of rows, as a function of the position."""
 
-    def __init__(self, prior: Hyperprior, blocks: list[EvidenceBlock]) -> None:
+    def __init__(self, prior: KernelPrior, blocks: list[EvidenceBlock]) -> None:
         self.prior, self.blocks = prior, blocks
         self._points = [compact_points(block.points) for block in blocks]
         self._earlier: dict[tuple[int, int], LatentFit] = {}  # by block and latent: where the next fit starts
@@ -120,7 +120,7 @@ class Expansion(NamedTuple):
     residuals: list[np.ndarray]  # for each block, times their precisions
     errors: np.ndarray  # each row's error when it is left out, in sds
 
-    def posterior_root(self, prior: Hyperprior) -> tuple[np.ndarray, np.ndarray]:
+    def posterior_root(self, prior: KernelPrior) -> tuple[np.ndarray, np.ndarray]:
         """A root of Laplace's covariance, and the share of each direction's prior variance that the rows remove."""
         sds = prior.precisions(self.position)[self.coordinates] ** -0.5
         values, vectors = eigh(self.information / prior.temperature * sds * sds[:, None])
@@ -134,7 +134,7 @@ def _root_and_errors(conditional: Conditional) -> tuple[np.ndarray, np.ndarray]:
     return root, conditional.weights / np.sqrt(np.einsum("ij,ij->i", root, root))
 
 
-def _directions(prior: Hyperprior, position: np.ndarray) -> tuple[Directions, np.ndarray]:
+def _directions(prior: KernelPrior, position: np.ndarray) -> tuple[Directions, np.ndarray]:
     """The directions whose uncertainty is carried, and their coordinates."""
     columns, coordinates = [], list(range(len(prior.leaves)))
     for field in prior.by_column:

@@ -60,7 +60,7 @@ def rescaled(kernel: Kernel, logs: dict[int, np.ndarray | float]) -> Kernel:
     return jax.tree.unflatten(tree, leaves)
 
 
-class Hyperprior:
+class KernelPrior:
     """A position holds μ for each field, then the δ of those that have them, then any learned log noise."""
 
     def __init__(self, kernel: Kernel, unknowns: Unknowns) -> None:

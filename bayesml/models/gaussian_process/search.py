@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesml.kernels import Kernel
 from bayesml.models.gaussian_process.evidence import Evidence, Expansion
-from bayesml.models.gaussian_process.hyperprior import SPREAD, Hyperprior, Unknowns
+from bayesml.models.gaussian_process.hyperprior import SPREAD, KernelPrior, Unknowns
 from bayesml.models.gaussian_process.roughness import find_roughness
 from bayesml.models.gaussian_process.state import ProcessState
 from bayesml.models.gaussian_process.subsets import EvidenceRows, neighbourhoods
@@ -55,7 +55,7 @@ def maximise_evidence(
     With many rows, each start is tried on a part of them, and the best goes on to all. If blocks were used, there is
     a second answer for whoever asks: the kernel of that part, with all finer variation counted as noise.
     """
-    priors = [Hyperprior(kernel, unknowns) for kernel in unknowns.kernels]
+    priors = [KernelPrior(kernel, unknowns) for kernel in unknowns.kernels]
     if not len(priors[0].start):
         yield Learned(priors[0].kernel, priors[0].noise_at(priors[0].start), None)
         return
@@ -78,7 +78,7 @@ def maximise_evidence(
     position, value = evidence.climb(prior.capped(peak.position, MAX_ROUGH_GROWTH), FINAL_GAIN)
     yield _learned(evidence, _settled(evidence, position, value, FINAL_GAIN, rng), n_used, optimism)
     if leaves and prior.leaves and prior.learns_noise:
-        evidence = Evidence(Hyperprior(coarse, unknowns._replace(learns_kernel=False)), evidence.blocks)
+        evidence = Evidence(KernelPrior(coarse, unknowns._replace(learns_kernel=False)), evidence.blocks)
         yield _learned(evidence, evidence.expand(evidence.climb(evidence.prior.start, FINAL_GAIN)[0]), n_used, None)
 
 
@@ -116,7 +116,7 @@ def _optimism(evidence: Evidence, peak: Expansion) -> float:
     return float(np.sum(errors**2 - peak.errors**2))
 
 
-def _shortest_lengths(prior: Hyperprior, position: np.ndarray) -> tuple[int, np.ndarray]:
+def _shortest_lengths(prior: KernelPrior, position: np.ndarray) -> tuple[int, np.ndarray]:
     """The field of the kernel's term that varies fastest, and its length scale for each feature."""
     leaves = jax.tree.leaves(prior.kernel_at(position))
     field = min(prior.distances, key=lambda field: np.mean(np.log(leaves[field])))

@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal, norm
 
 import bayesml as bm
 from bayesml.kernels import RBF, Linear, Matern
-from bayesml.models.gaussian_process.hyperprior import Hyperprior, Unknowns
+from bayesml.models.gaussian_process.hyperprior import KernelPrior, Unknowns
 from bayesml.models.gaussian_process.uncertainty import Directions, Uncertainty
 
 Regressor, Classifier = bm.GaussianProcessRegressor, bm.GaussianProcessClassifier
@@ -121,7 +121,7 @@ def test_predictions_add_the_variance_of_the_mean_over_kernels(rng):
 def test_the_first_search_s_growth_is_capped_in_every_number_but_the_noise():
     for noise in (0.5, bm.HalfNormal(1)):
         link = Regressor().fit([[0], [1]], [0, 1]).model_.likelihood.link
-        prior = Hyperprior(RBF([1, 1]), Unknowns([], True, False, np.arange(2), noise, link, False))
+        prior = KernelPrior(RBF([1, 1]), Unknowns([], True, False, np.arange(2), noise, link, False))
         position = np.full(len(prior.start), 3.0)
         kernel = prior.kernel_at(capped := prior.capped(position, 1.0))
         np.testing.assert_allclose([*kernel.lengthscale, kernel.variance], np.e)
