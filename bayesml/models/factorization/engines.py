@@ -32,6 +32,7 @@ COLLAPSED_COST, COLLAPSED_SWEEP_COST = 4, 1.5e4  # what a collapsed side adds, f
 SWEEPS_FOR_ALL_CHAINS, SWEEPS_FOR_TWO_CHAINS = 1000, 400
 WARMUP_SHARE, LEAST_WARMUP, LEAST_DRAWS = 1 / 8, 20, 50  # of each chain's sweeps
 MAX_GROWTH = 4  # of a default run that has not converged. Past that it wants a better model, not more time.
+SMALL_NOISE = 0.1  # of the ratings' spread. A rating then outweighs the prior a hundredfold: coordinates move slowly.
 KEPT_BYTES, LEAST_KEPT = 2**30, 10  # a default run thins to this size, but keeps enough draws for an error bar
 RATED_PAIRS, RANDOM_PAIRS = 100, 200  # monitored; enough that their worst twentieth is more than a few
 WIDEST = 3  # times the ratings' spread. A learned prior follows that spread, so no sound predictive sd is far above it.
@@ -61,8 +62,8 @@ def fit_point(priors: FactorizationPriors, problem: Problem) -> Posterior:
 def fit_posterior(priors: FactorizationPriors, problem: Problem) -> Posterior:
     """Draws by Gibbs sampling. A default run that fails becomes the warm-up of another.
 
-    That is twice as long, since the Monte Carlo error falls as the root of the length. Where even the longest run would
-    fail at that rate, it has both sides collapsed instead.
+    Where the noise is small, the next run has both sides collapsed. Otherwise it is twice as long, or four times if
+    twice could not be enough, since the Monte Carlo error falls as the root of the length.
     """
     data = StandardizedRatings(priors, problem.data)
     plan, n_ids = _plan(data.ratings, problem.method), sum(data.ratings.counts)
@@ -91,11 +92,11 @@ def fit_posterior(priors: FactorizationPriors, problem: Problem) -> Posterior:
         if not verdict.doubts or length >= longest:
             findings = verdict.findings | {"sweeps": plan.chains * sweeps}
             return sampled(factors, "Gibbs", verdict._replace(findings=findings))
-        least_error = float(verdict.findings["prediction_error"]) * math.sqrt(length / longest)
-        if least_error > MAX_RELATIVE_ERROR and len(collapsed) < len(SIDES):
+        if factors.noise.mean() < SMALL_NOISE * data.unit and len(collapsed) < len(SIDES):
             collapsed |= {side: groups_by_length(data.ratings, side) for side in (0, 1)}  # which the chains share
         else:
-            length *= 2
+            shortfall = (float(verdict.findings["prediction_error"]) / MAX_RELATIVE_ERROR) ** 2
+            length = min(length * (4 if shortfall > 2 else 2), MAX_GROWTH * plan.draws)
         del factors  # before the next draws take its room
 
 

@@ -36,7 +36,7 @@ MODE_SWEEPS = 3  # of least squares, which find the strong factors sooner than d
 INTERWOVEN_RATINGS = 32
 # A side is collapsed where its average id has fewer ratings than this. Its decompositions then cost about as much as
 # the Gram matrices that they replace, or less.
-COLLAPSED_RATINGS = 8
+COLLAPSED_RATINGS = 4
 SLICE_WIDTH, LEAST_SLICE = 4, 1e-12  # in a logarithm: wider than any likely step, and rounding error
 
 
