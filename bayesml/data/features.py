@@ -9,6 +9,10 @@ from bayesml.data.moments import Extremes, Moments
 from bayesml.data.schema import Schema
 from bayesml.numerics.arrays import Matrix
 
+VOCABULARY_SIZES = 50, 100  # so many sparse measurements are rare in a table, and so few words are rare in a text
+DISAGREEMENTS = 2, 4  # the typical factor between a column's change and the common one. Other units differ by tens
+MOST_WIDENING = 10  # of a column's prior, so that a price among words does not swamp them
+
 
 @dataclass(frozen=True, eq=False)
 class Features:
@@ -40,11 +44,33 @@ class Features:
         """How much each column moves when it moves: about its sd if it is continuous, and about 1 for a 0/1 flag.
 
         The sd alone would make a rare flag or word look like a fine measurement, with a huge coefficient. So the rows
-        that rest at the column's least or greatest value do not count. It is zero for a constant, and 1 for a level.
-        The `extremes` are measured here unless they are given.
+        that rest at zero, or at the column's least or greatest value, do not count. It is zero for a constant, and 1
+        for a level. The `extremes` are measured here unless they are given.
         """
-        extremes = extremes or Extremes.of(self.matrix, self.weights, centred).over_shards()
-        change = self.magnitude(centred) / np.sqrt(extremes.moving_share(self.moments.weight))
+        extremes = extremes or Extremes.of(self.matrix, self.weights).over_shards()
+        change = self.magnitude(centred) / np.sqrt(extremes.moving_share(self.moments.weight, centred))
         for span in self.schema.level_features.values():
             change[span] = 1.0
+        return change
+
+    def shared_change(self, centred: bool, extremes: Extremes) -> np.ndarray:
+        """The typical change, with one value for all the columns that are a vocabulary.
+
+        A word's few entries say more of its documents than of its unit, and dividing by them would undo a weighting
+        such as TF-IDF. A vocabulary is many graded columns that are mostly zero, and whose changes are alike. A column
+        joins it as far as it has zeros. Each of those conditions is a ramp, so that nothing jumps.
+        """
+        change, weight = self.typical_change(centred, extremes), self.moments.weight
+        zeros, is_free = extremes.at_zero / weight, change > 0
+        for span in self.schema.level_features.values():
+            is_free[span] = False
+        is_word = is_free & (zeros > 1 / 2) & extremes.are_graded(weight)
+        if is_word.sum() <= VOCABULARY_SIZES[0]:
+            return change
+        logs, entries = np.log(change[is_word]), 1 - zeros[is_word]
+        common = np.average(logs, weights=entries)
+        disagreement = np.exp(np.average(np.abs(logs - common), weights=entries))
+        pooling = np.interp(len(logs), VOCABULARY_SIZES, [0, 1]) * np.interp(disagreement, DISAGREEMENTS, [1, 0])
+        excess = np.minimum(np.log(change[is_free]) - common, np.log(MOST_WIDENING))
+        change[is_free] /= np.exp(pooling * np.minimum(2 * zeros[is_free], 1) * excess)
         return change

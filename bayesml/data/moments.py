@@ -13,6 +13,7 @@ from bayesml.numerics.threads import in_runs
 RUN_SIZE, LEAST_RUN = 2**18, 64  # numbers in a run of rows that stays in the cache, and rows that repay a call
 FAR = 1e-2  # a variance under this share of the squared mean loses two digits or more when taken from raw squares
 ROUNDING = 1e-15  # a spread under this share of the mean is a few roundings of float64, and so no spread
+WEIGHT_ROUNDING = 1e-10  # of a sum of weights: a smaller remainder is no row
 LEAST_MOVING = 1e-12  # stands in for a share of zero, in a constant column
 
 
@@ -115,41 +116,60 @@ def target_unit(y: np.ndarray, weights: np.ndarray | None, centred: bool) -> flo
 
 
 class Extremes(NamedTuple):
-    """Each column's least and greatest value, or zero twice, and the weight of the rows that rest at each."""
+    """Each column's least and greatest value, and the weight of the rows that rest at each of those, and at zero."""
 
     ends: np.ndarray
     resting: np.ndarray
+    zeros: np.ndarray | None = None  # older files lack it
 
     @classmethod
-    def of(cls, matrix: Matrix, weights: np.ndarray, centred: bool) -> Self:
-        """Measure these rows. Unless the columns are to be `centred`, only zero counts as a resting value."""
-        ends = np.zeros((2, matrix.shape[1]))
+    def of(cls, matrix: Matrix, weights: np.ndarray) -> Self:
+        """Measure these rows."""
         if isinstance(matrix, np.ndarray):
-            if centred:
-                ends[:] = matrix.min(0, initial=np.inf), matrix.max(0, initial=-np.inf)
-            resting = [np.einsum("i,ij->j", weights, matrix == end) for end in ends[: 1 + centred]]
-            return cls(ends, np.broadcast_to(resting, ends.shape))
+            ends = np.array([matrix.min(0, initial=np.inf), matrix.max(0, initial=-np.inf)])
+            *resting, zeros = (np.einsum("i,ij->j", weights, matrix == value) for value in (*ends, 0))
+            return cls(ends, np.array(resting), zeros)
         columns, entry_weights = matrix.indices, np.repeat(weights, np.diff(matrix.indptr))
-        if centred:
-            is_full = np.bincount(columns, minlength=matrix.shape[1]) == matrix.shape[0]
-            ends[:, is_full] = [[np.inf], [-np.inf]]
-            np.minimum.at(ends[0], columns, matrix.data)
-            np.maximum.at(ends[1], columns, matrix.data)
-        unstored = weights.sum() - np.bincount(columns, entry_weights, matrix.shape[1])
+        ends = np.zeros((2, matrix.shape[1]))
+        is_full = np.bincount(columns, minlength=matrix.shape[1]) == matrix.shape[0]
+        ends[:, is_full] = [[np.inf], [-np.inf]]
+        np.minimum.at(ends[0], columns, matrix.data)
+        np.maximum.at(ends[1], columns, matrix.data)
+        zeros = weights.sum() - np.bincount(columns, entry_weights * (matrix.data != 0), matrix.shape[1])
         stored = [np.bincount(columns, entry_weights * (matrix.data == end[columns]), len(end)) for end in ends]
-        return cls(ends, stored + (ends == 0) * unstored)
+        return cls(ends, np.where(ends == 0, zeros, stored), zeros)
+
+    @property
+    def at_zero(self) -> np.ndarray:
+        """The weight of the rows that are zero, as far as it is known."""
+        return (self.resting * (self.ends == 0)).max(0) if self.zeros is None else self.zeros
 
     def pooled(self, other: Extremes) -> Extremes:
         """The extremes of these rows and others together."""
         ends = np.array([np.minimum(self.ends[0], other.ends[0]), np.maximum(self.ends[1], other.ends[1])])
-        return Extremes(ends, (self.ends == ends) * self.resting + (other.ends == ends) * other.resting)
+        resting = (self.ends == ends) * self.resting + (other.ends == ends) * other.resting
+        return Extremes(ends, resting, self.at_zero + other.at_zero)
 
     def over_shards(self) -> Extremes:
         """The extremes of the rows of all processes."""
-        return (
-            functools.reduce(Extremes.pooled, map(Extremes, *map(stacked, self), strict=True)) if has_peers() else self
-        )
+        if not has_peers():
+            return self
+        parts = map(stacked, (self.ends, self.resting, self.at_zero))
+        return functools.reduce(Extremes.pooled, map(Extremes, *parts, strict=True))
 
-    def moving_share(self, weight: float) -> np.ndarray:
-        """The share of the rows' total `weight` that is away from each column's more common extreme."""
-        return np.maximum(1 - self.resting.max(0) / weight, LEAST_MOVING)
+    def moving_share(self, weight: float, centred: bool) -> np.ndarray:
+        """The share of the rows' total `weight` that is away from where each column rests.
+
+        That is zero, or if the column is `centred`, its more common extreme. One that moves both ways from zero rests
+        there if most rows do. It then gets the odds of moving, so that nothing jumps at a half.
+        """
+        nonzero = 1 - self.at_zero / weight
+        if not centred:
+            return np.maximum(nonzero, LEAST_MOVING)
+        odds = nonzero / np.maximum(1 - nonzero, LEAST_MOVING)
+        return np.maximum(np.minimum(1 - self.resting.max(0) / weight, odds), LEAST_MOVING)
+
+    def are_graded(self, weight: float) -> np.ndarray:
+        """Which columns take a value besides zero and their extremes, as a flag or a sign does not."""
+        between = weight - self.at_zero - np.sum(self.resting * (self.ends != 0), 0)
+        return between > WEIGHT_ROUNDING * weight

@@ -74,14 +74,20 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def conjugate_gradients(
-    multiply: Operator, right: np.ndarray, preconditioner: np.ndarray, tolerance: float, negligible: float = 0.0
+    multiply: Operator,
+    right: np.ndarray,
+    preconditioner: np.ndarray | Operator,
+    tolerance: float,
+    negligible: float = 0.0,
 ) -> np.ndarray:
     """Solve A x = `right` by preconditioned conjugate gradients (Nocedal and Wright 2006, algorithm 5.3).
 
-    `multiply` applies A, and its result is overwritten. `preconditioner` is a diagonal like A⁻¹. It stops at a relative
-    `tolerance`, or at a `negligible` squared residual. Negative curvature ends it early, but still with a descent step.
+    `multiply` applies A, and its result is overwritten. `preconditioner` is a diagonal or an operator like A⁻¹. It
+    stops at a relative `tolerance`, or at a `negligible` squared residual. Negative curvature ends it early, but still
+    with a descent step.
     """
-    solution, residual, search = np.zeros_like(right), right.copy(), preconditioner * right
+    solution, residual = np.zeros_like(right), right.copy()
+    search = preconditioner(right) if callable(preconditioner) else preconditioner * right
     size = dot(residual, search)
     goal = max(tolerance**2 * size, negligible)
     for step in range(MAX_CG_STEPS):
@@ -93,7 +99,9 @@ def conjugate_gradients(
             return solution if step else search
         residual -= np.multiply(image, size / curvature, out=image)
         solution += np.multiply(search, size / curvature, out=image)
-        corrected = np.multiply(preconditioner, residual, out=image)
+        corrected = (
+            preconditioner(residual) if callable(preconditioner) else np.multiply(preconditioner, residual, image)
+        )
         size, previous = dot(residual, corrected), size
         search *= size / previous
         search += corrected

@@ -158,12 +158,9 @@ def softmax_nodes(classes: int) -> np.ndarray:
 
 
 def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> PredictiveMixture:
-    """Class logits with means (rows, classes) and either variances of that shape or a covariance for each row."""
+    """Class logits with means of (rows, classes), and a covariance for each row."""
     nodes = softmax_nodes(loc.shape[1])
-    if spread.ndim == 2:
-        deviations = nodes[:, None] * np.sqrt(spread)
-    else:
-        values, vectors = np.linalg.eigh(spread)
-        root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT  # symmetric, so no sign is arbitrary
-        deviations = (nodes @ root.reshape(-1, loc.shape[1]).T).reshape(len(nodes), *loc.shape)
+    values, vectors = np.linalg.eigh(spread)
+    root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT  # symmetric, so no sign is arbitrary
+    deviations = (nodes @ root.reshape(-1, loc.shape[1]).T).reshape(len(nodes), *loc.shape)
     return EqualMixture(Family.CATEGORICAL(loc + deviations), loc.shape[:1])

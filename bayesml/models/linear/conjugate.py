@@ -6,7 +6,6 @@ So those Gaussians share their axes, and any prior on σ is integrated out by qu
 """
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -17,61 +16,58 @@ from bayesml.errors import NoEstimateError
 from bayesml.inference import nuts
 from bayesml.inference.gaussian import Gaussian
 from bayesml.inference.sampling import independent_draws
-from bayesml.models.linear.design import Basis, Design
-from bayesml.models.linear.engines import LinearFit, laplace, log_evidence, one_component
+from bayesml.models.linear import approximations
+from bayesml.models.linear.engines import LinearFit, log_evidence, one_component
 from bayesml.models.linear.evidence import maximise_evidence, residual_squares
 from bayesml.models.linear.mode import find_mode, stalled
-from bayesml.models.linear.objective import DENSE_LIMIT, LinearObjective
-from bayesml.models.linear.penalty import Penalty
-from bayesml.models.linear.posterior import NOISE_NODES, Components, NullSpace
+from bayesml.models.linear.objective import LinearObjective
+from bayesml.models.linear.posterior import NOISE_NODES, Components
+from bayesml.models.linear.reduction import Reduction, reduced
 from bayesml.models.linear.steps import NewtonSolver
-from bayesml.models.linear.wide import FIXED_NOISE
 from bayesml.numerics.linalg import TINY
-from bayesml.numerics.shards import has_peers
 from bayesml.posterior import Posterior
 
 LOWEST, HIGHEST = -11, 30  # log(σ / σ₀). Below, rounding in λ would show; mass that reaches the top is improper
 NEGLIGIBLE_DEPTH = 25  # a node this far below the peak's log density holds 1e-11 of the mass
 WELL_FILLED, MAX_ZOOMS = 0.8, 12  # the grid is narrowed until this share of its nodes hold mass
 UNSEEN = 1e-12  # a λ that is only rounding: the data say nothing along that axis
+FIXED_NOISE = "noise is fixed at the value of greatest evidence."
 
 
 def fit(linear: LinearFit) -> Posterior:
-    """The exact posterior, or else the diagonal Laplace approximation where rows and columns are both many."""
-    if _has_closed_form(linear):
-        return _exact(linear)
+    """The exact posterior. Where even the reduced model is too wide for a Hessian, that at the best noise."""
+    reduction = _reduction(linear)
+    if not reduction.objective.is_wide:
+        return _exact(linear, reduction)
     if linear.priors.noise_prior is None:
-        return laplace(linear)[0]
+        posterior = approximations.fit(linear)
+        is_exact = "approximation" not in posterior.findings and linear.problem.method.name != "laplace"
+        return dataclasses.replace(posterior, method="exact") if is_exact else posterior
     data = linear.problem.data
     linear.state = maximise_evidence(linear.solver, data, linear.state, learn_scale=False, learn_noise=True)
-    posterior = laplace(linear)[0]
-    return dataclasses.replace(posterior, findings={"approximation": posterior.findings["approximation"] + FIXED_NOISE})
+    posterior = approximations.fit(linear)
+    note = f"{found} The {FIXED_NOISE}" if (found := posterior.findings.get("approximation")) else f"the {FIXED_NOISE}"
+    return dataclasses.replace(posterior, findings={"approximation": note}, log_evidence=None)
 
 
 def fit_draws(linear: LinearFit) -> Posterior:
     """Independent draws from the closed form, or NUTS where there is none."""
-    if not _has_closed_form(linear):
+    reduction = _reduction(linear)
+    if reduction.objective.is_wide:
         return nuts.fit(linear.problem)
-    return independent_draws(_exact(linear), linear.problem.method)
+    return independent_draws(_exact(linear, reduction), linear.problem.method)
 
 
-def _has_closed_form(linear: LinearFit) -> bool:
-    """Whether there is a Hessian, or else a `RowSpace` with no array larger than X or than the largest Hessian."""
-    objective, design = linear.objective, linear.objective.design
-    if not objective.is_wide:
-        return True
-    size = max(design.n_rows, NOISE_NODES) * len(design.basis.scale)  # of the axes, or of the components' means
-    reduced_size = design.n_rows + 2  # with the anchor and the intercept
-    is_small = reduced_size <= DENSE_LIMIT and size <= max(design.matrix.size, DENSE_LIMIT**2)
-    return is_small and not (objective.has_flat_prior or objective.earlier or linear.state.is_batch or has_peers())
+def _reduction(linear: LinearFit) -> Reduction:
+    """Where there is a Hessian, the posterior is kept in that form, which holds nothing of single rows."""
+    return reduced(linear.objective) if linear.objective.is_wide else Reduction(linear.objective)
 
 
-def _exact(linear: LinearFit) -> Posterior:
-    """The exact posterior. That of a wide model is found in its row space, and lifted back."""
-    solver, state, space = linear.solver, linear.state, None
-    if linear.objective.is_wide:
-        space = RowSpace.of(linear.objective)
-        solver, state = NewtonSolver(space.objective, needs_factor=True), dataclasses.replace(state, start=None)
+def _exact(linear: LinearFit, reduction: Reduction) -> Posterior:
+    """The exact posterior, found in the reduced model."""
+    solver, state = linear.solver, linear.state
+    if reduction.span:
+        solver, state = NewtonSolver(reduction.objective, needs_factor=True), dataclasses.replace(state, start=None)
     objective, data, noise_prior = solver.objective, linear.problem.data, linear.priors.noise_prior
     if noise_prior is not None:  # the noise of greatest evidence is the reference
         state = maximise_evidence(solver, data, state, learn_scale=False, learn_noise=True)
@@ -83,14 +79,10 @@ def _exact(linear: LinearFit) -> Posterior:
         evidence = log_evidence(objective, gaussian, mode.value)
     else:
         components, evidence = _integrate_noise(objective, gaussian, information, noise_prior)
-    if space:
-        means, _, axes, _, _ = components
-        assert axes is not None
-        components = components._replace(means=space.lift(means, space.offset), axes=space.lift(axes))
-        mode = mode._replace(position=space.lift(mode.position, space.offset).ravel())
-        linear.objective.noise = objective.noise
-        information = linear.information(mode.position)  # a stream that goes on from here keeps a diagonal
-    representation = linear.representation(components, space.null_space if space else None)
+    if reduction.span:  # a stream that goes on from here keeps a diagonal
+        linear.objective.noise, information = objective.noise, linear.information(mode.position, objective)
+        mode = mode._replace(position=reduction.position(mode.position))
+    representation = linear.representation(reduction.components(components), reduction.null_space, reduction.span)
     method = "laplace" if linear.problem.method.name == "laplace" else "exact"
     return linear.with_state(Posterior(representation, method, {}, evidence, stalled(mode)), mode, information)
 
@@ -138,48 +130,3 @@ def _integrate_noise(
     means = objective.working(mode[:, None] + axes @ shift)
     evidence = log_evidence(objective, gaussian, -logsumexp(log_joint) - np.log(spacing)) if prior.is_proper else None
     return Components(means, variances, objective.working(axes), np.exp(grid), weights), evidence
-
-
-class RowSpace(NamedTuple):
-    """A linear regression with few rows and many columns, reduced to one with about as many columns as rows.
-
-    Let the prior's sds be the diagonal of S, and let the columns of V be an orthonormal basis for the rows of Z S. The
-    likelihood sees the coefficients w only through c = Vᵀ S⁻¹ w, whose prior has unit covariance. So c has the
-    posterior of a regression on Z S V, with the same evidence, and the rest of w keeps its prior:
-
-        Cov(w) = S V Cov(c) Vᵀ S + S (I - V Vᵀ) S.
-
-    This is the Woodbury identity, in a form that also allows a flat intercept. It takes memory of rows × columns.
-    """
-
-    objective: LinearObjective
-    null_space: NullSpace
-    offset: np.ndarray  # the prior's mean, within the null space
-
-    @classmethod
-    def of(cls, whole: LinearObjective) -> RowSpace:
-        prior, count = whole.penalty, len(whole.design.basis.scale)
-        sd, rows = prior.precision[:count] ** -0.5, whole.design.standardised()
-        if prior.anchor is not None:  # the intercept's prior sees the coefficients as one more row would
-            rows = np.vstack([rows, prior.anchor])
-        rows *= sd.T
-        axes, triangle = np.linalg.qr(rows.T)
-        size, mean = len(triangle), axes.T @ (prior.mean[:count] / sd)
-        axes *= sd
-        means = np.vstack([mean, prior.mean[count:]])
-        precisions = np.vstack([np.ones((size, 1)), prior.precision[count:]])
-        penalty = Penalty(means, precisions, None if prior.anchor is None else triangle[:, -1], (), prior.has_intercept)
-        basis = Basis(np.zeros(size), np.ones(size), np.zeros(size), prior.has_intercept)
-        design = Design(triangle.T[: whole.design.n_rows], basis)
-        reduced = LinearObjective(design, whole.terms, penalty, whole.target, whole.noise)
-        intercept_row = (0, int(prior.has_intercept)), (0, 0)
-        null_space = NullSpace(np.pad(sd, intercept_row), np.pad(axes, intercept_row))
-        return cls(reduced, null_space, np.pad(prior.mean[:count] - axes @ mean, intercept_row))
-
-    def lift(self, reduced: np.ndarray, offset: np.ndarray | float = 0.0) -> np.ndarray:
-        """Directions in the reduced coefficients as (basis size, 1, directions). With the offset they are points."""
-        axes, columns = self.null_space.row_space, reduced.reshape(len(reduced), -1)
-        lifted = axes @ columns[: axes.shape[1]] + offset
-        if self.objective.penalty.has_intercept:
-            lifted[-1] = columns[-1]
-        return lifted[:, None]

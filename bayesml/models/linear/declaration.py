@@ -17,12 +17,12 @@ from bayesml.model import Model
 from bayesml.models.base import Declaration
 from bayesml.models.linear import priors
 from bayesml.models.linear.dispersion import learn_dispersion, read_dispersion
-from bayesml.models.linear.evidence import maximise_evidence
+from bayesml.models.linear.evidence import maximise_classifier_evidence, maximise_evidence
 from bayesml.models.linear.likelihood import LinearLikelihood
 from bayesml.models.linear.objective import LinearObjective
+from bayesml.models.linear.reduction import reduced
 from bayesml.models.linear.state import LinearState
 from bayesml.models.linear.steps import NewtonSolver
-from bayesml.models.linear.wide import rarity
 from bayesml.models.settings import is_auto, read_noise
 from bayesml.numerics.memory import require_room_for_classes, require_room_for_weights
 from bayesml.parameters import shape_of
@@ -64,10 +64,9 @@ def declare_linear(
     unit = state.target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
     learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
-        extremes = _extremes(data, has_intercept, before)
+        extremes = _extremes(data, before)
         state = dataclasses.replace(state, extremes=extremes, scale=before.scale if before and learn_scale else None)
-        change = features.typical_change(has_intercept, extremes)
-        change /= rarity(family, data.n_features * n_predictors, extremes, state.features.weight)
+        change = features.shared_change(has_intercept, extremes)
         per_change = np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
         scale = (1 if learn_scale else prior.scale) * unit * per_change
         prior = Normal(0.0, scale[:, None] if axes else scale)
@@ -97,12 +96,18 @@ def declare_linear(
         if type(coef) is Laplace:  # its evidence has no closed form, so a Normal of the same variance stands in
             coef = Normal(coef.loc, coef.variance**0.5)
         stand_in = priors.LinearPriors(family, coef, entries.get("intercept"), entries.get(family.noise_name or ""))
-        solver = NewtonSolver(LinearObjective.of(stand_in, data, state), needs_factor=True)
+        whole = LinearObjective.of(stand_in, data, state)
+        reduction = reduced(whole)
+        solver = NewtonSolver(reduction.objective, needs_factor=True)
         if fix_dispersion:
             state = learn_dispersion(solver, data, state, learn_scale)
             entries["dispersion"] = state.dispersion and state.dispersion.dispersion
+        elif family.has_labels and not whole.earlier:
+            state = maximise_classifier_evidence(solver, data, state)
         else:
             state = maximise_evidence(solver, data, state, learn_scale, stand_in.noise_prior is not None)
+        assert state.start is not None
+        state = dataclasses.replace(state, start=reduction.position(state.start))
         if learn_scale:
             entries["coef"] = dataclasses.replace(coef, scale=state.scale * coef.scale)
         if fix_noise:
@@ -110,11 +115,11 @@ def declare_linear(
     return Declaration(Model(entries, LinearLikelihood(family, has_intercept, state.exposure is not None)), data, state)
 
 
-def _extremes(data: Dataset, centred: bool, before: LinearState | None) -> Extremes:
+def _extremes(data: Dataset, before: LinearState | None) -> Extremes:
     """The extremes of the columns over all the rows so far."""
     if before and before.extremes is None:
         raise ValueError('The earlier rows were fitted under a given prior, so prior="auto" cannot go on from them.')
-    own = Extremes.of(data.matrix, data.row_weights, centred).over_shards()
+    own = Extremes.of(data.matrix, data.row_weights).over_shards()
     return own.pooled(before.extremes) if before and before.extremes else own
 
 

@@ -1,7 +1,8 @@
 """The design matrix Z of a linear model, standardised without being copied, and the Hessian Zᵀ C Z built on it."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -49,6 +50,20 @@ class Basis:
         return coef, working[-1] + np.einsum("j,j...->...", origin - self.centre, coef)
 
 
+def selection(columns: np.ndarray, count: int) -> sp.csr_array:
+    """These columns of the identity matrix."""
+    return sp.csr_array((np.ones(len(columns)), (columns, np.arange(len(columns)))), shape=(count, len(columns)))
+
+
+def times_columns(matrix: Matrix, factors: np.ndarray, dtype: np.dtype | type = float) -> Matrix:
+    """Each column times its factor. SciPy's own product would sort a sparse matrix again."""
+    if isinstance(matrix, np.ndarray):
+        return (matrix * factors).astype(dtype, copy=False)
+    return sp.csr_array(
+        ((matrix.data * factors[matrix.indices]).astype(dtype), matrix.indices, matrix.indptr), matrix.shape
+    )
+
+
 class Design:
     """Products with Z, the standardised features of some rows. Coefficients are (basis.size, columns).
 
@@ -60,13 +75,38 @@ class Design:
         self.basis = basis
         self.n_rows = matrix.shape[0]
         self._is_sparse = sp.issparse(matrix)
-        self._offset = basis.centre - basis.shift
+        self.offset = basis.centre - basis.shift  # the part of the centre that is left to subtract
         self._blocks: dict[int, list[tuple[slice, Matrix]]] = {}
         self._devices = [] if self._is_sparse else local_devices()
 
     def subset(self, rows: slice | np.ndarray) -> Design:
         matrix = self.matrix[rows]
         return Design(matrix if self._is_sparse else np.ascontiguousarray(matrix), self.basis, already_shifted=True)
+
+    def columns(self, which: np.ndarray) -> Design:
+        """The design of some of the features."""
+        basis = self.basis
+        narrow = Basis(basis.centre[which], basis.scale[which], basis.shift[which], basis.has_intercept)
+        return Design(self.matrix[:, which], narrow, already_shifted=True)
+
+    def along(self, directions: Matrix) -> Design:
+        """The design Z `directions`, for coefficients that are combinations of those. The intercept stays."""
+        matrix, count = times_columns(self.matrix, 1 / self.basis.scale) @ directions, directions.shape[1]
+        centre = self.offset / self.basis.scale @ directions
+        basis = Basis(centre, np.ones(count), np.zeros(count), self.basis.has_intercept)
+        return Design(matrix if isinstance(matrix, np.ndarray) else sp.csr_array(matrix), basis)
+
+    def uncentred(self) -> Design:
+        """The design of the stored entries themselves."""
+        return Design(self.matrix, replace(self.basis, centre=self.basis.shift), already_shifted=True)
+
+    def column_sizes(self) -> np.ndarray:
+        """How many of this process's rows have a nonzero entry in each column."""
+        return (self.matrix != 0).sum(0)
+
+    def count_nonzeros(self) -> int:
+        """In this process's rows, whatever their format."""
+        return int(np.count_nonzero(self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.data))
 
     @cached_property
     def single_precision(self) -> Design:
@@ -75,19 +115,40 @@ class Design:
         if not 1 / SINGLE_SCALE < basis.scale.min() <= basis.scale.max() < SINGLE_SCALE:
             return self
         rounded = Basis(
-            self._offset.astype("f4"), basis.scale.astype("f4"), np.zeros(len(basis.scale), "f4"), basis.has_intercept
+            self.offset.astype("f4"), basis.scale.astype("f4"), np.zeros(len(basis.scale), "f4"), basis.has_intercept
         )
         return Design(self.matrix.astype(np.float32), rounded)
 
     def standardised(self) -> np.ndarray:
         """A dense copy of Z, without the intercept's column."""
         matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
-        return (matrix - self._offset) / self.basis.scale
+        return (matrix - self.offset) / self.basis.scale
 
     def apply(self, working: np.ndarray) -> np.ndarray:
         """Z times the coefficients: each row's linear predictors. Further axes are kept."""
-        coef, constant = self.basis.split(working.reshape(len(working), -1), self.basis.shift)
-        return (self.matrix @ coef + constant).reshape(self.n_rows, *working.shape[1:])
+        flat, scale = working.reshape(len(working), -1), self.basis.scale
+        if flat.size > max(self.matrix.size, CACHE_BLOCK):  # so the rows are scaled, and the coefficients not copied
+            coef, rows = flat[: len(scale)], times_columns(self.matrix, 1 / scale, flat.dtype)
+            constant = flat[len(scale) :].sum(0) - (self.offset / scale).astype(flat.dtype) @ coef
+        else:
+            (coef, constant), rows = self.basis.split(flat, self.basis.shift), self.matrix
+        return (rows @ coef + constant).astype(float, copy=False).reshape(self.n_rows, *working.shape[1:])
+
+    def transposed(self, by_row: np.ndarray) -> np.ndarray:
+        """Zᵀ times an array whose first axis is the rows."""
+        flat = by_row.reshape(self.n_rows, math.prod(by_row.shape[1:]))
+        result = self._standardised_sums([self.matrix.T @ flat], flat.sum(0))
+        return result.reshape(len(result), *by_row.shape[1:])
+
+    def _standardised_sums(self, products: Sequence[np.ndarray | float], totals: np.ndarray) -> np.ndarray:
+        """Zᵀ R, from the stored entries' products with R in parts, and the sums of R's columns."""
+        result, count = np.empty((self.basis.size, len(totals)), totals.dtype), len(self.offset)
+        sums = np.einsum("j,k->jk", -self.offset, totals, out=result[:count])
+        for product in products:
+            sums += product
+        sums /= self.basis.scale[:, None]
+        result[count:] = totals
+        return total(result)
 
     def _is_threaded(self, columns: int) -> bool:
         """Whether a product is worth sharing among the cores. SciPy's sparse ones use only one."""
@@ -129,13 +190,8 @@ class Design:
         blocks = self.blocks(working.shape[1])
         is_parallel = self._is_threaded(working.shape[1]) or self._devices
         visited = in_parallel(visit, blocks) if is_parallel else list(map(visit, blocks))
-        result, totals = np.empty_like(working), np.zeros_like(working[0]) + sum(part for _, part, _ in visited)
-        products = np.einsum("j,k->jk", -self._offset, totals, out=result[: len(coef)])
-        for product, _, _ in visited:
-            products += product
-        products /= self.basis.scale[:, None]
-        result[len(coef) :] = totals
-        return total(result), [other for _, _, other in visited]
+        products, parts, others = zip(*visited, strict=True)
+        return self._standardised_sums(products, np.zeros_like(working[0]) + sum(parts)), list(others)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Zᵀ diag(weights) Z, for weights that are not negative."""
@@ -147,8 +203,8 @@ class Design:
             inner += (scaled.T @ scaled).toarray() if self._is_sparse else np.asarray(scaled.T @ scaled)
             sums += np.asarray(roots[rows] @ scaled)
         if self.basis.has_intercept:
-            centred_sums = sums - weights.sum() * self._offset
-            inner -= np.outer(self._offset, sums) + np.outer(centred_sums, self._offset)
+            centred_sums = sums - weights.sum() * self.offset
+            inner -= np.outer(self.offset, sums) + np.outer(centred_sums, self.offset)
             gram[-1, :size] = gram[:size, -1] = centred_sums / self.basis.scale
             gram[-1, -1] = weights.sum()
         inner /= self.basis.scale * self.basis.scale[:, None]
@@ -160,14 +216,14 @@ class Design:
 
     def gram_diagonal(self, weights: np.ndarray) -> np.ndarray:
         """The diagonal of `gram` for each column of weights."""
-        offset, totals = self._offset[:, None], weights.sum(0)
+        offset, totals = self.offset[:, None], weights.sum(0)
         squares = self._squares.T @ weights - 2 * offset * (self.matrix.T @ weights) + offset**2 * totals
         squares = np.maximum(squares, 0) / self.basis.scale[:, None] ** 2
         return total(np.vstack([squares, totals]) if self.basis.has_intercept else squares)
 
     def apply_squared(self, variances: np.ndarray) -> np.ndarray:
         """The variance of each row's predictor, for independent coefficients with these variances."""
-        offset, scaled = self._offset, variances[: len(self._offset)] / self.basis.scale[:, None] ** 2
+        offset, scaled = self.offset, variances[: len(self.offset)] / self.basis.scale[:, None] ** 2
         spread = self._squares @ scaled - 2 * (self.matrix @ (offset[:, None] * scaled)) + offset**2 @ scaled
         return np.maximum(spread, 0) + (variances[-1] if self.basis.has_intercept else 0)
 
@@ -202,17 +258,31 @@ class Curvature:
             blocks[:, second, :, second] += shared
         return blocks.reshape(size * n_classes, -1)
 
-    def diagonal(self) -> np.ndarray:
-        own = self.weights if self.probabilities is None else self.weights * (1 - self.probabilities)
-        return self.design.gram_diagonal(own)
+    def own(self) -> np.ndarray:
+        """The diagonal of each row's block of C."""
+        return self.weights if self.probabilities is None else self.weights * (1 - self.probabilities)
 
-    def multiply(self, vector: np.ndarray) -> np.ndarray:
-        """The Hessian times a vector of (basis size, classes)."""
+    def diagonal(self) -> np.ndarray:
+        return self.design.gram_diagonal(self.own())
+
+    def rows_times(self, rows: slice, changes: np.ndarray) -> np.ndarray:
+        """These rows' blocks of C times changes in their predictors, of (rows, classes, vectors), in place."""
+        if self.probabilities is not None:
+            changes -= np.einsum("ik,ikb->ib", self.probabilities[rows], changes)[:, None]
+        changes *= self.weights[rows, :, None]
+        return changes
+
+    def root_times(self, noise: np.ndarray) -> np.ndarray:
+        """From noise of unit covariance, as (rows, classes, vectors), to noise whose covariance is C."""
+        scaled = np.sqrt(self.weights)[..., None] * noise
+        if self.probabilities is not None:
+            scaled -= self.probabilities[..., None] * scaled.sum(1, keepdims=True)
+        return scaled
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        """The Hessian times vectors of (basis size, classes, vectors)."""
 
         def respond(rows: slice, changes: np.ndarray) -> tuple[np.ndarray, None]:
-            if self.probabilities is not None:
-                changes -= np.einsum("ik,ik->i", self.probabilities[rows], changes)[:, None]
-            changes *= self.weights[rows]
-            return changes, None
+            return self.rows_times(rows, changes.reshape(len(changes), *vectors.shape[1:])).reshape(changes.shape), None
 
-        return self.design.sweep(vector, respond)[0]
+        return self.design.sweep(vectors.reshape(len(vectors), -1), respond)[0].reshape(vectors.shape)

@@ -1,15 +1,16 @@
 """A batch of a stream with too many features for a Hessian.
 
 The posterior so far is a product of Normals, with means m and precisions q. A batch moves m to the mode of its own loss
-under that prior, and adds the diagonal of its Hessian there to q (Chapelle and Li 2011, algorithm 3).
+under that prior, and adds the diagonal of its Hessian there to q (Chapelle and Li 2011, algorithm 3). By default a
+classifier moves m to the mean instead, by expectation propagation among the batch's rows.
 """
 
 import numpy as np
 import scipy.sparse as sp
 
-from bayesml.models.linear.design import Basis, Design
 from bayesml.models.linear.objective import LinearObjective
 from bayesml.models.linear.penalty import Penalty
+from bayesml.models.linear.propagation import Propagation
 from bayesml.models.linear.steps import NewtonSolver
 from bayesml.numerics.newton import Optimum
 from bayesml.numerics.shards import total
@@ -33,8 +34,13 @@ def before_batch(objective: LinearObjective) -> tuple[np.ndarray, np.ndarray]:
     return origin - slope / precision, precision
 
 
-def diagonal_update(objective: LinearObjective) -> tuple[Optimum, np.ndarray]:
-    """The new mode, and the diagonal of the whole loss's Hessian. Only the features in the batch are solved for."""
+def _predictor_variances(batch: LinearObjective, position: np.ndarray) -> np.ndarray:
+    """Each row's, under the diagonal. They stand in for the cavities', which would need the correlations."""
+    return batch.design.apply_squared(1 / batch.diagonal(position).reshape(batch.shape)).mean(1)
+
+
+def diagonal_update(objective: LinearObjective, to_mean: bool = False) -> tuple[Optimum, np.ndarray]:
+    """The new mode or mean, and the diagonal of the whole loss's Hessian. Only the batch's features are solved for."""
     assert objective.earlier
     (position, precision), matrix, basis = before_batch(objective), objective.design.matrix, objective.design.basis
     is_used = np.ones(matrix.shape[1], bool)
@@ -47,10 +53,13 @@ def diagonal_update(objective: LinearObjective) -> tuple[Optimum, np.ndarray]:
     # Once centred, a feature that is zero throughout the batch is a constant, which joins the intercept.
     constant = np.einsum("d,dk->k", (basis.shift - basis.centre) / basis.scale * ~is_used, position[: len(is_used)])
     prior.mean[len(used) :] += constant
-    narrow = Basis(basis.centre[used], basis.scale[used], basis.shift[used], basis.has_intercept)
-    design = Design(matrix[:, used], narrow, already_shifted=True)
-    batch = LinearObjective(design, objective.terms, prior, objective.target, objective.noise)
-    found = NewtonSolver(batch).optimum(prior.mean.ravel(), BATCH_TOLERANCE)
+    batch = LinearObjective(objective.design.columns(used), objective.terms, prior, objective.target, objective.noise)
+    solver = NewtonSolver(batch)
+    found = solver.optimum(prior.mean.ravel(), BATCH_TOLERANCE)
+    if to_mean:
+        propagation = Propagation(solver, found.position)
+        propagation.converge(_predictor_variances)
+        found = propagation.mean()
     position[moving] = found.position.reshape(batch.shape)
     position[len(is_used) :] -= constant
     information = objective.noise_precision * objective.earlier.curvature

@@ -9,15 +9,14 @@ from bayesml.data.schema import FEATURES
 from bayesml.distributions import Flat, Laplace, Normal
 from bayesml.inference.gaussian import Gaussian, ImportanceCheck, check_weights
 from bayesml.inference.problem import Problem
-from bayesml.models.linear import wide
 from bayesml.models.linear.design import CACHE_BLOCK
 from bayesml.models.linear.diagonal import diagonal_update, is_diagonal_update
-from bayesml.models.linear.evidence import residual_squares, unfloored_squares, well_determined
+from bayesml.models.linear.evidence import residual_squares, unfloored_squares
 from bayesml.models.linear.forgetting import centroids_after
 from bayesml.models.linear.mode import find_mode, stalled
 from bayesml.models.linear.objective import LinearObjective
 from bayesml.models.linear.penalty import loc_and_scale
-from bayesml.models.linear.posterior import Components, GaussianCoefficients, NullSpace
+from bayesml.models.linear.posterior import Components, GaussianCoefficients, NullSpace, Span
 from bayesml.models.linear.priors import LinearPriors, class_axes
 from bayesml.models.linear.state import EarlierBatches, LinearState, Quadratic
 from bayesml.models.linear.steps import NewtonSolver
@@ -29,13 +28,14 @@ from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
 
 ROW_COST = 25  # of a row's exponential and logarithm, roughly, in multiplications
-# The draws of the check. More give a surer Pareto k, so a cheap gradient gets more, and a diagonal only a glance.
-CHEAP_GRADIENT, CHEAP_DRAWS, COSTLY_DRAWS, DIAGONAL_DRAWS = 2e6, 1024, 256, 64
+# The draws of the check. More give a surer Pareto k, so a cheap gradient gets more.
+CHEAP_GRADIENT, CHEAP_DRAWS, COSTLY_DRAWS = 2e6, 1024, 256
 DRAWS_AT_ONCE = 64  # enough for a matrix product to run at full speed
 NO_CURVATURE = 1e-200  # a coefficient with less belongs to a constant column
 
 POINT_NAMES = {"mle": "The MLE", "map": "The MAP estimate"}
 UPDATE = "each batch is a Laplace update: the earlier ones count as a Gaussian, and are not revisited."
+DIAGONAL_UPDATE = "the earlier batches count as a diagonal Gaussian, with no correlations, and are not revisited."
 
 
 class LinearFit:
@@ -82,23 +82,23 @@ class LinearFit:
         mode = self.mode()
         return mode, self.information(mode.position)
 
-    def information(self, mode: np.ndarray) -> np.ndarray:
-        """The Hessian of the loss, or its diagonal where there are too many coefficients."""
+    def information(self, position: np.ndarray, reduced: LinearObjective | None = None) -> np.ndarray:
+        """The Hessian of the loss, or its diagonal if it is too wide. The position may be a `reduced` objective's."""
         objective = self.objective
-        if not objective.is_wide:
-            return objective.information(mode)
-        diagonal = objective.curvature(mode).diagonal().ravel()
-        if not objective.is_gaussian or objective.has_flat_prior:
-            return diagonal
-        return wide.damped(objective, diagonal, well_determined(self.solver, mode)[0])
+        if not objective.is_wide and reduced in (None, objective):
+            return objective.information(position)
+        curvature = dataclasses.replace((reduced or objective).curvature(position), design=objective.design)
+        return curvature.diagonal().ravel() if objective.is_wide else curvature.matrix()
 
-    def representation(self, components: Components, null_space: NullSpace | None = None) -> GaussianCoefficients:
+    def representation(
+        self, components: Components, null_space: NullSpace | None = None, span: Span | None = None
+    ) -> GaussianCoefficients:
         """The coefficients in the form that a posterior keeps, with the priors of levels not yet seen."""
         mean, sd = loc_and_scale(self.priors.coef, self.coef_shape)
         spans = self.problem.data.schema.level_features
         level_priors = {name: (mean[span.start].copy(), sd[span.start].copy()) for name, span in spans.items()}
         context, basis = self.problem.context(self.layout), self.objective.design.basis
-        return GaussianCoefficients(context, self.priors.family, basis, components, level_priors, null_space)
+        return GaussianCoefficients(context, self.priors.family, basis, components, level_priors, null_space, span)
 
     def point(self, optimum: Optimum) -> Posterior:
         """A point estimate. An unknown noise, which only the MLE may have, is the root mean square residual."""
@@ -122,8 +122,8 @@ class LinearFit:
         earlier = EarlierBatches(objective.design.basis, loss, centroids_after(objective, state, loss))
         findings = dict(posterior.findings)
         if objective.earlier and (loss.is_diagonal or not objective.is_gaussian):
-            findings["approximation"] = UPDATE + (" It keeps only the Hessian's diagonal." if loss.is_diagonal else "")
-        state = dataclasses.replace(state, earlier=earlier, start=None, noise=None, is_batch=False)
+            findings["approximation"] = DIAGONAL_UPDATE if loss.is_diagonal else UPDATE
+        state = dataclasses.replace(state, earlier=earlier, start=None, noise=None, cavities=None, is_batch=False)
         return dataclasses.replace(posterior, findings=findings, state=state)
 
 
@@ -162,28 +162,19 @@ def fit_lasso(linear: LinearFit) -> Posterior:
 
 
 def laplace(linear: LinearFit) -> tuple[Posterior, Gaussian]:
-    """The Laplace approximation, unchecked."""
+    """The Laplace approximation of a model with a Hessian, unchecked."""
     objective, (mode, information) = linear.objective, linear.mode_and_information()
-    if objective.is_wide:
-        variances, skew = 1 / (information + objective.penalty.precision.ravel()), 1.0
-        if linear.problem.method.name == "auto":
-            skew = wide.skew(objective, linear.state.features, variances, linear.state.scale is not None)
-        gaussian = Gaussian.from_root(mode.position, np.sqrt(variances))
-        components = one_component(objective, skew * mode.position, variances[:, None])
-        findings, evidence = {"approximation": wide.DIAGONAL + (wide.SKEWED if skew > 1 else "")}, None
-    else:
-        gaussian = Gaussian.at_mode(mode.position, objective.factor(mode.position, information))
-        components = one_component(objective, mode.position, np.ones((objective.size, 1)), gaussian.root)
-        findings, evidence = {}, log_evidence(objective, gaussian, mode.value)
-    posterior = Posterior(linear.representation(components), "laplace", findings, evidence, stalled(mode))
+    gaussian = Gaussian.at_mode(mode.position, objective.factor(mode.position, information))
+    components = one_component(objective, mode.position, np.ones((objective.size, 1)), gaussian.root)
+    evidence = log_evidence(objective, gaussian, mode.value)
+    posterior = Posterior(linear.representation(components), "laplace", {}, evidence, stalled(mode))
     return linear.with_state(posterior, mode, information), gaussian
 
 
 def check_laplace(linear: LinearFit, gaussian: Gaussian) -> ImportanceCheck:
     """The importance check of the Laplace approximation, a few draws at a time."""
     objective = linear.objective
-    full_draws = CHEAP_DRAWS if linear.gradient_cost < CHEAP_GRADIENT else COSTLY_DRAWS
-    draws = DIAGONAL_DRAWS if objective.is_wide else full_draws
+    draws = CHEAP_DRAWS if linear.gradient_cost < CHEAP_GRADIENT else COSTLY_DRAWS
     batch = int(np.clip(CACHE_BLOCK // objective.size, 1, DRAWS_AT_ONCE))
 
     def energy(points: np.ndarray) -> np.ndarray:
@@ -191,14 +182,3 @@ def check_laplace(linear: LinearFit, gaussian: Gaussian) -> ImportanceCheck:
 
     batches = (linear.problem.rng.standard_normal((objective.size, batch)).T for _ in range(0, draws, batch))
     return check_weights(np.concatenate([gaussian.log_weights(energy, normals) for normals in batches]))
-
-
-def fit_laplace(linear: LinearFit) -> Posterior:
-    """The Laplace approximation and its check. A batch has none, since the rows that it needs are gone."""
-    posterior, gaussian = laplace(linear)
-    if linear.state.is_batch:
-        return posterior
-    check = check_laplace(linear, gaussian)
-    # A diagonal in thousands of dimensions fails the check as a matter of course, and has its own note.
-    doubts = posterior.doubts + (() if linear.objective.is_wide else check.doubts("The Laplace approximation"))
-    return dataclasses.replace(posterior, findings=posterior.findings | check.findings, doubts=doubts)

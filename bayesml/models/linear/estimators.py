@@ -94,7 +94,8 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
     fit_intercept : bool
         Whether the model has an intercept.
     method : str or settings from `bm.inference`
-        "auto" is Laplace, or MCMC where Laplace fails its check and sampling takes only seconds.
+        "auto" is Laplace. Where that fails its check, it is MCMC if sampling takes only seconds, and otherwise
+        expectation propagation. With `prior="auto"` it also learns a temperature on held-out rows.
     random_state : int, generator or None
         The seed of any draws.
 
@@ -243,6 +244,7 @@ class LinearRegression(BayesianRegressor, LinearEstimator):
         Whether the model has an intercept.
     method : str or settings from `bm.inference`
         Under Normal or flat priors "auto" is exact, unless there are over 3,000 coefficients and many rows too.
+        Then the noise is fixed at its best value, and the covariance may be estimated from draws.
     random_state : int, generator or None
         The seed of any draws.
 

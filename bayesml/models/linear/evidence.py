@@ -6,6 +6,9 @@ coefficients. The Laplace evidence is stationary where
     s² = (w - m)ᵀ P (w - m) / γ    and    σ² = (sum of squared residuals) / (rows - γ),
 
 and these are iterated. Weak hyperpriors keep both sane: a half-Cauchy on the scale, and a Gamma on the noise.
+
+Unless rows far outnumber coefficients, Laplace's evidence for a classifier favours too small a scale. That of
+expectation propagation is stationary at the same equation, with w the mean and H from the sites.
 """
 
 import dataclasses
@@ -14,14 +17,17 @@ import numpy as np
 
 from bayesml.data.dataset import Dataset
 from bayesml.data.moments import ROUNDING
+from bayesml.models.linear.covariance import Covariance, eliminated
 from bayesml.models.linear.diagonal import before_batch, is_diagonal_update
 from bayesml.models.linear.mode import find_mode
 from bayesml.models.linear.objective import LinearObjective
+from bayesml.models.linear.penalty import Penalty
+from bayesml.models.linear.propagation import Propagation
 from bayesml.models.linear.state import LinearState
 from bayesml.models.linear.steps import NewtonSolver
-from bayesml.models.linear.wide import scale_allowance
+from bayesml.models.linear.tilted import GUMBEL_VARIANCE
 from bayesml.models.settings import NOISE_SHAPE
-from bayesml.numerics.linalg import covariance_root, dot
+from bayesml.numerics.linalg import TINY, covariance_root, dot
 from bayesml.numerics.shards import total
 
 FIRST_SCALE = 0.5  # within the half-Cauchy's bulk, and on the tight side, where the first mode is quick to find
@@ -34,6 +40,11 @@ ROW_PROBE_TOLERANCE = 1e-4  # of the solve for a probe of the rows: rows - γ ma
 PROBE_TOLERANCE = 1e-2  # and for a probe of the coefficients, whose own error is about as large
 ILL_CONDITIONED = 1e3  # past this, the last few rounds say too little to extrapolate from
 LEAST_STRETCH, MOST_STRETCH, BLIND_STRETCH = 0.5, 20, 2  # of a plain step: fewer rounds, against overshooting
+FEW_BESIDE_BLOCK = 16  # columns beside a diagonal block. Eliminating it then costs no more than a probe
+NEGLIGIBLE_VARIANCE = 0.1  # of a typical row's logit: averaging over it moves the mean 2% beyond the mode
+SHARPEST = 10  # a logit's variance over that of the link's own noise. Past this the labels are all but deterministic
+ROUGH_MODE = 1e-6  # on the decrement, for each coefficient: the first mode is only a start
+SETTLED_SCALE = 0.03  # of a classifier's: about the error of its sites
 
 
 def unfloored_squares(objective: LinearObjective, position: np.ndarray) -> float:
@@ -71,15 +82,17 @@ def well_determined(solver: NewtonSolver, position: np.ndarray) -> tuple[float, 
         from_data = objective.noise_precision * objective.earlier.curvature.ravel()
         determined = float(count - np.sum(precision / (from_data + precision)))
         return determined, min(determined + intercepts, objective.earlier.weight)
+    elif covariance := eliminated(objective, position, FEW_BESIDE_BLOCK):
+        determined = count - precision @ covariance.variances().ravel()
     elif objective.is_gaussian:  # the trace of the hat matrix, for which a probe is exact where the fit is
         signs = _random_signs(objective.all_rows)[objective.first_row :][: objective.design.n_rows]
         probe = (signs * np.sqrt(objective.terms.weights * objective.noise_precision))[:, None]
-        image = objective.design.sweep(position[:, None], lambda rows, _: (probe[rows], None))[0].ravel()
+        image = objective.design.transposed(probe).ravel()
         determined = dot(image, solver.solve(position, image, ROW_PROBE_TOLERANCE)) - intercepts
     else:
         probe = np.sqrt(precision) * _random_signs(objective.size)
         prior_only = np.divide(probe, precision, out=np.zeros_like(probe), where=precision > 0)
-        explained = objective.curvature(position).multiply(prior_only.reshape(objective.shape)).ravel()
+        explained = objective.curvature(position).multiply(prior_only.reshape(*objective.shape, 1)).ravel()
         determined = probe @ solver.solve(position, explained, PROBE_TOLERANCE)
     return max(float(determined), 0.0), max(float(determined), 0.0) + intercepts
 
@@ -89,11 +102,13 @@ def _random_signs(count: int) -> np.ndarray:
     return np.random.default_rng(0).choice([-1.0, 1.0], count)
 
 
-def _best_scale(squares: float, determined: float) -> float:
+def _best_scale(base: Penalty, position: np.ndarray, determined: float) -> float:
     """The root of squares/s² - determined + (1 - s²)/(1 + s²), whose last term comes from the half-Cauchy."""
+    squares = np.sum(base.is_coef * base.precision * (position.reshape(base.mean.shape) - base.mean) ** 2)
     linear = squares + 1 - determined
     root = np.sqrt(linear**2 + 4 * squares * (determined + 1))
-    return float(np.sqrt((linear + root) / (2 * (determined + 1)) if linear > 0 else 2 * squares / (root - linear)))
+    variance = (linear + root) / (2 * (determined + 1)) if linear > 0 else 2 * squares / (root - linear)
+    return max(float(np.sqrt(variance)), LEAST_SCALE)
 
 
 def _best_noise(squares: float, freedom: float, unit: float) -> float:
@@ -107,7 +122,7 @@ def maximise_evidence(
 ) -> LinearState:
     """The state with the best scale and noise, and the mode that goes with them. The objective is left at those."""
     objective, position = solver.objective, state.start
-    base, is_coef = objective.penalty, objective.penalty.is_coef
+    base = objective.penalty
     unit = objective.target.unit(base.has_intercept) if learn_noise else 1.0
     # An exact stream starts where one fit would, and so ends exactly where it would.
     resumes = is_diagonal_update(objective) or not objective.is_gaussian
@@ -115,7 +130,7 @@ def maximise_evidence(
     logs, visited = np.log([first_scale if learn_scale else 1.0, objective.noise]), []
     for _ in range(MAX_ROUNDS):
         scale, objective.noise = np.exp(logs).tolist()
-        objective.penalty = dataclasses.replace(base, precision=base.precision / np.where(is_coef, scale**2, 1))
+        objective.penalty = base.scaled(scale)
         if is_diagonal_update(objective):  # a batch behind, which spares every solve
             position = before_batch(objective)[0].ravel()
         else:
@@ -123,9 +138,7 @@ def maximise_evidence(
         coefficients, parameters = well_determined(solver, position)
         wanted = logs.copy()
         if learn_scale:
-            squares = np.sum(is_coef * base.precision * (position.reshape(objective.shape) - base.mean) ** 2)
-            squares *= scale_allowance(objective, state.features, position)
-            wanted[0] = np.log(max(_best_scale(squares, coefficients), LEAST_SCALE))
+            wanted[0] = np.log(_best_scale(base, position, coefficients))
         if learn_noise:
             noise = _best_noise(residual_squares(objective, position), objective.target.weight - parameters, unit)
             is_prior_needed = not objective.has_flat_prior and parameters < objective.size - 0.5
@@ -137,6 +150,65 @@ def maximise_evidence(
         logs = logs + _accelerated(np.array(visited[-(1 + learn_scale + learn_noise) :]))
     learned = scale if learn_scale else state.scale
     return dataclasses.replace(state, start=position, noise=objective.noise, scale=learned)
+
+
+def maximise_classifier_evidence(solver: NewtonSolver, data: Dataset, state: LinearState) -> LinearState:
+    """The state with a classifier's best scale: by Laplace where mode and mean agree, and otherwise by propagation.
+
+    On separable data the evidence levels off as the scale grows. The search stops where the logits' variance reaches
+    `SHARPEST`, since a wider prior would change little but the size of the numbers. It stops sooner if rows are so
+    few that they would be separable anyway.
+    """
+    objective, base = solver.objective, solver.objective.penalty
+    most_variance = min(SHARPEST, objective.target.weight / 2) * GUMBEL_VARIANCE * (2 if objective.shape[1] == 1 else 1)
+    coef_variances = np.divide(1, base.precision, out=np.zeros(base.mean.shape), where=base.is_coef)
+    prior_variance = total(objective.terms.weights @ objective.design.apply_squared(coef_variances).mean(1))
+    safe_scale = np.sqrt(most_variance * objective.target.weight / max(prior_variance, TINY))  # no posterior is wider
+    scale = min(FIRST_SCALE, safe_scale)
+    objective.penalty = base.scaled(scale)
+    position = find_mode(solver, data, None, "The posterior", ROUGH_MODE * objective.size).position
+    if _has_central_mode(solver, position):
+        objective.penalty = base
+        state = maximise_evidence(solver, data, dataclasses.replace(state, start=position), True, False)
+        assert state.start is not None
+        position, scale = state.start, state.scale or scale
+        if _has_central_mode(solver, position):
+            return state
+    propagation, visited = Propagation(solver, position), []
+    for _ in range(MAX_ROUNDS):
+        covariance, is_steady = propagation.sweep()
+        coefficients = max(propagation.determined - _determined_intercepts(objective, covariance), 0)
+        typical_variance = propagation.determined / total(objective.terms.weights @ propagation.sites.trace)
+        widest = max(scale * np.sqrt(most_variance / max(typical_variance, TINY)), safe_scale)
+        visited.append((np.log(scale), np.log(_best_scale(base, propagation.position, coefficients) / scale)))
+        step = min(_stretched(visited), np.log(widest / scale))
+        if is_steady and abs(step) < SETTLED_SCALE:
+            break
+        scale *= np.exp(step)
+        objective.penalty = base.scaled(scale)
+        propagation.update_means()
+    return dataclasses.replace(state, start=propagation.position, scale=float(scale), cavities=propagation.cavities)
+
+
+def _has_central_mode(solver: NewtonSolver, position: np.ndarray) -> bool:
+    """Whether the mode is near the mean. The logits' variance, averaged by curvature, is γ over the whole curvature."""
+    curvature = total(solver.objective.curvature(position).own().sum())
+    return bool(well_determined(solver, position)[1] < NEGLIGIBLE_VARIANCE * curvature)
+
+
+def _determined_intercepts(objective: LinearObjective, covariance: Covariance) -> float:
+    """The intercepts' part of γ. The data cannot see a shift of all classes."""
+    penalty = objective.penalty
+    if not penalty.has_intercept:
+        return 0.0
+    from_prior = penalty.precision[-1] @ np.sum(covariance.axes[-1] ** 2, -1) + penalty.has_gauge
+    return objective.shape[1] - float(from_prior)
+
+
+def _stretched(visited: list[tuple[float, float]]) -> float:
+    """The next step in log s alone, from each value so far and the plain step there."""
+    points = np.array([[[place, 0], [change, 0]] for place, change in visited[-2:]])
+    return float(_accelerated(points)[0])
 
 
 def _accelerated(visited: np.ndarray) -> np.ndarray:

@@ -59,8 +59,8 @@ def _engines(priors: LinearPriors, is_batch: bool) -> dict[str, Callable[[engine
         laplace, sample = conjugate.fit, conjugate.fit_draws
         found |= {"exact": conjugate.fit, "auto": conjugate.fit}
     else:
-        laplace, sample = engines.fit_laplace, sampler.fit
-        found["auto"] = laplace if is_batch else sampler.fit_if_needed
+        laplace, sample = sampler.fit_laplace, sampler.fit
+        found["auto"] = sampler.fit_if_needed
     if priors.noise_prior is None:
         found |= {"map": engines.fit_point, "laplace": laplace}
     return found if is_batch else found | {"mcmc": sample}

@@ -89,6 +89,10 @@ class LinearObjective:
         """The factor by which the noise multiplies the loss."""
         return self.noise**-2 if self.is_gaussian else 1.0
 
+    def use_terms(self, terms: RowTerms) -> None:
+        """Give the rows other losses, and keep what has been computed from X."""
+        self.terms, self._latest = terms, None
+
     def plain_start(self) -> np.ndarray:
         """The prior's mean, with the intercept that fits best alone."""
         start = self.penalty.mean.copy()
@@ -163,7 +167,12 @@ class LinearObjective:
 
     def factor(self, position: np.ndarray, information: np.ndarray | None = None) -> np.ndarray:
         """The Cholesky factor of the Hessian. Giving the `information` spares forming it again."""
-        hessian = self.penalty.add_to(self.information(position) if information is None else information.copy())
+        return self.factored(
+            self.penalty.add_to(self.information(position) if information is None else information.copy())
+        )
+
+    def factored(self, hessian: np.ndarray) -> np.ndarray:
+        """The Cholesky factor of the Hessian, or of a part of it."""
         factor = cholesky(hessian, SINGULAR_PIVOT if self.has_flat_prior else 0)
         if factor is None and self.has_flat_prior:
             raise SingularHessian(hessian)
@@ -173,8 +182,9 @@ class LinearObjective:
         return factor
 
 
-def hessian_times(curvature: Curvature, penalty: Penalty, vector: np.ndarray) -> np.ndarray:
-    """(Zᵀ C Z + P) times a flat vector, in one pass over the rows."""
-    product = curvature.multiply(vector.reshape(penalty.mean.shape))
-    product += penalty.multiply(vector.reshape(*penalty.mean.shape, 1))[..., 0]
-    return product.ravel()
+def hessian_times(curvature: Curvature, penalty: Penalty, vectors: np.ndarray) -> np.ndarray:
+    """(Zᵀ C Z + P) times a position or a matrix of them as columns, flattened or not, in one pass over the rows."""
+    by_class = vectors.reshape(*penalty.mean.shape, -1)
+    product = curvature.multiply(by_class)
+    product += penalty.multiply(by_class)
+    return product.reshape(vectors.shape)

@@ -1,7 +1,7 @@
 """A linear model's Normal or flat prior, as a quadratic form in the working coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -65,6 +65,10 @@ class Penalty:
     def has_gauge(self) -> bool:
         return bool(self.free_levels) or (self.mean.shape[1] > 1 and bool(self.is_flat.any()))
 
+    def scaled(self, scale: float) -> Penalty:
+        """The penalty with every coefficient's prior sd multiplied by `scale`."""
+        return replace(self, precision=self.precision / np.where(self.is_coef, scale**2, 1))
+
     def identified(self, working: np.ndarray) -> np.ndarray:
         """These coefficients without the directions that nothing determines."""
         if not self.has_gauge:
@@ -96,6 +100,20 @@ class Penalty:
             product += vectors
             product -= identified
         return product
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        """The diagonal of P, but for the gauge."""
+        if self.anchor is None:
+            return self.precision
+        return self.precision + np.outer(np.append(self.anchor, 0) ** 2, self.precision[-1])
+
+    def root_times(self, noise: np.ndarray) -> np.ndarray:
+        """From noise of unit covariance to noise whose covariance is P, but for the gauge."""
+        scaled = np.sqrt(self.precision)[..., None] * noise
+        if self.anchor is not None:
+            scaled[:-1] += self.anchor[:, None, None] * scaled[-1]
+        return scaled
 
     def add_to(self, hessian: np.ndarray) -> np.ndarray:
         """The Hessian plus P. It may overwrite its argument."""

@@ -18,6 +18,7 @@ from tqdm import tqdm
 from bayesml.inference import nuts, sampling
 from bayesml.inference.gaussian import Gaussian
 from bayesml.inference.sampling import Plan, Run, tuned_log_step
+from bayesml.models.linear import approximations
 from bayesml.models.linear.engines import LinearFit, check_laplace, laplace
 from bayesml.models.linear.posterior import named
 from bayesml.numerics.shards import is_sharded
@@ -25,6 +26,7 @@ from bayesml.posterior import Posterior
 
 PLAN = Plan(chains=16, warmup=60, draws=250)  # chains share one product, so many short ones are cheap
 AFFORDABLE_GRADIENT = 3e6  # multiplications. Under this, sampling takes seconds, and "auto" is willing to
+MOST_SAMPLED = 100  # coefficients of a classifier. More slow the chains, and make each logit more nearly Gaussian
 QUARTER_TURN = np.pi / 2
 TARGET_ACCEPTANCE, DIVERGENCE = 0.8, 1000  # as in Stan. The second is an error in the energy
 DIVERGENCE_WEIGHT = 2  # in tuning, a divergence counts as this many further rejections
@@ -148,12 +150,43 @@ def fit(linear: LinearFit) -> Posterior:
     return nuts.fit(linear.problem) if linear.objective.is_wide else _sample(linear, *laplace(linear))
 
 
-def fit_if_needed(linear: LinearFit) -> Posterior:
-    """Laplace, unless it fails its check and sampling takes only seconds."""
+def fit_laplace(linear: LinearFit) -> Posterior:
+    """The Laplace approximation and its check, which needs a Hessian and all the rows."""
+    if linear.objective.is_wide:
+        return approximations.fit(linear)
     posterior, gaussian = laplace(linear)
+    if linear.state.is_batch:
+        return posterior
     check = check_laplace(linear, gaussian)
-    notes = {"caution": check.doubts("The Laplace approximation")[0]} if check.is_poor else {}
-    if check.is_poor and linear.gradient_cost < AFFORDABLE_GRADIENT:
+    doubts = posterior.doubts + check.doubts("The Laplace approximation")
+    return dataclasses.replace(posterior, findings=posterior.findings | check.findings, doubts=doubts)
+
+
+def fit_if_needed(linear: LinearFit) -> Posterior:
+    """Laplace, unless it fails its check: then draws if they take only seconds, or else a classifier's mean.
+
+    Only a Gaussian that is centred on the mean can take a temperature.
+    """
+    if linear.objective.earlier:
+        return fit_laplace(linear)
+    notes = approximations.temperature(linear)
+    if (
+        linear.objective.is_wide
+        or notes.get("temperature", 1) != 1
+        or (linear.state.is_batch and linear.state.cavities)
+    ):
+        return approximations.fit(linear)
+    posterior, gaussian = laplace(linear)
+    if linear.state.is_batch:
+        return posterior
+    check = check_laplace(linear, gaussian)
+    has_better = approximations.propagates(linear) and linear.objective.size > MOST_SAMPLED
+    if check.is_poor and linear.gradient_cost < AFFORDABLE_GRADIENT and not has_better:
         posterior = _sample(linear, posterior, gaussian)
-        notes = {"choice": "the Laplace approximation failed its check, so the posterior was sampled"}
+        notes["choice"] = "the Laplace approximation failed its check, so the posterior was sampled"
+    elif check.is_poor and approximations.propagates(linear):
+        posterior = approximations.fit(linear)
+        notes["choice"] = "the Laplace approximation failed its check, and sampling would be slow"
+    elif check.is_poor:
+        notes["caution"] = check.doubts("The Laplace approximation")[0]
     return dataclasses.replace(posterior, findings=posterior.findings | check.findings | notes)

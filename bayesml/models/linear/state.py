@@ -17,6 +17,8 @@ from bayesml.models.linear.exposure import exposure_of
 from bayesml.models.linear.priors import count_predictors
 from bayesml.posterior.posterior import State
 
+CHANCE_SCORE = 2  # standard errors, which chance alone exceeds one time in twenty
+
 
 class Quadratic(NamedTuple):
     """Minus a log likelihood near `origin`. For a Gaussian it is exact: half the sum of squared residuals."""
@@ -55,6 +57,27 @@ class DispersionEvidence(NamedTuple):
     dispersion: float  # at which their loss was taken
     log_evidence: np.ndarray
     information: np.ndarray
+
+
+class Cavities(NamedTuple):
+    """The Gaussian distribution of each row's predictors, given the other rows."""
+
+    means: np.ndarray  # (rows, classes)
+    variances: np.ndarray  # (rows,)
+
+
+class Calibration(NamedTuple):
+    """What held-out rows say of the logarithm of a classifier's temperature: its mode, and the precision there."""
+
+    mode: float
+    precision: float
+    pivot: np.ndarray  # the logits that the temperature leaves alone
+    pivot_weight: np.ndarray
+
+    @property
+    def temperature(self) -> float:
+        """The estimate, shrunk so that it is exactly 1 within two standard errors of that."""
+        return float(np.exp(self.mode * (1 - CHANCE_SCORE**2 / max(self.precision * self.mode**2, CHANCE_SCORE**2))))
 
 
 class EarlierBatches(NamedTuple):
@@ -101,6 +124,8 @@ class LinearState(State):
     is_batch: bool = False  # whether the rows being fitted came through `partial_fit`
     exposure: Moments | None = None
     dispersion: DispersionEvidence | None = None  # where that is learned
+    cavities: Cavities | None = None  # at which the search for the prior ended, if it took expectation propagation
+    calibration: Calibration | None = None  # of a classifier whose prior is learned
 
     @classmethod
     def of(cls, data: Dataset, family: Family, before: LinearState | None = None) -> LinearState:
@@ -123,6 +148,7 @@ class LinearState(State):
             earlier=before.earlier,
             exposure=exposure.pooled(before.exposure) if exposure and before.exposure else None,
             dispersion=before.dispersion,
+            calibration=before.calibration,
         )
 
     @property
@@ -145,9 +171,10 @@ class LinearState(State):
         loss = loss._replace(origin=spread(loss.origin), gradient=spread(loss.gradient), curvature=curvature)
         basis = Basis(spread(basis.centre), spread(basis.scale, 1), spread(basis.shift), basis.has_intercept)
         centroids = centroids._replace(features=spread(centroids.features, axis=1)) if centroids else None
+        zeros = spread(seen.at_zero, weight) if seen else None
         return replace(
             self,
             features=Moments(weight, spread(mean), spread(variance)),
-            extremes=Extremes(spread(seen.ends, 0, 1), spread(seen.resting, weight, 1)) if seen else None,
+            extremes=seen and Extremes(spread(seen.ends, 0, 1), spread(seen.resting, weight, 1), zeros),
             earlier=EarlierBatches(basis, loss, centroids),
         )

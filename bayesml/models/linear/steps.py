@@ -168,6 +168,11 @@ class NewtonSolver:
         self.state = state._replace(decrement=-dot(gradient, step))
         return step
 
+    def fresh_step(self, position: np.ndarray) -> tuple[np.ndarray, float]:
+        """One step and its decrement, on an objective that has changed since the last."""
+        self.state = StepState(Secants(), products=self.state.products)
+        return self.direction(position, self.evaluate(position)[1]), self.state.decrement
+
     def optimum(self, start: np.ndarray | None, tolerance: float) -> Optimum:
         """Take Newton steps from `start`, or else from the best guess at hand."""
         objective, self.state = self.objective, StepState(Secants(), products=self.state.products)

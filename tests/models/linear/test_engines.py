@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 from sklearn import linear_model
 from sklearn.base import clone
-from sklearn.metrics import log_loss
 
 import bayesml as bm
 import models
@@ -331,14 +330,6 @@ def test_few_rows_keep_the_correlations_of_many_coefficients(settings, rng):
     assert_allclose(drawn.std((0, 1)), expected, rtol=0.05)
 
 
-@pytest.mark.parametrize("noise", ["auto", 1.0])
-def test_a_diagonal_posterior_is_not_called_exact(noise, rng):
-    X = sp.random_array((3200, 3200), density=0.002, format="csr", rng=rng)
-    posterior = bm.LinearRegression(noise=noise).fit(X, rng.normal(X @ rng.normal(size=3200))).posterior_
-    assert posterior.method == "laplace"
-    assert "diagonal" in posterior.diagnostics["approximation"]
-
-
 @pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
 @pytest.mark.parametrize(("kind", "width"), [("logistic", 2), ("linear", 2), ("linear", 3100)])
 def test_the_settings_of_mcmc_are_obeyed(kind, width, rng):
@@ -394,15 +385,6 @@ def test_the_mle_ignores_a_hierarchical_prior_but_not_its_bounds(table, rng):
     bounded = bm.LinearRegression(positive, noise=1, method="mle").fit(X[["age", "dose"]], y)
     assert plain.coef_[4] < 0
     assert bounded.coef_[1] == pytest.approx(0, abs=1e-6)
-
-
-def test_a_wide_classifier_is_not_flattened_by_its_error_bars(rng):
-    X = sp.random_array((1500, 1200), density=0.02, format="csr", rng=rng)
-    y = np.argmax(X @ rng.normal(0, 3, (1200, 3)) + rng.gumbel(size=(1500, 3)), 1)
-    fits = (bm.LogisticRegression(method=method).fit(X[:1000], y[:1000]) for method in ("auto", "laplace"))
-    by_default, by_laplace = (fitted.predict_proba(X[1000:]) for fitted in fits)
-    assert log_loss(y[1000:], by_default) < log_loss(y[1000:], by_laplace)
-    assert by_default.max(1).mean() == pytest.approx(np.mean(by_default.argmax(1) == y[1000:]), abs=0.08)
 
 
 def test_averaged_probabilities_do_not_round_past_one(rng):

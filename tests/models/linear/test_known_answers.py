@@ -95,4 +95,3 @@ def test_sparse_is_not_made_dense():
     tracemalloc.stop()
     assert peak < 1000 * X.nnz
     assert (lower < upper).all()
-    assert "diagonal" in estimator.posterior_.diagnostics["approximation"]

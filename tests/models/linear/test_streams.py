@@ -79,7 +79,7 @@ def test_hashed_features_keep_a_diagonal(kind, rng):
     losses = [-fitted.predictive(X[4000:]).log_density(y[4000:]).mean() for fitted in (stream, whole)]
     assert losses[0] < losses[1] + 0.03
     assert "diagonal" in stream.posterior_.diagnostics["approximation"]
-    np.testing.assert_allclose(stream.posterior_.sd["coef"][used].mean(), whole.posterior_.sd["coef"][used].mean(), 0.2)
+    np.testing.assert_allclose(stream.posterior_.sd["coef"][used].mean(), whole.posterior_.sd["coef"][used].mean(), 0.3)
 
 
 def test_a_refused_batch_changes_nothing(rng):

@@ -1,0 +1,133 @@
+"""A model with many coefficients, reduced without approximation to the directions that its rows can see.
+
+Let the prior's sds be the diagonal of S, and let the columns of V be an orthonormal basis for a space that holds the
+rows of Z S. The likelihood sees the coefficients w only through c = Vᵀ S⁻¹ w, whose prior has unit covariance. So c has
+the posterior of a model with the features Z S V, with the same evidence, and the rest of w keeps its prior:
+
+    Cov(w) = S V Cov(c) Vᵀ S + S (I - V Vᵀ) S.
+
+Where rows are few, V spans just those. That is the Woodbury identity, in a form that also allows a flat intercept. V is
+never formed, but kept as combinations of the rows, so sparse rows stay sparse. Otherwise V drops the empty columns.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from bayesml.models.linear.design import Basis, Design, selection, times_columns
+from bayesml.models.linear.objective import DENSE_LIMIT, LinearObjective
+from bayesml.models.linear.penalty import Penalty
+from bayesml.models.linear.posterior import Components, NullSpace, Span
+from bayesml.models.linear.steps import CHEAP_HESSIAN
+from bayesml.numerics.arrays import Matrix
+from bayesml.numerics.linalg import covariance_root, pivoted_root
+from bayesml.numerics.shards import has_peers, total
+
+DEPENDENT = 1e-11  # of a row's squared length: if no more than this lies outside the other rows, it is rounding
+DOMINANT = 1e4  # a column with this many times the median's sum of squares would cost the rows' products four digits
+
+
+class Reduction(NamedTuple):
+    """The objective of c, and the way back to w. With no `span`, nothing was reduced."""
+
+    objective: LinearObjective
+    span: Span | None = None
+    null_space: NullSpace | None = None
+    mixing: np.ndarray | None = None  # from c to coordinates along the span's directions, where they differ
+
+    def _along_span(self, reduced: np.ndarray) -> np.ndarray:
+        if self.mixing is None:
+            return reduced
+        rank = len(self.mixing)
+        return np.concatenate([np.tensordot(self.mixing, reduced[:rank], 1), reduced[rank:]])
+
+    def position(self, reduced: np.ndarray) -> np.ndarray:
+        """A position of the reduced objective, as one of the whole."""
+        if self.span is None:
+            return reduced
+        return (self.span.lift(self._along_span(reduced.reshape(self.objective.shape))) + self.span.offset).ravel()
+
+    def components(self, reduced: Components) -> Components:
+        """Gaussians over c, in coordinates along the span."""
+        assert reduced.axes is not None
+        return reduced._replace(means=self._along_span(reduced.means), axes=self._along_span(reduced.axes))
+
+    def with_null_space(self, own: NullSpace | None) -> NullSpace | None:
+        """The null space of the whole, given any that the reduced posterior has of its own."""
+        if own is None or self.span is None or self.null_space is None:
+            return own or self.null_space
+        return NullSpace(self.null_space.sd + self.span.lift(own.sd), own.row_space)
+
+
+def reduced(whole: LinearObjective) -> Reduction:
+    """The smallest form of an objective whose Hessian would be costly. Any other is left as it is."""
+    if whole.size <= CHEAP_HESSIAN or whole.has_flat_prior or whole.earlier:
+        return Reduction(whole)
+    design, prior, count = whole.design, whole.penalty, len(whole.design.basis.scale)
+    is_used = (total(design.column_sizes()) > 0) | (design.offset != 0)
+    is_used |= prior.anchor is not None and prior.anchor != 0
+    is_used[0] |= not is_used.any()  # a model needs a column
+    rank = design.n_rows + 2  # with the centre and the anchor
+    has_few_rows = rank < is_used.sum() and (rank + 1) * whole.shape[1] <= DENSE_LIMIT
+    if has_few_rows and not has_peers() and (prior.precision[:count] == prior.precision[:count, :1]).all():
+        return _to_rows(whole)
+    return Reduction(whole) if is_used.all() or not whole.is_wide else _to_columns(whole, np.flatnonzero(is_used))
+
+
+def _to_columns(whole: LinearObjective, used: np.ndarray) -> Reduction:
+    prior, count = whole.penalty, len(whole.design.basis.scale)
+    kept = np.append(used, np.arange(count, whole.shape[0]))
+    anchor = None if prior.anchor is None else prior.anchor[used]
+    penalty = Penalty(prior.mean[kept], prior.precision[kept], anchor, (), prior.has_intercept)
+    offset, precision = prior.mean.copy(), prior.precision.copy()
+    offset[kept], precision[kept] = 0, np.inf
+    objective = dataclasses.replace(whole, design=whole.design.columns(used), penalty=penalty)
+    return Reduction(
+        objective, Span(selection(used, count), offset), NullSpace(precision**-0.5, np.zeros((len(kept), 0)))
+    )
+
+
+def _to_rows(whole: LinearObjective) -> Reduction:
+    design, prior, count = whole.design, whole.penalty, len(whole.design.basis.scale)
+    sd = prior.precision[:count, 0] ** -0.5
+    # The intercept's prior sees the coefficients as one more row would, and so does the centre.
+    more = [design.offset / design.basis.scale, *([] if prior.anchor is None else [prior.anchor])]
+    spanning, mixing = _orthonormalised(times_columns(design.matrix, sd / design.basis.scale), np.array(more) * sd)
+    directions = spanning.T * sd[:, None]
+    directions = directions if isinstance(directions, np.ndarray) else sp.csr_array(directions)
+    rank, intercept_row = len(mixing), ((0, int(prior.has_intercept)), (0, 0))
+
+    mean = mixing.T @ (spanning @ (prior.mean[:count] / sd[:, None]))
+    precision = np.vstack([np.ones_like(mean), prior.precision[count:]])
+    anchor = None if prior.anchor is None else prior.anchor @ directions @ mixing
+    penalty = Penalty(np.vstack([mean, prior.mean[count:]]), precision, anchor, (), prior.has_intercept)
+    basis = Basis(np.zeros(rank), np.ones(rank), np.zeros(rank), prior.has_intercept)
+    features = Design(design.along(directions).standardised() @ mixing, basis)
+    return Reduction(
+        dataclasses.replace(whole, design=features, penalty=penalty),
+        Span(directions, np.pad(prior.mean[:count] - directions @ (mixing @ mean), intercept_row)),
+        NullSpace(np.pad(sd[:, None], intercept_row), np.pad(mixing, intercept_row)),
+        mixing,
+    )
+
+
+def _orthonormalised(rows: Matrix, more: np.ndarray) -> tuple[Matrix, np.ndarray]:
+    """Independent vectors, as the rows of B, whose span holds these and `more`, and M such that Bᵀ M is orthonormal.
+
+    M comes from the Cholesky factor of B Bᵀ. A column that would swamp those products gets a vector to itself.
+    """
+    squares = (rows * rows).sum(0)
+    largest = np.argsort(squares)[-rows.shape[0] :]
+    dominant = largest[squares[largest] > DOMINANT * np.median(squares[squares > 0] if squares.any() else 1)]
+    own, others = selection(dominant, len(squares)).T, ~np.isin(np.arange(len(squares)), dominant)
+    if isinstance(rows, np.ndarray):
+        vectors = np.vstack([rows * others, more * others, own.toarray()])
+    else:
+        vectors = sp.vstack([rows * others, sp.csr_array(more * others), own], format="csr")
+    gram = vectors @ vectors.T
+    gram = gram if isinstance(gram, np.ndarray) else gram.toarray()
+    lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    root, pivots = pivoted_root(gram / lengths / lengths[:, None], DEPENDENT)
+    return vectors[pivots], covariance_root(root[pivots]) / lengths[pivots, None]
