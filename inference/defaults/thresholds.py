@@ -116,13 +116,13 @@ THRESHOLDS = [
     Threshold("models.linear.objective:DENSE_LIMIT", _LINEAR, _wide_rows, label="rows"),
     Threshold("models.linear.steps:CHEAP_HESSIAN", _LINEAR, _few_texts),
     Threshold("models.linear.steps:LEAST_SUBSAMPLE", _LINEAR, times=3),
-    Threshold("models.naive_bayes.evidence:ENOUGH_ROWS", {"class": bm.NaiveBayes}, times=5 / 4),
+    Threshold("models.naive_bayes.sample:ROWS", {"class": bm.NaiveBayes}),
     *(
         Threshold(f"models.gaussian_process.estimators:{model.__name__}.{name}", {task: model})
         for task, model in _PROCESS.items()
         for name in ("EXACT_ROWS", "EVIDENCE_ROWS")
     ),
-    Threshold("models.gaussian_process.evidence:ROUGH_ROWS", _PROCESS, times=2),
+    Threshold("models.gaussian_process.search:ROUGH_ROWS", _PROCESS, times=2),
     Threshold("learners.boosting.folds:MIN_WHOLE_ROWS", _BOOSTING),
     Threshold("learners.boosting.spread:MIN_ROWS", {"number": bm.GradientBoostingRegressor}),
     Threshold("learners.boosting.folds:HELD_ROWS", _BOOSTING, times=5 / 3, label="three-folds"),
