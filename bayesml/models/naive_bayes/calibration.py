@@ -12,7 +12,7 @@ scores do not set the temperature of all: (1 + g / ν)^-ν is the average of exp
 All are found as the posterior mode given the labels of left-out rows, by Fisher scoring.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from scipy.special import log_softmax
 from bayesml.distributions.generative import Tempering
 from bayesml.models.naive_bayes.evidence import most_probable
 from bayesml.models.naive_bayes.features import FeatureFamilies
+from bayesml.models.naive_bayes.stream import Lesson, PastLoss
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.newton import minimize
 
@@ -51,11 +52,6 @@ class Correction:
         by_offset = np.sort(slopes, 1)[:, -2:][:, :1] * np.sqrt(sizes[:, None] / self.usual_size)
         return (self.log_temperature_sd * by_temperature) ** 2 + (self.offset_sd * by_offset) ** 2
 
-    def widened(self, places: np.ndarray, n_classes: int) -> Correction:
-        """With its classes at these places among others, which have no offset."""
-        offsets = np.bincount(places, self.offsets, n_classes)
-        return replace(self, offsets=tuple(offsets.tolist()))
-
 
 def tempering(features: FeatureFamilies, temperature: float, correction: Correction | None, sizes: Array) -> Tempering:
     """The calibration of rows of these sizes. A temperature alone is that of one word, or of any row of a table."""
@@ -66,21 +62,35 @@ def tempering(features: FeatureFamilies, temperature: float, correction: Correct
     return Tempering(temperature * (sizes.clip(1) / usual) ** correction.growth, offsets, correction.tail)
 
 
-def calibrate(scores: np.ndarray, sizes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, Correction]:
-    """The temperature and the correction under which left-out `scores`, of (rows, classes), best predict `y`."""
-    usual_size = max(float(np.average(sizes, weights=weights)), 1.0)
-    loss = _Loss(scores, sizes, usual_size, y, weights)
+def calibrate(
+    scores: np.ndarray, sizes: np.ndarray, y: np.ndarray, weights: np.ndarray, lesson: Lesson
+) -> tuple[float, Correction, PastLoss]:
+    """The temperature and correction under which left-out `scores` best predict `y`, and the loss to carry forward."""
+    past = lesson.past or PastLoss.of_no_rows(_prior(scores.shape[1])[0])
+    if lesson.one_sided_rows is not None:
+        weights = weights * min(lesson.one_sided_rows / weights.sum(), 1)
+    weight = past.weight + float(weights.sum())
+    usual_size = max(float(past.weight * past.usual_size + weights @ sizes) / weight, 1.0)
+    past = past.for_size(usual_size)
+    loss = _Loss(scores, sizes, y, weights, lesson._replace(past=past))
     copies = max(float(weights.mean()), 1.0)  # more copies of the same rows are no reason for a finer search
-    position = minimize(loss, loss.prior_mean, ROUGH * copies).position
+    position = minimize(loss, past.centre, ROUGH * copies).position
     loss.prior_sd[3:] = _offset_sd(loss, position)
     position = minimize(loss, position, CLOSE * copies).position
     log_temperature, growth, log_tail, *offsets = position.tolist()
-    covariance, usual = np.linalg.inv(loss.precision(position)), np.array([1, np.log(usual_size)])
+    past = PastLoss(position, loss.without_prior(position)[1], loss.information(position), usual_size, weight)
+    covariance = np.linalg.inv(past.information + np.diag(loss.prior_sd**-2))
+    usual = np.array([1, np.log(usual_size)])
     # An offset's variance is about the offsets' average, which no prediction depends on.
     variances = usual @ covariance[:2, :2] @ usual, covariance[3:, 3:].diagonal().mean() - covariance[3:, 3:].mean()
     sds = np.sqrt(np.maximum(variances, 0)).tolist()
     correction = Correction(usual_size, growth, float(np.exp(log_tail)), tuple(offsets), *sds)
-    return float(np.exp(log_temperature)) * usual_size**growth, correction
+    return float(np.exp(log_temperature)) * usual_size**growth, correction, past
+
+
+def _prior(n_classes: int) -> np.ndarray:
+    """The parameters' prior means and sds, as two rows."""
+    return np.transpose([LOG_TEMPERATURE, GROWTH, LOG_TAIL, *[(0, OFFSET_SD)] * n_classes])
 
 
 def _offset_sd(loss: _Loss, mode: np.ndarray) -> float:
@@ -107,20 +117,18 @@ class _Logits(NamedTuple):
 class _Loss:
     """Minus the log posterior of (log T at one term, γ, log ν, *b). Arrays are stored by class, for quick row sums."""
 
-    def __init__(
-        self, scores: np.ndarray, sizes: np.ndarray, usual_size: float, y: np.ndarray, weights: np.ndarray
-    ) -> None:
-        n_classes, own = scores.shape[1], scores[np.arange(len(y)), y]
-        with np.errstate(divide="ignore"):  # the rows' own shares, or the fit would undo the smoothing of p(k)
-            log_shares = np.log(np.bincount(y, weights, n_classes))
+    def __init__(self, scores: np.ndarray, sizes: np.ndarray, y: np.ndarray, weights: np.ndarray, lesson: Lesson):
+        assert lesson.past is not None
+        self.past, n_classes, own = lesson.past, scores.shape[1], scores[np.arange(len(y)), y]
+        with np.errstate(divide="ignore"):  # not smoothed, or the fit would undo the smoothing of p(k)
+            log_shares = np.log(lesson.shares)
         rows = np.flatnonzero(np.isfinite(own))  # no calibration mends a probability of zero
         scores = np.asfortranarray(scores[rows] - own[rows, None])
         self.label, self.scores = np.where(scores > -np.inf, log_shares, -np.inf), np.nan_to_num(scores, neginf=0)
         self.truth, self.weights = (np.arange(len(rows)), y[rows]), weights[rows]
-        self.log_sizes, self.reach = np.log(sizes[rows, None].clip(1)), np.sqrt(sizes[rows, None] / usual_size)
-        self.prior_mean, self.prior_sd = np.transpose(
-            [LOG_TEMPERATURE, GROWTH, LOG_TAIL, *[(0, OFFSET_SD)] * n_classes]
-        )
+        self.log_sizes = np.log(sizes[rows, None].clip(1))
+        self.reach = np.sqrt(sizes[rows, None] / self.past.usual_size) * (lesson.one_sided_rows is None)
+        self.prior_mean, self.prior_sd = _prior(n_classes)
         self._last: tuple[np.ndarray, _Logits] | None = None
 
     def _logits(self, position: np.ndarray) -> _Logits:
@@ -141,12 +149,15 @@ class _Loss:
         return self.reach * (by_own - at.is_best * by_own.sum(1, keepdims=True))
 
     def evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        at, standard = self._logits(position), (position - self.prior_mean) / self.prior_sd
+        (value, gradient), standard = self.without_prior(position), (position - self.prior_mean) / self.prior_sd
+        return value + standard @ standard / 2, gradient + standard / self.prior_sd
+
+    def without_prior(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        at, (value, gradient) = self._logits(position), self.past.evaluate(position)
         residuals = np.exp(at.log_probabilities)
         residuals[self.truth] -= 1
         by_row = np.vstack([(at.by_shape * residuals).sum(2), self._by_offsets(at, residuals).T])
-        value = standard @ standard / 2 - self.weights @ at.log_probabilities[self.truth]
-        return value, standard / self.prior_sd + by_row @ self.weights
+        return value - self.weights @ at.log_probabilities[self.truth], gradient + by_row @ self.weights
 
     def information(self, position: np.ndarray) -> np.ndarray:
         """The Fisher information: the sum over the rows of Jᵀ (diag(p) - p pᵀ) J, for the logits' Jacobian J."""
@@ -160,7 +171,7 @@ class _Loss:
         pairs = at.is_best.T @ own  # between the best class and each other, whose offsets move a logit oppositely
         pairs += pairs.T
         offsets = np.diag(pairs.sum(0)) - pairs - (means.T * weights) @ means
-        return np.block([[shape, mixed], [mixed.T, offsets]])
+        return self.past.information + np.block([[shape, mixed], [mixed.T, offsets]])
 
     def precision(self, position: np.ndarray) -> np.ndarray:
         return self.information(position) + np.diag(self.prior_sd**-2)

@@ -16,7 +16,7 @@ from bayesml.inference.problem import Problem
 from bayesml.model import Model
 from bayesml.models.base import Declaration
 from bayesml.models.naive_bayes import evidence
-from bayesml.models.naive_bayes.calibration import Correction, calibrate
+from bayesml.models.naive_bayes.calibration import calibrate
 from bayesml.models.naive_bayes.columns import learn_column, read_families, with_new_levels
 from bayesml.models.naive_bayes.conjugate import less
 from bayesml.models.naive_bayes.engines import conditioned
@@ -24,8 +24,9 @@ from bayesml.models.naive_bayes.features import CLASS_SHARE, CONCENTRATION, MEAN
 from bayesml.models.naive_bayes.likelihood import NaiveBayesLikelihood
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
 from bayesml.models.naive_bayes.priors import MeanGivenVariance, Numbers
-from bayesml.models.naive_bayes.sample import RowSample, joined
-from bayesml.models.naive_bayes.state import NaiveBayesState, count_rows, places_of_classes
+from bayesml.models.naive_bayes.sample import RowSample
+from bayesml.models.naive_bayes.state import NaiveBayesState, count_rows
+from bayesml.models.naive_bayes.stream import ENOUGH_ROWS, lesson_of, run_after
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.memory import require_room_for_weights
 from bayesml.parameters import Prior
@@ -34,7 +35,6 @@ from bayesml.parameters import Prior
 MEAN_ROWS = 0.1  # what the prior of a class's mean is worth: it lets the mean lie about three sds from the pooled one
 VARIANCE_ROWS = 3  # likewise for its variance: the fewest whole rows at which the prior has a mean
 RATE_SHAPE = 1.5  # over 1, so that the mode is positive in a class that has only zeros
-STALE_GROWTH = 1.1  # of any class, after which a stream calibrates anew: 24 times as its rows grow tenfold
 TABLE_COPIES = 5  # of the table of (classes, features), that a fit and a prediction may hold at once
 
 
@@ -53,38 +53,35 @@ def declare(
     data: Dataset,
     method: Method,
     earlier: ConjugatePosterior | None,
-    is_stream: bool,
 ) -> Declaration:
     """The model for these rows and any earlier batches, with the statistics from which its prior was learned."""
     require_room_for_weights(data.n_features, data.n_classes, TABLE_COPIES)
     if not features.has_words:
         data = replace(data, schema=features.with_axes(data.schema))
-    state = count_rows(features, data)
+    batch = count_rows(features, data)
     before = earlier.state.widened(earlier.context, data, features) if earlier else None
-    if before:
-        state = state.joined(before)
+    state = batch.joined(before) if before else batch
     features = replace(features, skipped=state.constant_columns())  # a column that never varied says nothing
     likelihood = NaiveBayesLikelihood(data.schema, features)
     model = Model(_prior(settings, features, state, method), likelihood)
     if not _is_calibrated(settings, method):
         return Declaration(model, data, state)
-    sample = RowSample.of(features, data)
-    if is_stream:
-        sample = joined([sample, before.sample], data.n_classes) if before and before.sample else sample
-        state = replace(state, sample=sample, calibrated_counts=state.class_counts)
-    if earlier and before and earlier.temperature is not None and not _is_due(sample, state, before):
-        state = replace(state, calibrated_counts=before.calibrated_counts)
-        temperature, correction = earlier.temperature, earlier.correction
-        correction = correction and correction.widened(places_of_classes(earlier.context, data), data.n_classes)
-    else:
-        posterior = conditioned(features, Problem(model, data, method, read_seed(settings.random_state)), state)
-        temperature, correction = _calibration(posterior, sample, _is_auto(settings.prior))
+    posterior = conditioned(features, Problem(model, data, method, read_seed(settings.random_state)), state)
+    sample, run = RowSample.of(features, data), run_after(before.run if before else None, batch.class_counts)
+    lesson = lesson_of(batch.class_counts, run, state.class_counts, before.past_loss if before else None)
+    scores, sizes = _left_out_scores(posterior, sample, _is_auto(settings.prior))
+    temperature, correction, loss = calibrate(scores, sizes, sample.y, sample.represented(batch.class_counts), lesson)
     likelihood = replace(likelihood, temperature=temperature, correction=correction)
-    return Declaration(replace(model, likelihood=likelihood), data, state)
+    knows_little = loss.weight < min(ENOUGH_ROWS, state.class_counts.sum() / 4)  # or, early on, a quarter of the rows
+    if knows_little and earlier and earlier.temperature and not earlier.correction:  # a file may hold that alone
+        likelihood = replace(likelihood, temperature=earlier.temperature, correction=None)
+    return Declaration(replace(model, likelihood=likelihood), data, replace(state, past_loss=loss, run=run))
 
 
-def _calibration(posterior: ConjugatePosterior, sample: RowSample, is_prior_learned: bool) -> tuple[float, Correction]:
-    """The calibration that is best for the sample's rows, each left out of the posterior in turn."""
+def _left_out_scores(
+    posterior: ConjugatePosterior, sample: RowSample, is_prior_learned: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The scores and sizes of the sample's rows, each left out of the posterior in turn."""
     rows, state = sample.left_out(posterior.context.schema.table_columns), posterior.state
     if posterior.features.is_bursty and is_prior_learned and not posterior.is_point:
         # That prior is linear in the counts of the corpus, so a document leaves it too. A class's only document stays:
@@ -92,7 +89,7 @@ def _calibration(posterior: ConjugatePosterior, sample: RowSample, is_prior_lear
         slope = np.ptp(posterior.context.model.prior[WORDS].concentration) / (np.ptp(state.word_counts().sum(0)) or 1)
         has_others = less(state.class_counts[rows.y], rows.weights) > 0
         rows = rows._replace(in_prior=slope * rows.weights * has_others)
-    return calibrate(*posterior.left_out(rows), sample.y, sample.represented(state.class_counts))
+    return posterior.left_out(rows)
 
 
 def _is_calibrated(settings: NaiveBayesSettings, method: Method) -> bool:
@@ -105,12 +102,6 @@ def _is_calibrated(settings: NaiveBayesSettings, method: Method) -> bool:
 
 def _is_auto(setting: Any) -> bool:
     return isinstance(setting, str) and setting == "auto"
-
-
-def _is_due(sample: RowSample, state: NaiveBayesState, before: NaiveBayesState) -> bool:
-    """Whether a stream learns its calibration anew. If it began with `fit`, its sample lacks those first rows."""
-    last, counts = before.calibrated_counts, state.class_counts
-    return (last is None or (counts > STALE_GROWTH * last).any()) and sample.completeness(counts) > 1 / 2
 
 
 def _prior(settings: NaiveBayesSettings, features: FeatureFamilies, state: NaiveBayesState, method: Method) -> Prior:

@@ -60,7 +60,7 @@ class BaseNaiveBayes(BayesianClassifier):
             raise ValueError(f"partial_fit needs {CLOSED_FORM}, not {method.name!r}.")
         learn_schema = functools.partial(self._schema, earlier)
         data = read_features(X, y, sample_weight, labels=True, known_classes=classes, learn_schema=learn_schema)
-        return declare(self, self._features(data.schema), data, method, earlier, is_stream=classes is not None)
+        return declare(self, self._features(data.schema), data, method, earlier)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of rows. New classes and levels may appear; `classes` names some ahead of their first rows."""
@@ -117,7 +117,7 @@ class NaiveBayes(BaseNaiveBayes):
         "exact" averages its predictions over the posterior, and has error bars. "mcmc" adds independent draws.
     calibrate : "auto" or bool
         Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
-        given, or the method is "map" or "mle". A calibrated `partial_fit` keeps a sample of the rows.
+        given, or the method is "map" or "mle".
     random_state : int, generator or None
         Seeds the draws.
 
@@ -170,7 +170,7 @@ class MultinomialNaiveBayes(BaseNaiveBayes):
         with the Dirichlet-multinomial, and has error bars. "mcmc" adds independent draws.
     calibrate : "auto" or bool
         Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
-        given, or the method is "map" or "mle". A calibrated `partial_fit` keeps a sample of the rows.
+        given, or the method is "map" or "mle".
     random_state : int, generator or None
         Seeds the draws.
 
@@ -223,7 +223,7 @@ class BurstyNaiveBayes(MultinomialNaiveBayes):
         its mode, its mode without the prior, or independent draws from it.
     calibrate : "auto" or bool
         Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
-        given, or the method is "map" or "mle". A calibrated `partial_fit` keeps a sample of the rows.
+        given, or the method is "map" or "mle".
     random_state : int, generator or None
         Seeds the draws.
 

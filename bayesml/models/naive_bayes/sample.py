@@ -1,4 +1,4 @@
-"""A bounded sample of each class's training rows, on which a calibration is learned.
+"""A bounded sample of each class's rows in one batch, on which a calibration is learned. It is never kept.
 
 Equal rows are merged, and a row of weight w has the priority u / w, for a uniform u that is a hash of its cells. Each
 class keeps the rows of least priority (Duffield, Lund and Thorup 2007, "Priority sampling for estimation of arbitrary
@@ -44,7 +44,7 @@ class RowSample(NamedTuple):
         rows, weights = _chosen(y, data.row_weights, hashes, data.n_classes)
         X = _as_matrix(take_rows(X, rows)) if isinstance(X, Table) else canonical(X[rows])
         own = cls(X, y[rows], weights, hashes[rows])
-        return joined(own._of_each_shard(), data.n_classes) if has_peers() else own
+        return _joined(own._of_each_shard(), data.n_classes) if has_peers() else own
 
     def _of_each_shard(self) -> list[RowSample]:
         if sp.issparse(self.X):
@@ -53,16 +53,6 @@ class RowSample(NamedTuple):
         else:
             matrices = [cells.reshape(-1, self.X.shape[1]) for cells in _ragged(self.X.ravel())]
         return [RowSample(*parts) for parts in zip(matrices, *map(_ragged, self[1:]), strict=True)]
-
-    def recoded(self, places: np.ndarray, before: Sequence[Column], after: Sequence[Column]) -> RowSample:
-        """The same rows, after new classes have moved the old ones to these `places`, and new levels have come."""
-        X = self.X
-        for j, (old, new) in enumerate(zip(before, after, strict=True)):
-            if old.levels and new.levels != old.levels:
-                X = X.copy() if X is self.X else X
-                codes = np.append(new.codes(np.array(old.levels, object))[0], np.nan)
-                X[:, j] = codes[np.nan_to_num(X[:, j], nan=-1).astype(int)]
-        return self._replace(X=X, y=places[self.y])
 
     def left_out(self, columns: Sequence[Column]) -> LeftOut:
         """The rows, each with the weight that leaves its class when it is scored.
@@ -84,13 +74,8 @@ class RowSample(NamedTuple):
         counts = class_counts[self.y]
         return (self.weights + np.maximum(counts - held, 0) / n_rows) * np.max(held / counts)
 
-    def completeness(self, class_counts: np.ndarray) -> float:
-        """How much it holds of a sample of all the counted rows, on average over their classes."""
-        held, n_rows = (np.bincount(self.y, each, len(class_counts))[class_counts > 0] for each in (self.weights, None))
-        return float(np.maximum(held / class_counts[class_counts > 0], n_rows / _room(len(class_counts))).mean())
 
-
-def joined(samples: Sequence[RowSample], n_classes: int) -> RowSample:
+def _joined(samples: Sequence[RowSample], n_classes: int) -> RowSample:
     """The sample of all these samples' rows."""
     matrices, *others = zip(*samples, strict=True)
     y, weights, hashes = map(np.concatenate, others)
@@ -99,19 +84,14 @@ def joined(samples: Sequence[RowSample], n_classes: int) -> RowSample:
     return RowSample(X[rows], y[rows], weights, hashes[rows])
 
 
-def _room(n_classes: int) -> int:
-    """The most rows that a class keeps."""
-    return max(ROWS // n_classes, LEAST_ROWS)
-
-
 def _chosen(y: np.ndarray, weights: np.ndarray, hashes: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     """The places of the rows to keep, and the total weight of each with its equals."""
     order = np.argsort(hashes)
     starts = np.flatnonzero(np.diff(hashes[order], prepend=-1))
     rows, weights = order[starts], np.add.reduceat(weights[order].astype(float), starts)
     order = np.lexsort((hashes[rows] / weights, y[rows]))
-    labels = y[rows[order]]
-    kept = order[np.arange(len(order)) - np.searchsorted(labels, np.arange(n_classes))[labels] < _room(n_classes)]
+    labels, room = y[rows[order]], max(ROWS // n_classes, LEAST_ROWS)
+    kept = order[np.arange(len(order)) - np.searchsorted(labels, np.arange(n_classes))[labels] < room]
     return rows[kept], weights[kept]
 
 

@@ -21,7 +21,7 @@ from bayesml.models.naive_bayes.documents import (
     read_documents,
 )
 from bayesml.models.naive_bayes.features import WORDS, FeatureFamilies, shares_of
-from bayesml.models.naive_bayes.sample import RowSample
+from bayesml.models.naive_bayes.stream import PastLoss
 from bayesml.numerics.shards import gathered, has_peers, stacked, total
 from bayesml.numerics.threads import CORES, in_parallel
 from bayesml.posterior.posterior import State
@@ -114,8 +114,8 @@ class NaiveBayesState(State):
     gaussian: GaussianStatistics | None = None
     poisson: PoissonStatistics | None = None
     sizes: DocumentSizes | None = None  # for the bursty model, whose table holds weighted first occurrences
-    sample: RowSample | None = None  # in a calibrated stream, of the rows of its batches
-    calibrated_counts: np.ndarray | None = None  # there too, the class counts when the calibration was last learned
+    past_loss: PastLoss | None = None  # these two are what a calibration carries to the next batch
+    run: np.ndarray | None = None  # the class counts of the latest batches, if those held one and the same class
 
     def word_counts(self) -> np.ndarray:
         """The table of words. Weighted first occurrences are rescaled, so that their total is their true number."""
@@ -135,7 +135,7 @@ class NaiveBayesState(State):
 
     def widened(self, before: DataContext, data: Dataset, features: FeatureFamilies) -> NaiveBayesState:
         """The same statistics, with zeros for the classes, levels and columns that a new batch brings."""
-        labels, places = data.axes[CLASSES], places_of_classes(before, data)
+        labels, places = data.axes[CLASSES], _places_of_classes(before, data)
         membership = np.eye(len(labels))[:, places]
         tables = {name: membership @ table for name, table in self.tables.items()}
         for old, new in zip(before.schema.table_columns, data.schema.table_columns, strict=True):
@@ -149,9 +149,9 @@ class NaiveBayesState(State):
             known = self.gaussian or GaussianStatistics((), *np.zeros((3, len(self.class_counts), 0)))
             gaussian = known.for_columns(features.gaussian).regrouped(membership)
         poisson = self.poisson.regrouped(membership) if self.poisson else None
-        sample = self.sample and self.sample.recoded(places, before.schema.table_columns, data.schema.table_columns)
-        counts = None if self.calibrated_counts is None else membership @ self.calibrated_counts
-        return NaiveBayesState(membership @ self.class_counts, tables, gaussian, poisson, self.sizes, sample, counts)
+        past_loss = self.past_loss and self.past_loss.widened(places, len(labels))
+        run = None if self.run is None else membership @ self.run
+        return NaiveBayesState(membership @ self.class_counts, tables, gaussian, poisson, self.sizes, past_loss, run)
 
     def joined(self, other: NaiveBayesState) -> NaiveBayesState:
         """The statistics with other rows of the same classes, levels and columns."""
@@ -164,7 +164,7 @@ class NaiveBayesState(State):
         )
 
 
-def places_of_classes(before: DataContext, data: Dataset) -> np.ndarray:
+def _places_of_classes(before: DataContext, data: Dataset) -> np.ndarray:
     """Where the classes of the earlier batches stand among those of a new one."""
     assert before.classes is not None
     places = {label: place for place, label in enumerate(data.axes[CLASSES])}

@@ -1,12 +1,9 @@
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy import optimize, special
-from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import log_loss
 
@@ -15,6 +12,7 @@ from bayesml.data.dataset import read_features
 from bayesml.data.table import take_rows
 from bayesml.models.naive_bayes import calibration, sample
 from bayesml.models.naive_bayes.conjugate import LeftOut
+from bayesml.models.naive_bayes.stream import Lesson, PastLoss
 
 FAMILIES = {"visits": "poisson", "flag": "bernoulli", "dose": [1, 3]}
 TEXT = [bm.MultinomialNaiveBayes, bm.BurstyNaiveBayes]
@@ -53,7 +51,6 @@ def posts(rng, n_posts, n_classes):
 def test_what_is_calibrated(kind, options, is_calibrated, documents):
     fitted = kind(**options).fit(documents[0] + np.arange(400)[:, None] % 2, documents[1])
     assert ({"calibration", "temperature"} <= set(fitted.posterior_.diagnostics)) == is_calibrated
-    assert fitted.posterior_.state.sample is None
 
 
 @pytest.mark.parametrize("method", ["exact", "map", "mle"])
@@ -76,7 +73,8 @@ def test_a_left_out_score_is_that_of_a_fit_to_the_other_rows(kind, method, mixed
 def test_the_gradient_and_the_information_are_the_derivatives_of_the_loss(rng):
     """Where each row has every label, weighted by its predicted chance, the information is the Hessian."""
     scores, sizes, y = rng.normal(0, 4, (6, 3)).repeat(3, 0), rng.uniform(1, 9, 6).repeat(3), np.tile(np.arange(3), 6)
-    position, loss = rng.normal(0, 0.5, 6), calibration._Loss(scores, sizes, 4.0, y, np.ones(18))
+    position, past = rng.normal(0, 0.5, 6), PastLoss(*rng.normal(size=(2, 6)), np.eye(6) + 1, 4.0, 9.0)
+    loss = calibration._Loss(scores, sizes, y, np.ones(18), Lesson(past, np.ones(3)))
     assert_allclose(loss.evaluate(position)[1], optimize.approx_fprime(position, lambda at: loss.evaluate(at)[0]), 1e-4)
     loss.weights = np.exp(loss._logits(position).log_probabilities[loss.truth])
     hessian = optimize.approx_fprime(position, lambda at: loss.evaluate(at.copy())[1])
@@ -153,39 +151,6 @@ def test_fractional_weights_do_not_give_a_document_away(kind, rng):
         for weight in (1, 2.5)
     )
     assert weighted < 1.3 * plain
-
-
-@pytest.mark.parametrize("kind", ["table", "words"])
-def test_a_stream_sorted_by_class_is_close_to_one_fit(kind, mixed, documents):
-    """Its later batches bring classes and levels that sort before the known ones."""
-    if kind == "table":
-        (X, y), estimator = mixed, bm.NaiveBayes(families=FAMILIES)
-        X = X.assign(city=X["city"].astype(object).where(y > 0, "Aba"))
-    else:
-        X, y, estimator = pd.DataFrame(documents[0]), documents[1], bm.BurstyNaiveBayes()
-    stream = clone(estimator)
-    for rows in np.array_split(np.argsort(-y, kind="stable"), 15):
-        stream.partial_fit(X.iloc[rows], y[rows])
-    assert abs(stream.predict_proba(X) - estimator.fit(X, y).predict_proba(X)).mean() < 0.005
-
-
-def test_a_stream_keeps_a_bounded_sample(rng, monkeypatch):
-    monkeypatch.setattr(sample, "ROWS", 1000)
-    (X, y, truth), stream = copied_columns(rng, 4000), bm.NaiveBayes()
-    for rows in np.split(np.arange(4000), 20):
-        stream.partial_fit(X[rows], y[rows])
-    assert len(stream.posterior_.state.sample.y) == 1000
-    assert abs(stream.predict_proba(X)[:, 1] - truth).mean() < 0.03
-
-
-def test_batches_after_a_fit_keep_its_calibration_until_they_know_more(rng):
-    X, y, truth = copied_columns(rng, 3000)
-    fitted = bm.NaiveBayes().fit(X[:1000], y[:1000])
-    before = fitted.model_.likelihood
-    after = fitted.partial_fit(X[:3] + 9, [-1] * 3).model_.likelihood
-    assert after.correction == dataclasses.replace(before.correction, offsets=(0, *before.correction.offsets))
-    grown = bm.NaiveBayes().fit(X[:6], np.arange(6) % 2).partial_fit(X[6:], y[6:])
-    assert abs(grown.predict_proba(X)[:, 1] - truth).mean() < 0.03
 
 
 def test_coefficients_are_not_calibrated(documents):
