@@ -26,7 +26,6 @@ seeds, few = st.integers(0, 10**6), settings(max_examples=2)
 
 # Nothing is held out at random, so that weights are exactly repeats.
 EXACT = ESTIMATORS | {
-    "BurstyNaiveBayes": bm.BurstyNaiveBayes(calibrate=False),
     "GradientBoostingClassifier": clone(ESTIMATORS["GradientBoostingClassifier"]).set_params(early_stopping=False),
     "GradientBoostingRegressor": clone(ESTIMATORS["GradientBoostingRegressor"]).set_params(
         early_stopping=False, spread=False

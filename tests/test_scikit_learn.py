@@ -17,7 +17,6 @@ import bayesml as bm
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
 
-WEIGHTS = ("check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data")
 EXCEPTIONS = {
     "PoissonRegression": dict.fromkeys(
         (
@@ -30,7 +29,6 @@ EXCEPTIONS = {
         ),
         "its y is not counts, for which a Poisson's error bars would mean nothing",
     ),
-    "BurstyNaiveBayes": dict.fromkeys(WEIGHTS, "calibration leaves a row out with its whole weight"),
 }
 
 

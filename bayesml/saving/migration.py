@@ -10,6 +10,9 @@ _RESULTS = ("posterior_", "ensemble_", "blend_", "progress_")  # where each kind
 _DRAW_SHAPE = (4, 1024)  # the chains and draws that every closed form gave
 # The fields that format 2 adds, with the values under which a model behaves as it did.
 _ADDED: dict[str, dict[str, Any]] = {
+    "boosting.Boosted": {"calibration": None, "level_variances": None, "refits": {}},
+    "boosting.Likelihood": {"learns_dispersion": False},
+    "estimator.AdaBoostClassifier": {"calibrate": False},
     "distribution.NegativeBinomial": {"log_rate": None},
     "estimator.PoissonRegression": {"dispersion": 0},
     "linear.LinearLikelihood": {"has_exposure": False},

@@ -12,7 +12,7 @@ from bayesml import distributions, kernels, learners, models
 from bayesml.data import columns, moments, schema
 from bayesml.distributions.families import Family
 from bayesml.inference.methods import METHODS
-from bayesml.learners.boosting import bins, blend, forest, likelihood, predictor, spread
+from bayesml.learners.boosting import bins, blend, calibration, forest, likelihood, predictor, spread
 from bayesml.learners.perceptron import base, rule
 from bayesml.model import Model
 from bayesml.models import factorization, gaussian_process, linear, naive_bayes
@@ -108,9 +108,15 @@ RECORDS: dict[str, Record] = {
         base.PerceptronFit, "schema classes weights kernel has_intercept totals stored log mistakes steps"
     ),
     "perceptron.Log": Record(rule.MistakeLog, "steps places moves"),
-    "boosting.Boosted": Record(predictor.Boosted, "context binning forest history likelihood log_spread spread"),
-    "boosting.Likelihood": Record(likelihood.BoostingLikelihood, "source argument is_logarithm centre unit"),
+    "boosting.Boosted": Record(
+        predictor.Boosted,
+        "context binning forest history likelihood log_spread spread calibration level_variances refits",
+    ),
+    "boosting.Likelihood": Record(
+        likelihood.BoostingLikelihood, "source argument is_logarithm centre unit learns_dispersion"
+    ),
     "boosting.Spread": Record(spread.Spread, "forest mean_edges log_weights"),
+    "boosting.Calibration": Record(calibration.Calibration, "slope intercepts"),
     "boosting.Blend": Record(blend.Blend, "predictors weights classes"),
     "boosting.Binning": Record(bins.Binning, "features"),
     "boosting.Feature": Record(bins.BinnedFeature, "column edges element ranks"),

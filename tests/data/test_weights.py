@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 import bayesml as bm
 
-WITH_PRIORS = [each for each in ESTIMATORS.values() if hasattr(each, "method")]
+WITH_PRIORS = [each for each in ESTIMATORS.values() if hasattr(each, "method") or hasattr(each, "prior")]
 
 
 @pytest.mark.parametrize("estimator", [*WITH_PRIORS, bm.MatrixFactorization(1)], ids=lambda each: type(each).__name__)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin, is_classifier
 
-from bayesml.data.dataset import Dataset
+from bayesml.data.dataset import Dataset, require_counts
 from bayesml.distributions import Bernoulli, Categorical, Distribution, Flat, Normal
 from bayesml.errors import require_count
 from bayesml.learners.boosting.base import (
@@ -56,6 +56,11 @@ class GradientBoosting(TreeEnsemble):
     def _likelihood(self, default: type[Distribution], n_outputs: int = 1) -> BoostingLikelihood:
         is_auto = isinstance(self.likelihood, str) and self.likelihood == "auto"
         return BoostingLikelihood.read(default if is_auto else self.likelihood, n_outputs)
+
+    def _check_weights(self, sample_weight: Any) -> None:
+        """The leaves' prior and their least size are both counted in rows."""
+        if type(self.prior) is not Flat or self.min_samples_leaf != 1:
+            require_counts(sample_weight)
 
     def _settings(self, unit: float = 1.0, has_scale: bool = False) -> BoostingSettings:
         """The checked parameters, for a score that is measured in `unit`s of the likelihood's argument."""
@@ -146,6 +151,7 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, sparse matrix or data frame. Sample weights are counts of rows."""
         settings, seed = self._settings(), read_seed(self.random_state)
+        self._check_weights(sample_weight)
         data, binning, rows = self._read(X, y, sample_weight)
         n_outputs, log_counts = outputs_for(data.classes), np.log(np.bincount(rows.y.astype(int), rows.weights))
         likelihood = self._likelihood(Bernoulli if n_outputs == 1 else Categorical, n_outputs)
@@ -237,6 +243,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         likelihood, seed = self._likelihood(Normal), read_seed(self.random_state)
         self._settings()  # refuses a bad parameter before the data are read
         varies = bool(self.spread) and (likelihood.has_scale or likelihood.learns_dispersion)
+        self._check_weights(sample_weight)
         data, binning, rows = self._read(X, y, sample_weight, spare=int(varies))
         likelihood = likelihood.standardised(rows.y, rows.weights)
         settings = self._settings(likelihood.unit, likelihood.has_scale)
