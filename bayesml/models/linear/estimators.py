@@ -94,8 +94,8 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
     fit_intercept : bool
         Whether the model has an intercept.
     method : str or settings from `bm.inference`
-        "auto" is Laplace. Where that fails its check, it is MCMC if sampling takes only seconds, and otherwise
-        expectation propagation. With `prior="auto"` it also learns a temperature on held-out rows.
+        "auto" is Laplace. Where that fails its check, it is expectation propagation, or MCMC for a small problem
+        under a given prior. With `prior="auto"` it also learns a temperature on held-out rows.
     random_state : int, generator or None
         The seed of any draws.
 

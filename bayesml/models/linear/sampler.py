@@ -180,13 +180,14 @@ def fit_if_needed(linear: LinearFit) -> Posterior:
     if linear.state.is_batch:
         return posterior
     check = check_laplace(linear, gaussian)
-    has_better = approximations.propagates(linear) and linear.objective.size > MOST_SAMPLED
+    # A scale that was learned by propagation leaves its sites at hand, and is often too wide for quick sampling.
+    has_better = approximations.propagates(linear) and (linear.objective.size > MOST_SAMPLED or linear.state.cavities)
     if check.is_poor and linear.gradient_cost < AFFORDABLE_GRADIENT and not has_better:
         posterior = _sample(linear, posterior, gaussian)
         notes["choice"] = "the Laplace approximation failed its check, so the posterior was sampled"
     elif check.is_poor and approximations.propagates(linear):
         posterior = approximations.fit(linear)
-        notes["choice"] = "the Laplace approximation failed its check, and sampling would be slow"
+        notes["choice"] = "the Laplace approximation failed its check, so the mean was found instead"
     elif check.is_poor:
         notes["caution"] = check.doubts("The Laplace approximation")[0]
     return dataclasses.replace(posterior, findings=posterior.findings | check.findings | notes)
