@@ -48,6 +48,7 @@ class LatentFit(NamedTuple):
     mode: np.ndarray | None = None  # the logits at the training rows, for labels
     converged: bool = True
     sites: np.ndarray | None = None  # of expectation propagation
+    cavities: np.ndarray | None = None  # also of that: each row's mean and variance without its site
 
 
 class ExactConditioner:

@@ -71,11 +71,14 @@ def _notes(problem: Problem, link: ProcessLink, n_inducing: int) -> dict[str, st
         approximations.append(MODE_ALONE)
     notes = {"approximation": "; ".join(approximations)} if approximations else {}
     state = problem.state_as(ProcessState)
-    if state and state.neighbouring_rows:
+    if state and state.random_rows < problem.data.n_rows:
         notes["kernel"] = f"learned from {state.random_rows:,} of the rows"
+    if state and state.neighbouring_rows:
         notes["neighbours"] = f"{state.neighbouring_rows:,} more rows informed the kernel, as independent blocks"
     if state and problem.method.name != "map":
         notes["predictions"] = LEARNED_NUMBERS
         if state.uncertainty.widening > 1:
             notes["calibration"] = f"held-out rows widen the error bars by {state.uncertainty.widening:.3f}"
+        if state.uncertainty.sharpening > 1:
+            notes["calibration"] = f"held-out rows multiply the latent mean by {state.uncertainty.sharpening:.3f}"
     return notes

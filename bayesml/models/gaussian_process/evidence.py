@@ -88,7 +88,8 @@ class Evidence:
         """The curvature and the residuals at a peak."""
         prior, (kernel, noise) = self.prior, self._at(position)
         directions, coordinates = _directions(prior, position)
-        information, residuals, errors = np.zeros((len(coordinates), len(coordinates))), [], []
+        information = np.zeros((len(coordinates), len(coordinates)))
+        residuals, errors, cavities = [], [], []
         for number, block in enumerate(self.blocks):
             exact, fits = self._fit(number, kernel, noise)
             require_finite_kernel(exact.gram)
@@ -103,7 +104,9 @@ class Evidence:
                 information += product(whitened.T, whitened) / 2
                 errors.append(left_out)
             residuals.append(weights)
-        return Expansion(position, directions, coordinates, information, residuals, np.concatenate(errors))
+            if found := [fit.cavities for fit in fits if fit.cavities is not None]:
+                cavities.append(np.stack(found, 1))
+        return Expansion(position, directions, coordinates, information, residuals, np.concatenate(errors), cavities)
 
     def errors(self, position: np.ndarray) -> np.ndarray:
         """For regression, the error of each row of the first block when it is left out, in sds."""
@@ -119,6 +122,7 @@ class Expansion(NamedTuple):
     information: np.ndarray
     residuals: list[np.ndarray]  # for each block, times their precisions
     errors: np.ndarray  # each row's error when it is left out, in sds
+    left_out: list[np.ndarray]  # under expectation propagation, each block's cavities as (2, latents, rows)
 
     def posterior_root(self, prior: KernelPrior) -> tuple[np.ndarray, np.ndarray]:
         """A root of Laplace's covariance, and the share of each direction's prior variance that the rows remove."""

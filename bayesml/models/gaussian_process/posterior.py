@@ -138,6 +138,7 @@ class LatentFunctions:
         process, width = posterior.process, posterior.process.points.shape[1]
         self.new_levels, self._uncertainty, self._weights = new_levels, uncertainty, posterior.weights
         self._roots = [] if posterior.roots is None else list(posterior.roots)
+        self._sharpening = 1.0 if uncertainty is None else uncertainty.sharpening
         points = process.widened_points(new_levels)
         self._kernel, self._points = (
             with_new_levels(traced(process.kernel, width), width, new_levels),
@@ -151,7 +152,7 @@ class LatentFunctions:
     def moments(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of each function at each row, as (rows, latents)."""
         cross = self._points.against(self._kernel, rows)
-        mean = cross @ self._weights
+        mean = cross @ self._weights * self._sharpening
         variance = np.zeros_like(mean)
         for latent, (explained, added) in enumerate(self._variance_roots(rows, cross)):
             remaining = np.maximum(diagonal(self._kernel, rows) - np.sum(explained**2, 1), 0)
@@ -164,7 +165,7 @@ class LatentFunctions:
         what = f"{count:,} joint draws of {len(rows):,} rows"
         require_room(n_bytes, what, "Draw fewer, or for fewer rows at a time.")
         cross = self._points.against(self._kernel, rows)
-        drawn = np.tile(cross @ self._weights, (count, 1, 1))
+        drawn = np.tile(cross @ self._weights * self._sharpening, (count, 1, 1))
         signal, noise = (
             self._uncertainty.scales(rng.standard_normal(count)) if self._uncertainty else np.ones((2, count))
         )

@@ -54,7 +54,12 @@ def propagate_labels(
     of_sites = (2 * m * information + v * information**2 - precision * m**2) * kept + np.log(kept)
     of_all = dot(sites[1], mean) - conditional.log_determinant
     return LatentFit(
-        conditional, dot(counts, log_z) + (of_all - dot(copies, of_sites)) / 2, None, gap < tolerance, sites
+        conditional,
+        dot(counts, log_z) + (of_all - dot(copies, of_sites)) / 2,
+        None,
+        gap < tolerance,
+        sites,
+        np.array([m, v]),
     )
 
 

@@ -38,6 +38,12 @@ def find_roughness(points: list[np.ndarray], residuals: list[np.ndarray], by_fea
     return Roughness(best - 1 if best else None, float(np.median(distances)))
 
 
+def spacing(points: list[np.ndarray]) -> float:
+    """The median distance from a point to the nearest other in its block, or infinity if there is none."""
+    distances = np.concatenate([_nearest_pairs(block, np.zeros((len(block), 1)))[1] for block in points])
+    return float(np.median(distances)) if len(distances) else np.inf
+
+
 def _next_pairs(cells: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The products of residuals, and the distances, for each value of a feature and the next. Ties are pooled."""
     order = cells.argsort()

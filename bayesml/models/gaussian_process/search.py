@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import log_expit, log_softmax
 
 from bayesml.kernels import Kernel
 from bayesml.models.gaussian_process.evidence import Evidence, Expansion
 from bayesml.models.gaussian_process.hyperprior import SPREAD, KernelPrior, Unknowns
-from bayesml.models.gaussian_process.roughness import find_roughness
+from bayesml.models.gaussian_process.roughness import find_roughness, spacing
 from bayesml.models.gaussian_process.state import ProcessState
 from bayesml.models.gaussian_process.subsets import EvidenceRows, neighbourhoods
 from bayesml.models.gaussian_process.uncertainty import Uncertainty
@@ -35,7 +36,11 @@ MAX_ROUNDS = 10  # a guard: τ and T settle in a few
 # need, and a length scale that long has little gradient to bring it back. One that is too short has plenty.
 MAX_ROUGH_GROWTH = 1.0
 NEIGHBOURHOODS = 16  # blocks of neighbours beside the random rows: a few thousand rows, which fix the noise to 1%
+CLOSER = 0.75  # of the random rows' spacing. Blocks that are no closer show nothing new, as with many useful columns.
 FOLDS = 5  # each leaves four fifths of the rows, which overfit about as all do
+# The factors by which labels may sharpen the mean. The least is taken that scores within DECISIVE nats of the best,
+# which is the end of a 95% likelihood interval.
+FACTORS, DECISIVE = np.geomspace(1, 16, 81), 1.92
 SHORT_NOISE = 1 / 3  # of the noise, at a short start: the function is given nine tenths of what was unexplained
 
 
@@ -74,7 +79,10 @@ def maximise_evidence(
     coarse = prior.kernel_at(peak.position)
     lengths = _shortest_lengths(prior, peak.position)[1] if prior.distances else rows.lengths
     leaves = neighbourhoods(rows.points, others, lengths, NEIGHBOURHOODS, rng)
-    evidence, n_used = Evidence(prior, [block, *map(rows.block, leaves)]), (len(shuffled[:most]), sum(map(len, leaves)))
+    blocks = [rows.block(leaf) for leaf in leaves]
+    if leaves and spacing([one.points / lengths for one in blocks]) > CLOSER * spacing([block.points / lengths]):
+        blocks, leaves = [], []
+    evidence, n_used = Evidence(prior, [block, *blocks]), (len(shuffled[:most]), sum(map(len, leaves)))
     position, value = evidence.climb(prior.capped(peak.position, MAX_ROUGH_GROWTH), FINAL_GAIN)
     yield _learned(evidence, _settled(evidence, position, value, FINAL_GAIN, rng), n_used, optimism)
     if leaves and prior.leaves and prior.learns_noise:
@@ -147,6 +155,20 @@ def _short_start(evidence: Evidence, peak: Expansion, rng: np.random.Generator) 
     return Evidence(prior, leaves).climb(start, ROUGH_GAIN)[0]
 
 
+def _sharpening(evidence: Evidence, peak: Expansion) -> float:
+    """The factor of the latent mean that labels call for, when each is predicted without its own row.
+
+    With far more columns than rows the prior can be much less sure than the labels show it should be.
+    """
+    (mean, variance), link = np.concatenate(peak.left_out, -1), evidence.prior.unknowns.link
+    targets = np.concatenate([block.targets for block in evidence.blocks], 1)
+    logits = (link.centres(len(mean))[:, None] + FACTORS[:, None, None] * mean) / np.sqrt(1 + np.pi * variance / 8)
+    if len(mean) == 1:
+        logits, targets = np.concatenate([logits, -logits], 1), np.concatenate([targets, 1 - targets])
+    scores = np.sum(log_softmax(log_expit(logits), 1) * targets, (1, 2))
+    return float(FACTORS[np.argmax(scores >= scores.max() - DECISIVE)])
+
+
 def _learned(evidence: Evidence, peak: Expansion, n_used: tuple[int, int], optimism: float | None) -> Learned:
     """The kernel and the noise at a peak, with their uncertainty.
 
@@ -165,6 +187,7 @@ def _learned(evidence: Evidence, peak: Expansion, n_used: tuple[int, int], optim
         signal_sd=scale_sd if learns_kernel else 0.0,
         noise_sd=min(scale_sd, float(np.linalg.norm(root[-1]))) if prior.learns_noise else 0.0,
         is_centred=prior.unknowns.is_centred and learns_kernel,
+        sharpening=_sharpening(evidence, peak) if learns_kernel and peak.left_out else 1.0,
         widening=float(np.sqrt(max(1, held_out / (1 + 4 * determined.sum() / worth)))),
     )
     return Learned(prior.kernel_at(peak.position), prior.noise_at(peak.position), ProcessState(*n_used, uncertainty))

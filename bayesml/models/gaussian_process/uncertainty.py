@@ -45,6 +45,7 @@ class Uncertainty(NamedTuple):
     noise_sd: float  # of the logarithm of the noise
     is_centred: bool  # whether the prior mean is a constant that was taken from the rows
     widening: float  # of every sd, as held-out rows call for
+    sharpening: float = 1.0  # of the latent mean, as held-out labels call for
 
     def scales(self, normals: np.ndarray) -> np.ndarray:
         """Factors of the function's sd and of the noise, at these standard normal values."""

@@ -175,3 +175,11 @@ def test_intervals_cover_a_truth_from_the_prior(rng, n_rows):
             [coverage(predictive.mean_interval(), truth[n_rows:]), coverage(predictive.interval(), y[n_rows:])]
         )
     np.testing.assert_allclose(np.mean(found, 0), 0.9, atol=0.05)
+
+
+def test_wide_classes_are_about_as_sure_as_they_are_right(rng):
+    y = np.arange(348) % 6
+    X = rng.normal(size=(348, 400)) + 0.3 * rng.normal(size=(6, 400))[y]
+    clf = Classifier().fit(X[:48], y[:48])
+    assert "calibration" in clf.posterior_.diagnostics
+    assert clf.predict_proba(X[48:]).max(1).mean() == pytest.approx(clf.score(X[48:], y[48:]), abs=0.2)
