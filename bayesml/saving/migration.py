@@ -18,6 +18,8 @@ _ADDED: dict[str, dict[str, Any]] = {
     "linear.LinearLikelihood": {"has_exposure": False},
     "linear.GaussianCoefficients": {"null_space": None, "draw_shape": _DRAW_SHAPE},
     "linear.Memory": {"exposure": None, "dispersion": None, "centroids": None},
+    "process.Process": {"has_new_levels": False},
+    "process.ProcessLaw": {"uncertainty": None},
 }
 
 
@@ -82,7 +84,9 @@ def _upgraded_record(name: str, old: dict[str, Any]) -> Stored:
             return _naive_bayes_posterior(old)
         case "process.Process":
             prior = Stored("process.Prior", old | {"per_class": old["n_latents"] > 1})
-            return Stored("process.Likelihood", {"link": Stored("process.Link", old), "process": prior})
+            return Stored(
+                "process.Likelihood", {"link": Stored("process.Link", old), "process": prior, "propagates": False}
+            )
         case "process.ProcessPrior":
             return old["process"].content["process"]
         case "process.ProcessLaw":

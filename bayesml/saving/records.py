@@ -98,12 +98,16 @@ RECORDS: dict[str, Record] = {
         factorization.posterior.Factors, "context sides noise centre unit rating_range seen watched=monitored is_point"
     ),
     "factors.Side": Record(factorization.posterior.Side, "fitted prior_mean prior_variance count folded"),
-    "process.Prior": Record(gaussian_process.priors.ProcessPrior, "kernel points per_class"),
+    "process.Prior": Record(gaussian_process.priors.ProcessPrior, "kernel points per_class has_new_levels"),
     "process.Link": Record(gaussian_process.link.ProcessLink, "family centre unit"),
-    "process.Likelihood": Record(gaussian_process.likelihood.ProcessLikelihood, "link process"),
+    "process.Likelihood": Record(gaussian_process.likelihood.ProcessLikelihood, "link process propagates"),
     "process.Posterior": Record(
-        gaussian_process.posterior.ProcessPosterior, "context process link weights roots noise draw_shape"
+        gaussian_process.posterior.ProcessPosterior, "context process link weights roots noise draw_shape uncertainty"
     ),
+    "process.Uncertainty": Record(
+        gaussian_process.uncertainty.Uncertainty, "directions root signal_sd noise_sd is_centred widening sharpening"
+    ),
+    "process.Directions": Record(gaussian_process.uncertainty.Directions, "n_fields columns has_noise"),
     "perceptron.Progress": Record(
         base.PerceptronFit, "schema classes weights kernel has_intercept totals stored log mistakes steps"
     ),
