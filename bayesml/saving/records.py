@@ -120,7 +120,7 @@ RECORDS: dict[str, Record] = {
         likelihood.BoostingLikelihood, "source argument is_logarithm centre unit learns_dispersion"
     ),
     "boosting.Spread": Record(spread.Spread, "forest mean_edges log_weights"),
-    "boosting.Calibration": Record(calibration.Calibration, "slope intercepts"),
+    "boosting.Calibration": Record(calibration.PlattScaling, "slope intercepts"),
     "boosting.Blend": Record(blend.Blend, "predictors weights classes"),
     "boosting.Binning": Record(bins.Binning, "features"),
     "boosting.Feature": Record(bins.BinnedFeature, "column edges element ranks"),

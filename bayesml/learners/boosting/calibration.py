@@ -11,14 +11,14 @@ import scipy.optimize
 from scipy.special import log_softmax
 
 
-class Calibration(NamedTuple):
+class PlattScaling(NamedTuple):
     """The slope, and each class's intercept."""
 
     slope: float
     intercepts: np.ndarray
 
 
-def learn_calibration(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Calibration:
+def learn_calibration(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> PlattScaling:
     """The likeliest calibration for scores of (classes, rows)."""
     n_classes, labels = len(scores), labels.astype(int)
     doubts = 1 / (np.bincount(labels, weights)[labels] + 2)
@@ -32,4 +32,4 @@ def learn_calibration(scores: np.ndarray, labels: np.ndarray, weights: np.ndarra
 
     start, bounds = np.append(0, np.log(targets @ shares)), [(0, None)] + [(None, None)] * n_classes
     best = scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Calibration(float(best[0]), best[1:])
+    return PlattScaling(float(best[0]), best[1:])

@@ -12,7 +12,7 @@ from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows
 from bayesml.distributions import Distribution
 from bayesml.learners.boosting.bins import MAX_BLOCK_ROWS, Binning
-from bayesml.learners.boosting.calibration import Calibration
+from bayesml.learners.boosting.calibration import PlattScaling
 from bayesml.learners.boosting.forest import Forest
 from bayesml.learners.boosting.likelihood import BoostingLikelihood, has_mean
 from bayesml.learners.boosting.spread import Spread
@@ -60,7 +60,7 @@ class Boosted(Predictor):
     likelihood: BoostingLikelihood | None = None
     log_spread: float = 0.0  # at which the trees were fitted
     spread: Spread | None = None
-    calibration: Calibration | None = None
+    calibration: PlattScaling | None = None
     level_variances: np.ndarray | None = None  # of the score of a row with a new level, by feature
     refits: dict[int, Boosted] = field(default_factory=dict)
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
