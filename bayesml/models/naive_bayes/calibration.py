@@ -21,7 +21,7 @@ from scipy.special import log_softmax
 from bayesml.distributions.generative import Tempering
 from bayesml.models.naive_bayes.evidence import most_probable
 from bayesml.models.naive_bayes.features import FeatureFamilies
-from bayesml.models.naive_bayes.stream import Lesson, PastLoss
+from bayesml.models.naive_bayes.stream import OFFSETS, Lesson, PastLoss
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.newton import minimize
 
@@ -75,14 +75,15 @@ def calibrate(
     loss = _Loss(scores, sizes, y, weights, lesson._replace(past=past))
     copies = max(float(weights.mean()), 1.0)  # more copies of the same rows are no reason for a finer search
     position = minimize(loss, past.centre, ROUGH * copies).position
-    loss.prior_sd[3:] = _offset_sd(loss, position)
+    loss.prior_sd[OFFSETS] = _offset_sd(loss, position)
     position = minimize(loss, position, CLOSE * copies).position
     log_temperature, growth, log_tail, *offsets = position.tolist()
     past = PastLoss(position, loss.without_prior(position)[1], loss.information(position), usual_size, weight)
     covariance = np.linalg.inv(past.information + np.diag(loss.prior_sd**-2))
     usual = np.array([1, np.log(usual_size)])
     # An offset's variance is about the offsets' average, which no prediction depends on.
-    variances = usual @ covariance[:2, :2] @ usual, covariance[3:, 3:].diagonal().mean() - covariance[3:, 3:].mean()
+    of_offsets = covariance[OFFSETS, OFFSETS]
+    variances = usual @ covariance[:2, :2] @ usual, of_offsets.diagonal().mean() - of_offsets.mean()
     sds = np.sqrt(np.maximum(variances, 0)).tolist()
     correction = Correction(usual_size, growth, float(np.exp(log_tail)), tuple(offsets), *sds)
     return float(np.exp(log_temperature)) * usual_size**growth, correction, past
@@ -95,9 +96,9 @@ def _prior(n_classes: int) -> np.ndarray:
 
 def _offset_sd(loss: _Loss, mode: np.ndarray) -> float:
     """The offsets' sd of greatest evidence, under the Laplace approximation (MacKay 1992, "Bayesian interpolation")."""
-    curvatures, axes = np.linalg.eigh(loss.information(mode)[3:, 3:])
+    curvatures, axes = np.linalg.eigh(loss.information(mode)[OFFSETS, OFFSETS])
     curvatures = np.maximum(curvatures, 0)
-    slopes = (curvatures + OFFSET_SD**-2) * (mode[3:] @ axes)  # of the log likelihood, at offsets of zero
+    slopes = (curvatures + OFFSET_SD**-2) * (mode[OFFSETS] @ axes)  # of the log likelihood, at offsets of zero
 
     def log_evidence(sd: float) -> float:
         return np.sum(slopes**2 / (curvatures + sd**-2) - np.log1p(curvatures * sd**2)) / 2
@@ -117,7 +118,9 @@ class _Logits(NamedTuple):
 class _Loss:
     """Minus the log posterior of (log T at one term, γ, log ν, *b). Arrays are stored by class, for quick row sums."""
 
-    def __init__(self, scores: np.ndarray, sizes: np.ndarray, y: np.ndarray, weights: np.ndarray, lesson: Lesson):
+    def __init__(
+        self, scores: np.ndarray, sizes: np.ndarray, y: np.ndarray, weights: np.ndarray, lesson: Lesson
+    ) -> None:
         assert lesson.past is not None
         self.past, n_classes, own = lesson.past, scores.shape[1], scores[np.arange(len(y)), y]
         with np.errstate(divide="ignore"):  # not smoothed, or the fit would undo the smoothing of p(k)
@@ -134,7 +137,7 @@ class _Loss:
     def _logits(self, position: np.ndarray) -> _Logits:
         if self._last is None or self._last[0] is not position:
             cooled = self.scores * np.exp(-position[0] - position[1] * self.log_sizes)
-            shifted, tail = cooled + (position[3:, None] * self.reach.T).T, np.exp(position[2])
+            shifted, tail = cooled + (position[OFFSETS, None] * self.reach.T).T, np.exp(position[2])
             gaps = shifted.max(1, keepdims=True) - shifted
             logits, slopes = -tail * np.log1p(gaps / tail), 1 / (1 + gaps / tail)
             is_best = (gaps == 0) / (gaps == 0).sum(1, keepdims=True)

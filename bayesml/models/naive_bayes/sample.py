@@ -47,7 +47,7 @@ class RowSample(NamedTuple):
         return _joined(own._of_each_shard(), data.n_classes) if has_peers() else own
 
     def _of_each_shard(self) -> list[RowSample]:
-        if sp.issparse(self.X):
+        if not isinstance(self.X, np.ndarray):
             parts = zip(*map(_ragged, (self.X.data, self.X.indices, self.X.indptr)), strict=True)
             matrices = [sp.csr_array(part, shape=(len(part[2]) - 1, self.X.shape[1])) for part in parts]
         else:

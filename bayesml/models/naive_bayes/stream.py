@@ -14,6 +14,7 @@ import numpy as np
 from bayesml.models.naive_bayes.conjugate import log_rising
 
 N_SHAPE = 3  # the calibration's parameters that come before its offsets
+OFFSETS = slice(N_SHAPE, None)
 OFFSET_DRIFT = (
     0.5  # the sd of the change in a class's offset while the class alone grows e-fold: an offset's usual size
 )

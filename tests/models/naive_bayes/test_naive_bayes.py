@@ -50,8 +50,10 @@ def test_known_answers_for_tables(method, share):
 
 
 def test_a_later_batch_brings_a_class_and_a_level():
-    stream = bm.NaiveBayes().partial_fit({"x": list("qqr")}, list("aab")).partial_fit({"x": ["p"]}, ["c"])
-    whole, rows = bm.NaiveBayes().fit({"x": list("qqrp")}, list("aabc")), {"x": list("pqr")}
+    stream = (
+        bm.NaiveBayes(calibrate=False).partial_fit({"x": list("qqr")}, list("aab")).partial_fit({"x": ["p"]}, ["c"])
+    )
+    whole, rows = bm.NaiveBayes(calibrate=False).fit({"x": list("qqrp")}, list("aabc")), {"x": list("pqr")}
     assert stream.classes_.tolist() == list("abc")
     assert_allclose(stream.predict_proba(rows), whole.predict_proba(rows))
 
@@ -60,10 +62,10 @@ def test_a_column_that_starts_blank_takes_its_type_later(rng):
     y = np.arange(40) % 2
     later = pd.DataFrame({"x": rng.normal(y), "text": np.where(y, "a", "b"), "number": rng.normal(y)})
     first = later.assign(text=np.nan, number=None)
-    whole = bm.NaiveBayes().fit(pd.concat([first, later]), np.tile(y, 2))
-    assert_allclose(
-        bm.NaiveBayes().partial_fit(first, y).partial_fit(later, y).predict_proba(later), whole.predict_proba(later)
-    )
+    whole = bm.NaiveBayes(calibrate=False).fit(pd.concat([first, later]), np.tile(y, 2))
+    stream = bm.NaiveBayes(calibrate=False).partial_fit(first, y).partial_fit(later, y)
+    assert_allclose(stream.predict_proba(later), whole.predict_proba(later))
+    assert bm.NaiveBayes().partial_fit(first, y).partial_fit(later, y).score(later, y) == 1
 
 
 @pytest.mark.parametrize("alpha", [0.01, 1])

@@ -1,5 +1,7 @@
 import dataclasses
+import gc
 import pickle
+import types
 
 import numpy as np
 import pandas as pd
@@ -88,13 +90,31 @@ def test_a_temperature_alone_holds_until_the_batches_know_more(rng, monkeypatch)
     assert fitted.model_.likelihood.correction is not None
 
 
+def longest_axis(root):
+    """Of any array or container that can be reached from `root`, caches included, but not by way of code."""
+    found, pending, longest = {}, [root], 0
+    while pending:
+        each = pending.pop()
+        if id(each) in found or isinstance(each, type | types.ModuleType | types.FunctionType):
+            continue
+        found[id(each)] = each
+        if isinstance(each, np.ndarray):
+            longest = max((longest, *each.shape))
+            pending.append(each.base)
+        elif isinstance(each, list | tuple | set | dict):
+            longest = max(longest, len(each))
+        pending += gc.get_referents(each)
+    return longest
+
+
 @pytest.mark.parametrize("n_batches", [1, 4])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fitted_estimator_does_not_grow_with_its_rows(kind, n_batches, rng):
-    """Less than a byte for each row more: only the bursty model's tally of lengths gains a few entries."""
+    """Only the bursty model's tally of lengths gains a few entries."""
     X, y = dependent(kind, rng, 3000)
-    few, many = (len(pickle.dumps(streamed(kind(), X, y, np.arange(n), n_batches))) for n in (200, 3000))
-    assert many - few < 400
+    few, many = (streamed(kind(), X, y, np.arange(n), n_batches) for n in (200, 3000))
+    assert len(pickle.dumps(many)) - len(pickle.dumps(few)) < 400
+    assert longest_axis(many) < 3000 / n_batches <= longest_axis([many, y])
 
 
 def test_a_drift_adds_to_the_offsets_variance_and_keeps_the_optimum(rng):
