@@ -5,8 +5,9 @@ sure at every scale. So the mean of the logits is moved to pivot + (mean - pivot
 covariance stays, so the result is still one Gaussian. The pivot is the held-out logits' average, weighted by their
 curvature, so that to first order T leaves the classes' predicted shares alone.
 
-T maximises the probability of the held-out labels, under a standard Normal prior on log T. It is then shrunk to 1 by
-the non-negative garrote (Breiman 1995), so that data from the model itself nearly always keep their exact posterior.
+T maximises the probability of the held-out labels, under a standard Normal prior on log T. It is then moved towards 1
+by up to two standard errors, which is soft thresholding. So data from the model itself nearly always keep their exact
+posterior, and few rows, which seldom include the rare confident mistake, do not sharpen it too far.
 """
 
 import numpy as np

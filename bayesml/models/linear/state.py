@@ -76,8 +76,9 @@ class Calibration(NamedTuple):
 
     @property
     def temperature(self) -> float:
-        """The estimate, shrunk so that it is exactly 1 within two standard errors of that."""
-        return float(np.exp(self.mode * (1 - CHANCE_SCORE**2 / max(self.precision * self.mode**2, CHANCE_SCORE**2))))
+        """Of the values within two standard errors of the estimate, the nearest to 1."""
+        margin = CHANCE_SCORE / self.precision**0.5
+        return float(np.exp(self.mode - np.clip(self.mode, -margin, margin)))
 
 
 class EarlierBatches(NamedTuple):
