@@ -179,7 +179,7 @@ class ConjugatePosterior(ClosedForm):
         rule, calibrated = None, scores
         if self.temperature is not None:
             rule = tempering(self.features, self.temperature, self.correction, self.sizes(rows))
-            calibrated = rule.apply(scores)
+            calibrated = np.asarray(rule.apply(scores))
 
         def log_moment(power: float) -> np.ndarray:
             label, features, _ = self._log_joint_in_runs(rows, power)
