@@ -16,8 +16,16 @@ _ADDED: dict[str, dict[str, Any]] = {
     "distribution.NegativeBinomial": {"log_rate": None},
     "estimator.PoissonRegression": {"dispersion": 0},
     "linear.LinearLikelihood": {"has_exposure": False},
-    "linear.GaussianCoefficients": {"null_space": None, "draw_shape": _DRAW_SHAPE},
-    "linear.Memory": {"exposure": None, "dispersion": None, "centroids": None},
+    "linear.GaussianCoefficients": {
+        "null_space": None,
+        "span": None,
+        "has_drawn_axes": False,
+        "draw_shape": _DRAW_SHAPE,
+    },
+    "linear.Memory": {"exposure": None, "dispersion": None, "centroids": None, "calibration": None},
+    "linear.Extremes": {"zeros": None},
+    "counts.Counts": {"correction": None},
+    "counts.CountsLaw": {"correction": None},
     "process.Process": {"has_new_levels": False},
     "process.ProcessLaw": {"uncertainty": None},
 }
@@ -123,6 +131,8 @@ def _naive_bayes_posterior(old: dict[str, Any]) -> Stored:
         "gaussian": gaussian and Stored("counts.Gaussian", gaussian),
         "poisson": poisson and Stored("counts.Poisson", poisson),
         "sizes": sizes,
+        "past_loss": None,
+        "run": None,
     }
     method = "approximate" if sizes and old["method"] == "exact" else old["method"]
     new = {"method": method, "features": features, "state": Stored("counts.State", state), "draw_shape": _DRAW_SHAPE}

@@ -68,27 +68,38 @@ RECORDS: dict[str, Record] = {
     "linear.DependentCoefficients": Record(linear.priors.DependentCoefficients, "prior shape"),
     "linear.ScaledToColumns": Record(linear.declaration.ScaledToColumns, "scale"),
     "linear.GaussianCoefficients": Record(
-        linear.posterior.GaussianCoefficients, "context family basis components level_priors null_space draw_shape"
+        linear.posterior.GaussianCoefficients,
+        "context family basis components level_priors null_space span has_drawn_axes draw_shape",
     ),
     "linear.Components": Record(linear.posterior.Components, "means variances axes noise weights"),
     "linear.NullSpace": Record(linear.posterior.NullSpace, "sd row_space"),
+    "linear.Span": Record(linear.posterior.Span, "directions offset"),
+    "linear.Calibration": Record(linear.state.Calibration, "mode precision pivot pivot_weight"),
     "linear.Basis": Record(linear.design.Basis, "centre scale shift has_intercept"),
-    "linear.State": Record(linear.state.LinearState, "features target extremes earlier scale exposure dispersion"),
+    "linear.State": Record(
+        linear.state.LinearState, "features target extremes earlier scale exposure dispersion calibration"
+    ),
     "linear.EarlierBatches": Record(linear.state.EarlierBatches, "basis loss centroids"),
     "linear.Centroids": Record(linear.state.Centroids, "weight y offsets arrivals features predictors"),
     "linear.DispersionEvidence": Record(linear.state.DispersionEvidence, "dispersion log_evidence information"),
     "linear.Quadratic": Record(linear.state.Quadratic, "origin value gradient curvature weight"),
     "linear.Moments": Record(moments.Moments, "weight mean variance"),
-    "linear.Extremes": Record(moments.Extremes, "ends resting"),
-    "counts.Likelihood": Record(naive_bayes.likelihood.NaiveBayesLikelihood, "schema features temperature"),
+    "linear.Extremes": Record(moments.Extremes, "ends resting zeros"),
+    "counts.Likelihood": Record(naive_bayes.likelihood.NaiveBayesLikelihood, "schema features temperature correction"),
     "counts.Features": Record(
         naive_bayes.features.FeatureFamilies, "has_words is_bursty categorical gaussian poisson skipped"
     ),
     "counts.MeanGivenVariance": Record(naive_bayes.priors.MeanGivenVariance, "loc strength"),
     "counts.Posterior": Record(
-        naive_bayes.posterior.ConjugatePosterior, "context method features state temperature draw_shape"
+        naive_bayes.posterior.ConjugatePosterior, "context method features state temperature correction draw_shape"
     ),
-    "counts.State": Record(naive_bayes.state.NaiveBayesState, "class_counts tables gaussian poisson sizes"),
+    "counts.State": Record(
+        naive_bayes.state.NaiveBayesState, "class_counts tables gaussian poisson sizes past_loss run"
+    ),
+    "counts.Correction": Record(
+        naive_bayes.calibration.Correction, "usual_size growth tail offsets log_temperature_sd offset_sd"
+    ),
+    "counts.PastLoss": Record(naive_bayes.stream.PastLoss, "centre gradient information usual_size weight"),
     "counts.Gaussian": Record(naive_bayes.state.GaussianStatistics, "columns count=n average squares"),
     "counts.Poisson": Record(naive_bayes.state.PoissonStatistics, "columns count=n events log_factorials"),
     "counts.DocumentSizes": Record(naive_bayes.state.DocumentSizes, "distinct by_length"),

@@ -75,7 +75,7 @@ def test_an_old_file_opens_whole(name, path):
 
 def test_the_format_lists_every_attribute():
     """A new or renamed attribute must be given its place in the format. Only what ends with a fit is left out."""
-    left_out = {"linear.State": {"start", "noise", "is_batch"}}
+    left_out = {"linear.State": {"start", "noise", "is_batch", "cavities"}}
     for name, record in RECORDS.items():
         if record.fields:
             kind = record.kind

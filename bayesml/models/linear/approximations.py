@@ -64,7 +64,7 @@ def fit(linear: LinearFit) -> Posterior:
     covariance = covariance_at(objective, centre.position)
     axes = objective.penalty.identified(covariance.axes)
     mean, ones = _mean(linear, objective, centre.position), np.ones((axes.shape[-1], 1))
-    components = reduction.components(Components(mean, ones, axes, np.array([objective.noise]), np.ones(1)))
+    components = Components(mean, ones, axes, np.array([objective.noise]), np.ones(1))
     representation = linear.representation(components, reduction.with_null_space(covariance.null_space), reduction.span)
     representation = dataclasses.replace(representation, has_drawn_axes=not covariance.is_exact)
 

@@ -82,7 +82,7 @@ def _exact(linear: LinearFit, reduction: Reduction) -> Posterior:
     if reduction.span:  # a stream that goes on from here keeps a diagonal
         linear.objective.noise, information = objective.noise, linear.information(mode.position, objective)
         mode = mode._replace(position=reduction.position(mode.position))
-    representation = linear.representation(reduction.components(components), reduction.null_space, reduction.span)
+    representation = linear.representation(components, reduction.null_space, reduction.span)
     method = "laplace" if linear.problem.method.name == "laplace" else "exact"
     return linear.with_state(Posterior(representation, method, {}, evidence, stalled(mode)), mode, information)
 

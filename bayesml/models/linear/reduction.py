@@ -6,8 +6,9 @@ the posterior of a model with the features Z S V, with the same evidence, and th
 
     Cov(w) = S V Cov(c) Vᵀ S + S (I - V Vᵀ) S.
 
-Where rows are few, V spans just those. That is the Woodbury identity, in a form that also allows a flat intercept. V is
-never formed, but kept as combinations of the rows, so sparse rows stay sparse. Otherwise V drops the empty columns.
+Where rows are few, V spans just those. That is the Woodbury identity, in a form that also allows a flat intercept. The
+posterior keeps V, so V is their principal axes, which say no more than the Hessian does, and never the rows themselves.
+Otherwise V drops the empty columns.
 """
 
 import dataclasses
@@ -19,7 +20,7 @@ import scipy.sparse as sp
 from bayesml.models.linear.design import Basis, Design, selection, times_columns
 from bayesml.models.linear.objective import DENSE_LIMIT, LinearObjective
 from bayesml.models.linear.penalty import Penalty
-from bayesml.models.linear.posterior import Components, NullSpace, Span
+from bayesml.models.linear.posterior import NullSpace, Span
 from bayesml.models.linear.steps import CHEAP_HESSIAN
 from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.linalg import covariance_root, pivoted_root
@@ -35,24 +36,12 @@ class Reduction(NamedTuple):
     objective: LinearObjective
     span: Span | None = None
     null_space: NullSpace | None = None
-    mixing: np.ndarray | None = None  # from c to coordinates along the span's directions, where they differ
-
-    def _along_span(self, reduced: np.ndarray) -> np.ndarray:
-        if self.mixing is None:
-            return reduced
-        rank = len(self.mixing)
-        return np.concatenate([np.tensordot(self.mixing, reduced[:rank], 1), reduced[rank:]])
 
     def position(self, reduced: np.ndarray) -> np.ndarray:
         """A position of the reduced objective, as one of the whole."""
         if self.span is None:
             return reduced
-        return (self.span.lift(self._along_span(reduced.reshape(self.objective.shape))) + self.span.offset).ravel()
-
-    def components(self, reduced: Components) -> Components:
-        """Gaussians over c, in coordinates along the span."""
-        assert reduced.axes is not None
-        return reduced._replace(means=self._along_span(reduced.means), axes=self._along_span(reduced.axes))
+        return (self.span.lift(reduced.reshape(self.objective.shape)) + self.span.offset).ravel()
 
     def with_null_space(self, own: NullSpace | None) -> NullSpace | None:
         """The null space of the whole, given any that the reduced posterior has of its own."""
@@ -71,8 +60,9 @@ def reduced(whole: LinearObjective) -> Reduction:
     is_used[0] |= not is_used.any()  # a model needs a column
     rank = design.n_rows + 2  # with the centre and the anchor
     has_few_rows = rank < is_used.sum() and (rank + 1) * whole.shape[1] <= DENSE_LIMIT
-    if has_few_rows and not has_peers() and (prior.precision[:count] == prior.precision[:count, :1]).all():
-        return _to_rows(whole)
+    has_room = rank * is_used.sum() <= max(DENSE_LIMIT**2, 2 * design.matrix.size)  # V is dense where columns are used
+    if has_few_rows and has_room and not has_peers() and (prior.precision[:count] == prior.precision[:count, :1]).all():
+        return _to_rows(whole, np.flatnonzero(is_used))
     return Reduction(whole) if is_used.all() or not whole.is_wide else _to_columns(whole, np.flatnonzero(is_used))
 
 
@@ -89,27 +79,32 @@ def _to_columns(whole: LinearObjective, used: np.ndarray) -> Reduction:
     )
 
 
-def _to_rows(whole: LinearObjective) -> Reduction:
+def _to_rows(whole: LinearObjective, used: np.ndarray) -> Reduction:
     design, prior, count = whole.design, whole.penalty, len(whole.design.basis.scale)
     sd = prior.precision[:count, 0] ** -0.5
     # The intercept's prior sees the coefficients as one more row would, and so does the centre.
     more = [design.offset / design.basis.scale, *([] if prior.anchor is None else [prior.anchor])]
     spanning, mixing = _orthonormalised(times_columns(design.matrix, sd / design.basis.scale), np.array(more) * sd)
-    directions = spanning.T * sd[:, None]
-    directions = directions if isinstance(directions, np.ndarray) else sp.csr_array(directions)
     rank, intercept_row = len(mixing), ((0, int(prior.has_intercept)), (0, 0))
+    along_rows = spanning.T * sd[:, None]
+    features = design.along(
+        along_rows if isinstance(along_rows, np.ndarray) else sp.csr_array(along_rows)
+    ).standardised()
+    features = features @ mixing
+    rotation = np.linalg.eigh(features.T @ features)[1]
+    directions = spanning[:, used].T @ (mixing @ rotation) * sd[used, None]
+    if len(used) < count:  # the empty columns take no room
+        directions = sp.csr_array(selection(used, count) @ sp.csr_array(directions))
 
-    mean = mixing.T @ (spanning @ (prior.mean[:count] / sd[:, None]))
+    mean = directions.T @ (prior.mean[:count] / sd[:, None] ** 2)
     precision = np.vstack([np.ones_like(mean), prior.precision[count:]])
-    anchor = None if prior.anchor is None else prior.anchor @ directions @ mixing
+    anchor = None if prior.anchor is None else prior.anchor @ directions
     penalty = Penalty(np.vstack([mean, prior.mean[count:]]), precision, anchor, (), prior.has_intercept)
     basis = Basis(np.zeros(rank), np.ones(rank), np.zeros(rank), prior.has_intercept)
-    features = Design(design.along(directions).standardised() @ mixing, basis)
     return Reduction(
-        dataclasses.replace(whole, design=features, penalty=penalty),
-        Span(directions, np.pad(prior.mean[:count] - directions @ (mixing @ mean), intercept_row)),
-        NullSpace(np.pad(sd[:, None], intercept_row), np.pad(mixing, intercept_row)),
-        mixing,
+        dataclasses.replace(whole, design=Design(features @ rotation, basis), penalty=penalty),
+        Span(directions, np.pad(prior.mean[:count] - directions @ mean, intercept_row)),
+        NullSpace(np.pad(sd[:, None], intercept_row), np.pad(np.eye(rank), intercept_row)),
     )
 
 

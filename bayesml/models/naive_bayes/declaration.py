@@ -89,7 +89,8 @@ def _left_out_scores(
         slope = np.ptp(posterior.context.model.prior[WORDS].concentration) / (np.ptp(state.word_counts().sum(0)) or 1)
         has_others = less(state.class_counts[rows.y], rows.weights) > 0
         rows = rows._replace(in_prior=slope * rows.weights * has_others)
-    return posterior.left_out(rows)
+    scores, sizes = posterior.left_out(rows) if len(rows.y) else (np.empty((0, len(state.class_counts))), np.empty(0))
+    return sample.from_all_shards(scores), sample.from_all_shards(sizes)
 
 
 def _is_calibrated(settings: NaiveBayesSettings, method: Method) -> bool:

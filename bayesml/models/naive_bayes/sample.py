@@ -20,7 +20,7 @@ from bayesml.models.naive_bayes.conjugate import LeftOut
 from bayesml.models.naive_bayes.documents import read_documents
 from bayesml.models.naive_bayes.features import FeatureFamilies
 from bayesml.numerics.arrays import Matrix
-from bayesml.numerics.shards import has_peers, stacked
+from bayesml.numerics.shards import place_of, stacked, total
 from bayesml.numerics.sparse import canonical
 
 ROWS = 2**12  # in all classes together: enough to fix a probability to about a hundredth
@@ -29,12 +29,12 @@ WORD_HASHES = 2**36  # sums of such whole numbers over a document are exact in f
 
 
 class RowSample(NamedTuple):
-    """Distinct rows. `X` holds documents, or a table's numbers and codes with NaN for a blank."""
+    """Distinct rows of all shards. Their cells stay in the process that holds them."""
 
-    X: Matrix
+    X: Matrix  # this process's documents, or its table's numbers and codes with NaN for a blank
+    is_own: np.ndarray  # which of the rows those are
     y: np.ndarray
     weights: np.ndarray
-    hashes: np.ndarray
 
     @classmethod
     def of(cls, features: FeatureFamilies, data: Dataset) -> RowSample:
@@ -43,45 +43,38 @@ class RowSample(NamedTuple):
         hashes = _hashes(X, y)
         rows, weights = _chosen(y, data.row_weights, hashes, data.n_classes)
         X = _as_matrix(take_rows(X, rows)) if isinstance(X, Table) else canonical(X[rows])
-        own = cls(X, y[rows], weights, hashes[rows])
-        return _joined(own._of_each_shard(), data.n_classes) if has_peers() else own
+        y, weights, hashes = (np.concatenate(_ragged(part)) for part in (y[rows], weights, hashes[rows]))
+        kept, weights = _chosen(y, weights, hashes, data.n_classes)
+        places = kept - place_of(len(rows))[0]
+        is_own = (places >= 0) & (places < len(rows))
+        return cls(X[places[is_own]], is_own, y[kept], weights)
 
-    def _of_each_shard(self) -> list[RowSample]:
-        if not isinstance(self.X, np.ndarray):
-            parts = zip(*map(_ragged, (self.X.data, self.X.indices, self.X.indptr)), strict=True)
-            matrices = [sp.csr_array(part, shape=(len(part[2]) - 1, self.X.shape[1])) for part in parts]
-        else:
-            matrices = [cells.reshape(-1, self.X.shape[1]) for cells in _ragged(self.X.ravel())]
-        return [RowSample(*parts) for parts in zip(matrices, *map(_ragged, self[1:]), strict=True)]
+    def from_all_shards(self, own: np.ndarray) -> np.ndarray:
+        """A result for each row of the sample, from those for this process's rows."""
+        results = np.zeros((len(self.y), *own.shape[1:]))
+        results[self.is_own] = own
+        return total(results)
 
     def left_out(self, columns: Sequence[Column]) -> LeftOut:
-        """The rows, each with the weight that leaves its class when it is scored.
+        """This process's rows, each with the weight that leaves its class when it is scored.
 
         A weight is a number of copies, of which one leaves. But a document's own words give its class away, so a weight
         that is no whole number, and so cannot be copies, leaves with it entirely.
         """
+        y, weights = self.y[self.is_own], self.weights[self.is_own]
         if sp.issparse(self.X):
-            return LeftOut(self.X, self.y, np.where(self.weights % 1, self.weights, 1))
+            return LeftOut(self.X, y, np.where(weights % 1, weights, 1))
         arrays = [
             cells if column.levels is None else np.nan_to_num(cells, nan=len(column.levels)).astype(int)
             for column, cells in zip(columns, self.X.T, strict=True)
         ]
-        return LeftOut(table_of(tuple(columns), arrays), self.y, np.minimum(self.weights, 1))
+        return LeftOut(table_of(tuple(columns), arrays), y, np.minimum(weights, 1))
 
     def represented(self, class_counts: np.ndarray) -> np.ndarray:
         """Weights that restore the classes' shares, scaled so that the best sampled class keeps its own total."""
         held, n_rows = (np.bincount(self.y, each)[self.y] for each in (self.weights, None))
         counts = class_counts[self.y]
         return (self.weights + np.maximum(counts - held, 0) / n_rows) * np.max(held / counts)
-
-
-def _joined(samples: Sequence[RowSample], n_classes: int) -> RowSample:
-    """The sample of all these samples' rows."""
-    matrices, *others = zip(*samples, strict=True)
-    y, weights, hashes = map(np.concatenate, others)
-    rows, weights = _chosen(y, weights, hashes, n_classes)
-    X = sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.vstack(matrices)
-    return RowSample(X[rows], y[rows], weights, hashes[rows])
 
 
 def _chosen(y: np.ndarray, weights: np.ndarray, hashes: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:

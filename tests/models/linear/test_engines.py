@@ -391,3 +391,11 @@ def test_averaged_probabilities_do_not_round_past_one(rng):
     X = rng.normal(size=(300, 2))
     y = np.argmax(3 * X @ rng.normal(size=(2, 3)) + rng.gumbel(size=(300, 3)), 1)
     assert bm.LogisticRegression(method="mcmc").fit(X, y).predict_proba(20 * X).max() == 1
+
+
+@pytest.mark.parametrize("kind", [bm.LinearRegression, bm.LogisticRegression])
+def test_a_posterior_from_few_rows_does_not_hold_them(kind, rng):
+    X = sp.random_array((40, 3500), density=0.02, format="csr", rng=rng)
+    directions = kind().fit(X, np.arange(40) % 2).posterior_.representation.span.directions
+    is_used = sp.csr_array(directions).toarray().T != 0
+    assert (is_used.sum(1) > 10 * np.diff(X.indptr).max()).all()  # a stored row would be as sparse as it came
