@@ -71,7 +71,6 @@ def judged(oracle, cache, rng, *, extra_sd=0.0, groups=None):
         (Oracle("class", slope=0), {"over peer"}),
         (Oracle("class", slope=-1), {"calibration", "over peer", "over ignoring X"}),
     ],
-    ids=repr,
 )
 def test_the_truth_passes_and_a_wrong_predictor_fails_its_own_gates(oracle, wrong, cache, rng):
     assert failed(judged(oracle, cache, rng)) == wrong

@@ -243,6 +243,7 @@ class NegativeBinomial(Distribution):
         require_one_of(self, "rate", "log_rate")
 
     def log_density(self, value: ArrayLike) -> jax.Array:
+        events: ArrayLike
         ways = log_rising_ratio(self.concentration, value) - special.gammaln(value + 1.0)
         if self.log_rate is None:
             events, excess = _times_log(value, self.mean), jnp.log1p(self.mean / self.concentration)
