@@ -35,8 +35,9 @@ def _sums_and_squares(matrix: Matrix, weights: np.ndarray | None) -> np.ndarray:
 
     @np.errstate(over="ignore", invalid="ignore")
     def of_run(rows: slice) -> list[np.ndarray]:
-        weighted = matrix[rows] if weights is None else matrix[rows] * weights[rows, None]
-        return [np.einsum("ij->j", weighted), np.einsum("ij,ij->j", weighted, matrix[rows])]
+        run: np.ndarray = matrix[rows]
+        weighted: np.ndarray = run if weights is None else run * weights[rows, None]
+        return [np.einsum("ij->j", weighted), np.einsum("ij,ij->j", weighted, run)]
 
     return np.sum(in_runs(of_run, len(matrix), max(RUN_SIZE // matrix.shape[1], LEAST_RUN)), 0)
 
@@ -146,7 +147,8 @@ class Extremes(NamedTuple):
 
     def pooled(self, other: Extremes) -> Extremes:
         """The extremes of these rows and others together."""
-        ends = np.array([np.minimum(self.ends[0], other.ends[0]), np.maximum(self.ends[1], other.ends[1])])
+        ends = np.minimum(self.ends, other.ends)
+        ends[1] = np.maximum(self.ends, other.ends)[1]
         resting = (self.ends == ends) * self.resting + (other.ends == ends) * other.resting
         return Extremes(ends, resting, self.at_zero + other.at_zero)
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import bayesml as bm
-from bayesml.models.linear import declaration as linear_priors
+from bayesml.models.linear import estimators as linear
 from benchmarks.held_out import german_credit
 
 
@@ -47,12 +47,12 @@ def test_no_held_out_row_reaches_a_fit(monkeypatch, rng):
             seen.append(X[:, 0].copy())
             return super().fit(X, y)
 
-    def learn(objective, data, *settings):
+    def declare(family, data, *arguments, **settings):
         seen.append(data.X[:, 0].copy())
-        return maximise_evidence(objective, data, *settings)
+        return declare_linear(family, data, *arguments, **settings)
 
-    maximise_evidence, groups = linear_priors.maximise_evidence, np.arange(120) // 6
-    monkeypatch.setattr(linear_priors, "maximise_evidence", learn)
+    declare_linear, groups = linear.declare_linear, np.arange(120) // 6
+    monkeypatch.setattr(linear, "declare_linear", declare)
     pipeline = make_pipeline(Spy(with_mean=False, with_std=False), bm.LogisticRegression())
     result = bm.compare(pipeline, X, y, ["map", "laplace"], [20, 60], cv=3, groups=groups)
     for split, rows in zip([split for split in result.splits for _ in range(4)], seen, strict=True):

@@ -36,7 +36,8 @@ def held_out_folds(rows: BinnedRows, seed: int, stratify: bool = False, by_copy:
     order = np.lexsort((rows.weights, hashes, rows.y) if stratify else (rows.weights, hashes))
     by_copy = by_copy or 1 + int(np.count_nonzero(np.diff(hashes[order]))) < MIN_WHOLE_ROWS
     cards = rows.weights if by_copy and rows.weights.min() >= 1 else np.ones(len(order))
-    turns, extra = np.divmod(np.cumsum(cards[order]), FOLDS)
+    dealt = np.cumsum(cards[order])
+    turns, extra = np.divmod(dealt, FOLDS)
     dealt = np.empty((_count_folds(cards.sum(), HELD_ROWS), len(order)))
     for fold, own in enumerate(dealt):
         own[order] = np.diff(turns + np.clip(extra - fold, 0, 1), prepend=0)

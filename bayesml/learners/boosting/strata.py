@@ -109,7 +109,9 @@ def _grafted(gate: Tree, forests: Sequence[Forest]) -> Forest:
             if number < forest.rounds:
                 tree = forest.tree(number)
                 leaves = np.append(stratum, len(values) + np.arange(len(tree.splits)))  # their numbers in the whole
-                splits.append(np.column_stack([leaves[tree.splits[:, :2]], tree.splits[:, 2:]]).astype(np.uint32))
+                renumbered = np.array(tree.splits, np.uint32)
+                renumbered[:, :2] = leaves[tree.splits[:, :2]]
+                splits.append(renumbered)
                 gains.append(tree.gains)
                 values = np.append(values, np.full(len(tree.splits), values[stratum]))
                 values[leaves] += tree.values

@@ -98,7 +98,8 @@ def train(
     rngs = [np.random.default_rng([seed, number]) for number in range(len(boosters))]
     members = [np.flatnonzero(own) for own in held]
     held_rows = np.concatenate([np.empty(0, int), *members])
-    held_weights = np.concatenate([np.empty(0), *(own[own > 0] for own in held)])
+    by_fold = [own[own > 0] for own in held]
+    held_weights = np.concatenate([np.empty(0), *by_fold])
     curve, best = _ValidationCurve(folds, settings.learning_rate * min(held_weights.sum() / FULL_PENALTY_ROWS, 1)), 0
 
     def advance(number: int) -> None:

@@ -78,7 +78,9 @@ class MistakeRecorder:
     def record(self, rows: np.ndarray, first_step: int, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Note a block's mistakes, and return where in the block they were and their places among the stored rows."""
         wrong = np.flatnonzero(moves.any(1))
-        new = rows[wrong][self._places[rows[wrong]] < 0]
+        mistaken = rows[wrong]
+        is_new = self._places[mistaken] < 0
+        new = mistaken[is_new]
         self._places[new] = self.n_stored + np.arange(len(new))
         self.n_stored += len(new)
         self.new_rows += new.tolist()

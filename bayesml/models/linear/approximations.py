@@ -42,8 +42,8 @@ def temperature(linear: LinearFit, held_out: Cavities | None = None) -> Findings
     state = linear.state
     if not (propagates(linear) and state.scale):
         return {}
-    if held_out or (state.cavities and not state.calibration):
-        calibration = calibrated(linear.objective, held_out or state.cavities, state.calibration)
+    if cavities := held_out or (None if state.calibration else state.cavities):
+        calibration = calibrated(linear.objective, cavities, state.calibration)
         state = linear.state = dataclasses.replace(state, calibration=calibration)
     return {"temperature": state.calibration.temperature if state.calibration else 1.0}
 

@@ -93,7 +93,9 @@ def eliminated(objective: LinearObjective, position: np.ndarray, most: int) -> C
     sd[block] = (design.uncentred().gram_diagonal(curvature.weights) + penalty.precision)[block] ** -0.5
     ties = np.column_stack([design.offset / design.basis.scale, *([] if penalty.anchor is None else [penalty.anchor])])
     tied = np.zeros((size, ties.shape[1]))
-    tied[block] = sd[block] * np.linalg.qr(sd[block] * ties[block])[0]
+    whitened = sd[block] * ties[block]
+    orthonormal = np.linalg.qr(whitened).Q
+    tied[block] = sd[block] * orthonormal
 
     directions = np.hstack([np.zeros((size, len(rest))), tied])
     directions[rest, np.arange(len(rest))] = 1
@@ -166,7 +168,7 @@ def _signs(rng: np.random.Generator, *shape: int) -> np.ndarray:
 
 def _ranks(objective: LinearObjective) -> np.ndarray:
     """Each row's place in an order that follows from its contents, so that it gets the same noise wherever it is."""
-    key = objective.design.apply(np.random.default_rng(0).standard_normal(objective.shape[0]))
+    key = objective.design.apply(np.random.default_rng(0).standard_normal((len(objective.penalty.mean),)))
     return np.argsort(np.lexsort([objective.terms.weights, objective.terms.y, key.astype(np.float32)]))
 
 

@@ -174,7 +174,8 @@ def maximise_classifier_evidence(solver: NewtonSolver, data: Dataset, state: Lin
         position, scale = state.start, state.scale or scale
         if _has_central_mode(solver, position):
             return state
-    propagation, visited = Propagation(solver, position), []
+    propagation = Propagation(solver, position)
+    visited: list[tuple[float, float]] = []
     for _ in range(MAX_ROUNDS):
         covariance, is_steady = propagation.sweep()
         coefficients = max(propagation.determined - _determined_intercepts(objective, covariance), 0)

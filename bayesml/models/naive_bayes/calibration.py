@@ -126,7 +126,8 @@ class _Loss:
         with np.errstate(divide="ignore"):  # not smoothed, or the fit would undo the smoothing of p(k)
             log_shares = np.log(lesson.shares)
         rows = np.flatnonzero(np.isfinite(own))  # no calibration mends a probability of zero
-        scores = np.asfortranarray(scores[rows] - own[rows, None])
+        margins = scores[rows] - own[rows, None]
+        scores = np.asfortranarray(margins)
         self.label, self.scores = np.where(scores > -np.inf, log_shares, -np.inf), np.nan_to_num(scores, neginf=0)
         self.truth, self.weights = (np.arange(len(rows)), y[rows]), weights[rows]
         self.log_sizes = np.log(sizes[rows, None].clip(1))
