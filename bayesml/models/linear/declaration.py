@@ -97,7 +97,7 @@ def declare_linear(
             coef = Normal(coef.loc, coef.variance**0.5)
         stand_in = priors.LinearPriors(family, coef, entries.get("intercept"), entries.get(family.noise_name or ""))
         whole = LinearObjective.of(stand_in, data, state)
-        reduction = reduced(whole)
+        reduction = reduced(whole, is_kept=False)
         solver = NewtonSolver(reduction.objective, needs_factor=True)
         if fix_dispersion:
             state = learn_dispersion(solver, data, state, learn_scale)
