@@ -73,6 +73,10 @@ def predictions(name, fitted):
     return np.concatenate(found)
 
 
+def parameters(fitted):
+    return np.concatenate([np.ravel(value) for _, value in sorted(fitted.posterior_.estimate.items())])
+
+
 def later_batch(name):
     """Rows with a new level or new ids, again without random numbers."""
     steps = np.arange(12)

@@ -38,6 +38,7 @@ def cases():
     words = sp.csr_array(rng.poisson(np.exp(np.outer(score, rng.normal(0, 0.5, 30)) - 1)))
     yield "words", bm.MultinomialNaiveBayes(), words, labels, 130
     yield "bursty", bm.BurstyNaiveBayes(), words, labels, 130
+    yield "bursty, an empty shard", bm.BurstyNaiveBayes(), words, labels, 0
     yield "sparse", bm.LogisticRegression(method="map"), words, binary, 130
     tall = rng.normal(size=(30_000, 5))
     yield "tall", bm.LogisticRegression(method="map"), tall, targets("logistic", tall[:, 0], rng), 10_001

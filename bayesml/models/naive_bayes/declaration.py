@@ -89,7 +89,9 @@ def _left_out_scores(
         slope = np.ptp(posterior.context.model.prior[WORDS].concentration) / (np.ptp(state.word_counts().sum(0)) or 1)
         has_others = less(state.class_counts[rows.y], rows.weights) > 0
         rows = rows._replace(in_prior=slope * rows.weights * has_others)
-    scores, sizes = posterior.left_out(rows) if len(rows.y) else (np.empty((0, len(state.class_counts))), np.empty(0))
+    scores, sizes = np.empty((0, len(state.class_counts))), np.empty(0)
+    if len(rows.y) or posterior.features.has_words:  # words take sums over all shards, in which an empty one joins
+        scores, sizes = posterior.left_out(rows)
     return sample.from_all_shards(scores), sample.from_all_shards(sizes)
 
 

@@ -36,6 +36,7 @@ from bayesml.models.naive_bayes.documents import (
     with_entries,
 )
 from bayesml.models.naive_bayes.priors import Numbers
+from bayesml.numerics import shards
 from bayesml.numerics.sparse import canonical
 from bayesml.posterior.representation import Arrays
 
@@ -216,13 +217,14 @@ class WordShares(DirichletShares, ConjugateFeatures):
         if self.is_point:
             return 0.0
         (own, total), y, documents = self._left_by_entry(rows._replace(in_prior=None)), rows.y, rows_of(X)
-        peers, labels, words = np.bincount(y)[y], y[documents], X.indices
-        shares, occurs = (peers > 1) / peers, np.sign(X.data)
-        usual = (np.bincount(words, X.data) / np.bincount(words, occurs).clip(1))[words]
+        (n_classes, n_words), labels, words = self.counts.shape, y[documents], X.indices
+        peers, occurs = shards.total(np.bincount(y, minlength=n_classes))[y], np.sign(X.data)
+        occurrences, holders = (shards.total(np.bincount(words, each, n_words)) for each in (X.data, occurs))
+        shares, usual = (peers > 1) / peers, occurrences[words] / holders[words].clip(1)
         losses = (log_rising(own, usual) - log_rising(self.concentration[labels, words], usual)) * shares[documents]
-        by_word = sp.coo_array((losses, (words, labels)), shape=self.counts.shape[::-1]).toarray()
-        by_length = np.bincount(y, shares * np.log(total / self.total[y, 0]), len(self.counts))
-        return with_entries(X, occurs) @ by_word - np.outer(lengths_of(X), by_length)
+        by_word = sp.coo_array((losses, (words, labels)), shape=(n_words, n_classes)).toarray()
+        by_length = np.bincount(y, shares * np.log(total / self.total[y, 0]), n_classes)
+        return with_entries(X, occurs) @ shards.total(by_word) - np.outer(lengths_of(X), shards.total(by_length))
 
     def log_left_out(self, X: sp.csr_array, rows: LeftOut) -> np.ndarray:
         own, total = self._left_by_entry(rows)
