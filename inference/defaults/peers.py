@@ -40,7 +40,7 @@ def _tuned(estimator: Any, y: np.ndarray, **grid: Any) -> GridSearchCV:
 
 
 def logistic(X: Any, y: np.ndarray) -> Any:
-    return _tuned(linear_model.LogisticRegression(max_iter=300), y, C=np.logspace(-4, 4, 9))
+    return _tuned(linear_model.LogisticRegression(max_iter=300), y, alpha=np.logspace(-4, 4, 9))
 
 
 def gaussian_naive_bayes(X: Any, y: np.ndarray) -> Any:
