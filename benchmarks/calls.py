@@ -33,7 +33,7 @@ _KERNEL = gaussian_process.kernels.ConstantKernel() * gaussian_process.kernels.M
 # Ours, and the peer.
 MODELS = {
     "logistic": (bm.LogisticRegression(), linear_model.LogisticRegressionCV(scoring="neg_log_loss")),
-    "logistic MLE": (bm.LogisticRegression(method="mle"), linear_model.LogisticRegression(C=np.inf)),
+    "logistic MLE": (bm.LogisticRegression(method="mle"), linear_model.LogisticRegression(alpha=0)),
     "logistic MAP": (bm.LogisticRegression(bm.Normal(0, 1), method="map"), linear_model.LogisticRegression()),
     "logistic MCMC": (bm.LogisticRegression(method="mcmc"), None),
     "logistic VI": (bm.LogisticRegression(method="vi"), None),

@@ -59,7 +59,7 @@ def our_map(variance):
 def scikit_learn(variance, solver, **options):
     from sklearn.linear_model import LogisticRegression
 
-    return _coefficients(LogisticRegression(C=variance, solver=solver, max_iter=5000, **options))
+    return _coefficients(LogisticRegression(alpha=1 / variance, solver=solver, max_iter=5000, **options))
 
 
 def glum(n_rows):

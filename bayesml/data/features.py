@@ -12,6 +12,7 @@ from bayesml.numerics.arrays import Matrix
 VOCABULARY_SIZES = 50, 100  # so many sparse measurements are rare in a table, and so few words are rare in a text
 DISAGREEMENTS = 2, 4  # the typical factor between a column's change and the common one. Other units differ by tens
 MOST_WIDENING = 10  # of a column's prior, so that a price among words does not swamp them
+FADE = np.log(2)  # beyond the lighter words' sizes, where a column with no zeros is a measurement again
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,8 @@ class Features:
 
         A word's few entries say more of its documents than of its unit, and dividing by them would undo a weighting
         such as TF-IDF. A vocabulary is many graded columns that are mostly zero, and whose changes are alike. A column
-        joins it as far as it has zeros. Each of those conditions is a ramp, so that nothing jumps.
+        joins it as far as it has zeros, or if its entries are the size of the lighter words', as those of a word that
+        every document holds are. Each of those conditions is a ramp, so that nothing jumps.
         """
         change, weight = self.typical_change(centred, extremes), self.moments.weight
         zeros, is_free = extremes.at_zero / weight, change > 0
@@ -72,5 +74,8 @@ class Features:
         disagreement = np.exp(np.average(np.abs(logs - common), weights=entries))
         pooling = np.interp(len(logs), VOCABULARY_SIZES, [0, 1]) * np.interp(disagreement, DISAGREEMENTS, [1, 0])
         excess = np.minimum(np.log(change[is_free]) - common, np.log(MOST_WIDENING))
-        change[is_free] /= np.exp(pooling * np.minimum(2 * zeros[is_free], 1) * excess)
+        least, sizes = np.log(change[is_free & (zeros > 1 / 2)].min()), np.log(self.magnitude(centred=False)[is_free])
+        is_common_word = np.interp(sizes, [least - FADE, least, common, common + FADE], [0, 1, 1, 0])
+        share = np.maximum(np.minimum(2 * zeros[is_free], 1), is_common_word)
+        change[is_free] /= np.exp(pooling * share * excess)
         return change

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from bayesml.models.linear.calibration import calibrated, tempered
+from bayesml.models.linear.calibration import as_if_new, calibrated, tempered
 from bayesml.models.linear.covariance import Covariance, covariance_at
 from bayesml.models.linear.diagonal import before_batch, diagonal_update
 from bayesml.models.linear.engines import LinearFit
@@ -42,8 +42,10 @@ def temperature(linear: LinearFit, held_out: Cavities | None = None) -> Findings
     state = linear.state
     if not (propagates(linear) and state.scale):
         return {}
-    if cavities := held_out or (None if state.calibration else state.cavities):
-        calibration = calibrated(linear.objective, cavities, state.calibration)
+    if not held_out and state.cavities and not state.calibration:
+        held_out = as_if_new(linear.objective, state.cavities, linear.problem.data.schema.level_features.values())
+    if held_out:
+        calibration = calibrated(linear.objective, held_out, state.calibration)
         state = linear.state = dataclasses.replace(state, calibration=calibration)
     return {"temperature": state.calibration.temperature if state.calibration else 1.0}
 

@@ -5,10 +5,12 @@ sure at every scale. So the mean of the logits is moved to pivot + (mean - pivot
 covariance stays, so the result is still one Gaussian. The pivot is the held-out logits' average, weighted by their
 curvature, so that to first order T leaves the classes' predicted shares alone.
 
-T maximises the probability of the held-out labels, under a standard Normal prior on log T. It is then moved towards 1
-by up to two standard errors, which is soft thresholding. So data from the model itself nearly always keep their exact
-posterior, and few rows, which seldom include the rare confident mistake, do not sharpen it too far.
+T maximises the probability of the held-out labels, under a standard Normal prior on log T. If that estimate is z
+standard errors from 0, it is multiplied by max(1 - 4 / z², 0), which is Breiman's (1995) nonnegative garrote. So data
+from the model itself nearly always keep their exact posterior, and clear evidence is followed nearly all the way.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -47,6 +49,25 @@ def calibrated(objective: LinearObjective, held_out: Cavities, before: Calibrati
     best = minimize_scalar(loss, bounds=(-REACH, REACH), options={"xatol": STEP})
     sharpness = (loss(best.x - 10 * STEP) - 2 * best.fun + loss(best.x + 10 * STEP)) / (10 * STEP) ** 2
     return Calibration(float(best.x), max(float(sharpness), precision), pivot, pivot_weight)
+
+
+def as_if_new(objective: LinearObjective, left_out: Cavities, levels: Iterable[slice]) -> Cavities:
+    """Left-out rows without the words that they alone hold, if the vocabulary would have lacked those too.
+
+    A vocabulary with no unused word was made from these rows, so a new row loses its unknown words, and the prior
+    variance that they would bring. The features of `levels` stay, since an unknown level does bring it.
+    """
+    design, precision = objective.design, objective.penalty.precision
+    holders = total(design.column_sizes())
+    is_lost = (holders == 1) & holders.all()
+    for span in levels:
+        is_lost[span] = False
+    if not is_lost.any():
+        return left_out
+    variances, lost = np.zeros(precision.shape), np.flatnonzero(is_lost)
+    variances[lost] = 1 / precision[lost]
+    own = design.uncentred().apply_squared(variances).mean(1) * (objective.terms.weights <= 1)
+    return left_out._replace(variances=np.maximum(left_out.variances - own, 0))
 
 
 def _has_classmates(objective: LinearObjective) -> np.ndarray:

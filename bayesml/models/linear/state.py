@@ -76,9 +76,9 @@ class Calibration(NamedTuple):
 
     @property
     def temperature(self) -> float:
-        """Of the values within two standard errors of the estimate, the nearest to 1."""
-        margin = CHANCE_SCORE / self.precision**0.5
-        return float(np.exp(self.mode - np.clip(self.mode, -margin, margin)))
+        """Exactly 1 within two standard errors of it, and ever nearer to the estimate beyond."""
+        squared_score = max(self.mode**2 * self.precision, CHANCE_SCORE**2)
+        return float(np.exp(self.mode * (1 - CHANCE_SCORE**2 / squared_score)))
 
 
 class EarlierBatches(NamedTuple):

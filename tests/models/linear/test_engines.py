@@ -38,7 +38,7 @@ def test_map_equals_scikit_learn(kind, n_rows, n_features, density, rng):
     X = rng.normal(1, 2, (n_rows, n_features)) * (rng.random((n_rows, n_features)) < density)
     X, y = sp.csr_array(X) if density < 1 else X, targets(kind, X[:, 0] - X[:, 1], rng)
     ours = bm.LogisticRegression(bm.Normal(0, 0.7), method="map", **FLAT).fit(X, y)
-    theirs = linear_model.LogisticRegression(C=0.49, solver="newton-cg", tol=1e-12, max_iter=500).fit(X, y)
+    theirs = linear_model.LogisticRegression(alpha=1 / 0.49, solver="newton-cg", tol=1e-12, max_iter=500).fit(X, y)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-6)
 

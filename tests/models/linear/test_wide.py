@@ -163,6 +163,14 @@ def test_nothing_jumps_where_the_hessian_is_given_up(n_rows, prior, low_limit, n
     assert_allclose(wide.predict_proba(X[:50]), dense.predict_proba(X[:50]), atol=0.03)
 
 
+def test_a_word_in_every_document_has_a_word_s_prior_and_a_measurement_its_own(rng):
+    words = flags(rng, 80, 400, 0.1).toarray() * rng.lognormal(-3, 0.6, (80, 400))
+    X = np.column_stack([rng.normal(0.035, 0.004, 80), rng.normal(5, 0.004, 80), words])
+    scale = bm.LinearRegression().fit(X, rng.normal(size=80)).model_.prior["coef"].scale
+    assert scale[0] == pytest.approx(np.median(scale), rel=0.05)
+    assert scale[1] > 10 * np.median(scale)
+
+
 def test_draws_ignore_the_order_of_the_rows(low_limit, rng):
     X, order = flags(rng, 200, 100, 0.1), rng.permutation(200)
     y = targets("logistic", X @ rng.normal(size=100), rng)
@@ -197,7 +205,10 @@ def test_little_text_is_calibrated_and_as_good_as_scikit_learn(rng):
     X, y = topics(rng, 900, 3)
     fitted = bm.LogisticRegression().fit(X[:150], y[:150])
     chances = fitted.predict_proba(X[150:])
-    peers = (linear_model.LogisticRegression(C=c).fit(X[:150], y[:150]).predict_proba(X[150:]) for c in (1e2, 1e3, 1e4))
+    peers = (
+        linear_model.LogisticRegression(alpha=1 / c).fit(X[:150], y[:150]).predict_proba(X[150:])
+        for c in (1e2, 1e3, 1e4)
+    )
     assert log_loss(y[150:], chances) < 1.05 * min(log_loss(y[150:], peer) for peer in peers)
     assert chances.max(1).mean() == pytest.approx(fitted.score(X[150:], y[150:]), abs=0.06)
     assert fitted.posterior_.diagnostics["temperature"] < 0.7
