@@ -21,6 +21,7 @@ from bayesml.learners.boosting.folds import held_out_folds
 from bayesml.learners.boosting.levels import ready_for_new_levels
 from bayesml.learners.boosting.loss import exponential_loss, trace_loss
 from bayesml.learners.boosting.predictor import Boosted
+from bayesml.learners.boosting.thresholds import with_used_edges
 from bayesml.learners.boosting.training import BinnedRows, Schedule, train
 from bayesml.numerics.precision import float64
 
@@ -96,7 +97,8 @@ class AdaBoostClassifier(TreeClassifier):
             return Boosted(context, binning, run.forest, history, calibration=calibration)
 
         fitted = boost(rows)
-        self.ensemble_ = ready_for_new_levels(fitted, data, rows, boost, drop=False) if self.calibrate else fitted
+        fitted = ready_for_new_levels(fitted, data, rows, boost, drop=False) if self.calibrate else fitted
+        self.ensemble_ = with_used_edges(fitted)
         return self
 
     def _logits(self, model: Boosted, scores: np.ndarray, bins: np.ndarray) -> np.ndarray:

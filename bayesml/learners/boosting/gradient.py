@@ -27,6 +27,7 @@ from bayesml.learners.boosting.loss import best_constant, trace_loss
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.boosting.spread import learn_spread
 from bayesml.learners.boosting.strata import NO_GATE, find_gate, train_by_strata
+from bayesml.learners.boosting.thresholds import with_used_edges
 from bayesml.learners.boosting.training import BinnedRows, BoostingRun, Schedule, train
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
@@ -90,9 +91,10 @@ class GradientBoosting(TreeEnsemble):
         """What `boost(rows, max_rounds)` gives. A fit that held rows out is made ready for new levels too."""
         usual = MAX_ROUNDS if self.early_stopping and data.n_rows > 1 else FIXED_ROUNDS
         fitted = boost(rows, usual if self.n_estimators is None else require_count("n_estimators", self.n_estimators))
-        if not len(fitted.history["validation loss"]):
-            return fitted
-        return ready_for_new_levels(fitted, data, rows, lambda grouped: boost(grouped, fitted.forest.rounds))
+        if len(fitted.history["validation loss"]):
+            rounds = fitted.forest.rounds
+            fitted = ready_for_new_levels(fitted, data, rows, lambda grouped: boost(grouped, rounds))
+        return with_used_edges(fitted)
 
     @property
     def validation_loss_(self) -> np.ndarray:
