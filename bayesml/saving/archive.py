@@ -5,7 +5,6 @@ import os
 import shutil
 import uuid
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +49,7 @@ def read_archive(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
             manifest = json.loads(archive.read(MANIFEST))
             is_ours = manifest["format"] == FORMAT
             version, count = int(manifest["version"]), int(manifest["arrays"])
-        except _UNREADABLE as error:
+        except Exception as error:  # damage can choose any decompressor, and each has errors of its own
             raise damaged(path) if is_ours else _foreign(path) from error
         if not is_ours:
             raise _foreign(path)
@@ -62,12 +61,11 @@ def read_archive(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
         size = sum(member.file_size for member in archive.infolist())
         require_room(size, f"Loading {str(path)!r}", "Use a machine with more memory.")
         try:
+            if archive.testzip():  # first, since a damaged header could stop the reading short of its checksum
+                raise damaged(path)
             return manifest, [np.lib.format.read_array(archive.open(f"{n}.npy"), False) for n in range(count)]
-        except _UNREADABLE as error:
+        except Exception as error:
             raise damaged(path) from error
-
-
-_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
 def damaged(path: Path) -> ValueError:

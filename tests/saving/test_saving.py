@@ -5,6 +5,7 @@ import decimal
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -188,6 +189,25 @@ def test_bad_files_are_refused_by_name(path, saved):
         with_manifest(path, change)
         with pytest.raises(ValueError, match=f"model.bayesml' .*{reason}"):
             bm.load(path)
+
+
+def test_any_damaged_byte_is_refused_or_harmless(path, rng):
+    X = rng.normal(size=(50, 40))  # so that an array outlasts one read of the archive
+    bm.save(fitted := bm.LinearRegression().fit(X, X[:, 0]), path)
+    whole, refused = path.read_bytes(), 0
+    headers = [found.start() + step for found in re.finditer(rb"PK|<f8|'shape", whole) for step in range(1, 12)]
+    for place in rng.choice([*headers, *range(0, len(whole), 400)], 300):
+        damaged = bytearray(whole)
+        damaged[place] ^= rng.choice([1, 8, 12, 14, 93, 255])  # a method of 12, 14 or 93 names another decompressor
+        path.write_bytes(damaged)
+        try:
+            np.testing.assert_array_equal(bm.load(path).predictive(X).sd, fitted.predictive(X).sd)
+        except ValueError:
+            refused += 1
+    assert refused > 150
+    path.write_bytes(whole.replace(b"<f8", b"<f4"))
+    with pytest.raises(ValueError, match="damaged"):
+        bm.load(path)
 
 
 def test_a_failed_save_leaves_the_file(path, saved, monkeypatch):
