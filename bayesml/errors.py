@@ -5,12 +5,15 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import jax
 
 LEVELS_HINT = (
     " A text or categorical column can be compared with a level by ==. To index by it, declare a prior per= it."
 )
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected doubts", default=None)
 
 
 class NoEstimateError(ValueError):
@@ -21,8 +24,18 @@ class ConvergenceWarning(UserWarning):
     """An answer was computed but is not to be trusted. The message gives the remedy."""
 
 
+@contextmanager
+def collected_doubts() -> Iterator[list[str]]:
+    """A list that takes this thread's convergence warnings in place of the user. No filter is changed."""
+    with _collected.set(messages := list[str]()):
+        yield messages
+
+
 def warn_at_caller(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     """Warn at the line that called the library."""
+    if category is ConvergenceWarning and (collected := _collected.get()) is not None:
+        collected.append(message)
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("bayesml."):
         frame, level = frame.f_back, level + 1

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 
 from bayesml.data.features import Features
 from bayesml.kernels.base import Function, Kernel, map_terms, terms_of
@@ -57,16 +58,19 @@ def suited_to(kernel: Kernel, features: Features) -> Kernel:
     return map_terms(suit, kernel)
 
 
-def dense_rows(matrix: Matrix, rows: slice | np.ndarray) -> np.ndarray:
-    """Some rows of a dense or sparse matrix, as an array."""
-    if isinstance(matrix, np.ndarray):
-        return matrix[rows]
-    if matrix.shape[1] > MAX_SPARSE_FEATURES:
+def require_few_features(matrix: object) -> None:
+    """Refuse a sparse matrix whose rows are too long to be made dense. It comes before any work on the columns."""
+    if isinstance(matrix, sp.csr_array) and matrix.shape[1] > MAX_SPARSE_FEATURES:
         raise ValueError(
             f"X has {matrix.shape[1]:,} sparse features, and kernels take up to {MAX_SPARSE_FEATURES:,}. Use a linear "
             "model, or put sklearn.decomposition.TruncatedSVD first."
         )
-    return matrix[rows].toarray()
+
+
+def dense_rows(matrix: Matrix, rows: slice | np.ndarray) -> np.ndarray:
+    """Some rows of a dense or sparse matrix, as an array."""
+    require_few_features(matrix)
+    return matrix[rows] if isinstance(matrix, np.ndarray) else matrix[rows].toarray()
 
 
 def tile_of(points: np.ndarray, size: int) -> jax.Array:

@@ -4,7 +4,9 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import joblib
 import numpy as np
@@ -16,14 +18,40 @@ CORES = joblib.cpu_count()  # within this process's affinity, and its container'
 _thread = threading.local()
 
 
+class _Pool(ThreadPoolExecutor):
+    """Python closes every pool when the main thread returns. A thread that is still fitting then does its own work."""
+
+    def submit[**P, R](self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        try:
+            return super().submit(function, *args, **kwargs)
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+            done: Future[R] = Future()
+            done.set_result(function(*args, **kwargs))
+            return done
+
+
 @functools.cache
 def workers() -> ThreadPoolExecutor:
     """Threads for compiled or SciPy calls, which release the GIL."""
-    return ThreadPoolExecutor(CORES, "bayesml", lambda: setattr(_thread, "is_worker", True))
+    return _Pool(CORES, "bayesml", lambda: setattr(_thread, "is_worker", True))
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=workers.cache_clear)
+
+
+def one_at_a_time[Method: Callable[..., Any]](method: Method) -> Method:
+    """A method for which threads take turns on each object, since it reads what the last call left."""
+    locks: WeakKeyDictionary[object, threading.Lock] = WeakKeyDictionary()
+
+    @functools.wraps(method)
+    def in_turn(self: object, *args: Any, **kwargs: Any) -> Any:
+        with locks.setdefault(self, threading.Lock()):
+            return method(self, *args, **kwargs)
+
+    return cast(Method, in_turn)
 
 
 def in_parallel[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:

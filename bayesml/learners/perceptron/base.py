@@ -22,6 +22,7 @@ from bayesml.numerics.memory import Unsaved, require_room_for_classes, require_r
 from bayesml.numerics.precision import float64
 from bayesml.numerics.progress import progress_bar
 from bayesml.numerics.sparse import row_run
+from bayesml.numerics.threads import one_at_a_time
 
 VOTE_CELLS = 2**22  # the most similarities, rows by mistakes, that a vote holds at once, which bounds its memory
 WEIGHT_COPIES = 8  # arrays the size of the weights that a fit holds at once, roughly
@@ -146,6 +147,7 @@ class OnlineClassifier(ClassifierMixin, Estimator):
         return self
 
     @float64
+    @one_at_a_time
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Take these rows once, in their order. `classes` names those that the first batch may lack."""
         self._begin_fit(y)

@@ -16,7 +16,15 @@ import numpy as np
 from bayesml.data.dataset import Dataset
 from bayesml.kernels import RBF, Kernel
 from bayesml.kernels.base import as_kernel
-from bayesml.kernels.tiles import TILE, dense_rows, require_finite_kernel, tile_of, traced, typical_lengths
+from bayesml.kernels.tiles import (
+    TILE,
+    dense_rows,
+    require_few_features,
+    require_finite_kernel,
+    tile_of,
+    traced,
+    typical_lengths,
+)
 from bayesml.learners.perceptron.base import OnlineClassifier, PerceptronFit
 from bayesml.learners.perceptron.rule import MistakeRecorder, Pair, RowBlock, perceptron_pass, row_block
 from bayesml.numerics.arrays import Matrix
@@ -74,6 +82,7 @@ class KernelPerceptron(OnlineClassifier):
     random_state: Any = 0
 
     def _features(self, data: Dataset) -> tuple[Kernel, bool]:
+        require_few_features(data.X)
         if isinstance(self.kernel, str) and self.kernel == "auto":
             return RBF(LENGTH_SHARE * typical_lengths(data.features)), False
         return as_kernel(self.kernel), False

@@ -18,13 +18,14 @@ from numpy.typing import DTypeLike
 
 from bayesml.data.dataset import Dataset
 from bayesml.numerics.padding import aligned_zeros
-from bayesml.numerics.threads import CORES, in_parallel
+from bayesml.numerics.threads import in_parallel
 
 GATHERED = 6000  # vectors in a block, which then stays in the cache
 PIECE = 512  # the most vectors in one product: BLAS would start threads of its own for a longer one
 CHUNK = 512  # systems that are solved together
 PADDED_CHUNKS = (32, 128, CHUNK)  # few sizes, since each is compiled
 ID_COST = 32  # an id's system costs about as much as so many ratings
+SHARES = 8  # of the work, for threads. Each has its own random numbers, so their count may not follow the cores
 LEAST_SHARE = 50_000  # ratings; less work than this is not worth handing to a thread
 # Under a flat prior, a ridge of this share of the Gram matrix's trace picks the least-norm solution. The floor is for a
 # matrix of zeros.
@@ -153,7 +154,7 @@ class NormalEquations:
             return [by_id.block(ids[:size]), *blocks(ids[size:])] if size else []
 
         order = np.argsort(-lengths, kind="stable")
-        share = max((n_ratings + ID_COST * n_ids) // (2 * CORES), LEAST_SHARE)
+        share = max((n_ratings + ID_COST * n_ids) // SHARES, LEAST_SHARE)
         cuts = np.flatnonzero(np.diff(np.cumsum(lengths[order] + ID_COST) // share)) + 1
         self._ids = [ids[start : start + CHUNK] for ids in np.split(order, cuts) for start in range(0, len(ids), CHUNK)]
         self._side, self._blocks = side, in_parallel(blocks, self._ids)

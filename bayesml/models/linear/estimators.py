@@ -14,6 +14,7 @@ from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianR
 from bayesml.models.linear.declaration import declare_linear
 from bayesml.models.linear.exposure import predictive_at, with_exposure
 from bayesml.models.linear.state import LinearState
+from bayesml.numerics.threads import one_at_a_time
 from bayesml.posterior import Predictive
 
 
@@ -61,6 +62,7 @@ class LinearEstimator(BayesianEstimator):
         assert isinstance(declaration.state, LinearState)
         return declaration._replace(state=dataclasses.replace(declaration.state, is_batch=True))
 
+    @one_at_a_time
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch, with the posterior so far as its prior. New levels may appear.
 
@@ -126,6 +128,7 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
 
     _FAMILY = Family.BERNOULLI
 
+    @one_at_a_time
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Add a batch by a Laplace update. `classes` names those that the first batch may lack. New levels may appear.
 
@@ -200,6 +203,7 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
         """Fit to counts. `exposure` is the time, area or number at risk behind each. Weights are counts of rows."""
         return self._learn(self._declare, X, y, sample_weight, exposure=exposure)
 
+    @one_at_a_time
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
         """Add a batch by a Laplace update. The dispersion goes on being learned, and new levels may appear."""
         return self._learn(self._declare_batch, X, y, sample_weight, exposure=exposure)

@@ -19,6 +19,7 @@ from bayesml.models.naive_bayes.declaration import declare, table_schema
 from bayesml.models.naive_bayes.engines import CLOSED_FORM_METHODS
 from bayesml.models.naive_bayes.features import FeatureFamilies
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
+from bayesml.numerics.threads import one_at_a_time
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +63,7 @@ class BaseNaiveBayes(BayesianClassifier):
         data = read_features(X, y, sample_weight, labels=True, known_classes=classes, learn_schema=learn_schema)
         return declare(self, self._features(data.schema), data, method, earlier)
 
+    @one_at_a_time
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of rows. New classes and levels may appear; `classes` names some ahead of their first rows."""
         earlier = self._closed_form if self.__sklearn_is_fitted__() else None
