@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.optimize
-from scipy.special import log_softmax
+from scipy.special import ive, log_softmax
 
 from bayesml.learners.boosting.bins import edges_of
 from bayesml.learners.boosting.booster import BoostingSettings
@@ -28,17 +28,16 @@ from bayesml.learners.boosting.training import BinnedRows, BoostingRun, Schedule
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.tracing import Program
 
-OFFSETS = np.arange(-3.0, 3.01, 0.3)  # factors from 1/20 to 20. Saved weights refer to this grid.
-MIN_OFFSET_SD = 0.15  # half the grid's step, below which the weights could not shift smoothly
+STEP = 0.3  # between offsets of the log scale
+OFFSETS = np.arange(-3.0, 3.01, STEP)  # factors from 1/20 to 20. Saved weights refer to this grid.
+MIN_OFFSET_SD = STEP / 2  # below which the weights could not shift smoothly
 SIMPLEX = [[0, 0.2], [-0.3, 0.2], [0, 0.5]]  # the first (mean, sd) of the offsets to try, a step of the grid apart
 TOLERANCES = {"xatol": 1e-2, "fatol": 1e-4}  # the scale to 1%, which held-out rows seldom determine better
 LOG_SCALES = range(-20, 5, 2)  # starts for the search. The first is also a floor, near the likelihood's MIN_SCALE.
 # Empirical. One error says little about a scale, so the trees are shallow and their leaves large and shrunk.
 SETTINGS = BoostingSettings(learning_rate=0.15, depth=3, min_rows=20, prior_rows=20, pooling=0.5)
 MAX_ROUNDS = 300  # bounds the time; the held-out loss usually stops the trees sooner
-MIN_SPREAD_GAIN = (
-    2  # nats over no spread at all, as in a test at 5%. With less, the loss is flat and trees only wander.
-)
+MIN_SPREAD_GAIN = 2  # nats, as in a test at 5%. With less over no spread, the loss is flat and trees only wander.
 MIN_ROWS = 50  # four folds of fewer rows cannot fill two leaves
 
 
@@ -93,18 +92,26 @@ def _losses(loss: Program, rows: BinnedRows, log_scales: np.ndarray) -> np.ndarr
 
 
 def _mixture_weights(loss: Program, rows: BinnedRows, log_scales: np.ndarray) -> np.ndarray:
-    """The log weights of OFFSETS under which these rows, with their predicted log scales, are likeliest."""
+    """The log weights of OFFSETS under which these rows, with their predicted log scales, are likeliest.
+
+    Weights that shift smoothly always thicken the tails a little. Rows that clearly have no use for that get only the
+    error of the scale itself, by the discrete Gaussian kernel, which has the right variance however small that is.
+    """
     losses = _losses(loss, rows, OFFSETS[:, None] + log_scales)
     densities = np.exp(np.nan_to_num(losses.min(0) - losses, nan=-np.inf))
     count = rows.weights.sum() if rows.groups is None else rows.count_independent()
-    min_variance = MIN_OFFSET_SD**2 + 0.5 / count  # a log scale from n Normal errors has variance 1 / 2n
+    own_variance = 0.5 / count  # of a log scale from so many Normal errors
 
     def log_weights(mean: float, sd: float) -> np.ndarray:
-        return log_softmax(-((OFFSETS - mean) ** 2) / (min_variance + sd**2) / 2)
+        return log_softmax(-((OFFSETS - mean) ** 2) / (MIN_OFFSET_SD**2 + own_variance + sd**2) / 2)
 
-    def mean_loss(mean_and_sd: np.ndarray) -> float:
-        mixed = np.einsum("k,ki->i", np.exp(log_weights(*mean_and_sd)), densities)
+    def mean_loss(logs: np.ndarray) -> float:
+        mixed = np.einsum("k,ki->i", np.exp(logs), densities)
         return -float(np.average(np.log(mixed + TINY), weights=rows.weights))
 
     options = {"initial_simplex": SIMPLEX, **TOLERANCES}
-    return log_weights(*scipy.optimize.minimize(mean_loss, SIMPLEX[0], method="Nelder-Mead", options=options).x)
+    best = scipy.optimize.minimize(
+        lambda at: mean_loss(log_weights(*at)), SIMPLEX[0], method="Nelder-Mead", options=options
+    )
+    narrow = log_softmax(np.log(ive(np.round(OFFSETS / STEP), own_variance / STEP**2) + TINY))
+    return narrow if count * (best.fun - mean_loss(narrow)) > MIN_SPREAD_GAIN else log_weights(*best.x)
