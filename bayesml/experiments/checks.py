@@ -13,6 +13,7 @@ from bayesml.data.dataset import read_targets
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
 from bayesml.experiments.arms import as_last_step_sees, posterior_of, predictive_of
+from bayesml.experiments.leave_one_out import compare_loo, loo
 from bayesml.experiments.scores import LEVEL, class_codes, reliability_bins
 from bayesml.inference.fit import read_for
 from bayesml.model import Model
@@ -23,10 +24,12 @@ from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import Layout, shape_of, walk
 from bayesml.posterior import Posterior, Predictive
 from bayesml.posterior.draws import Draws
-from bayesml.posterior.representation import Context
+from bayesml.posterior.representation import Context, Tally
 
 if TYPE_CHECKING:
     import pandas as pd
+
+__all__ = ["compare_loo", "coverage", "loo", "posterior_predictive", "prior_draws", "prior_predictive", "reliability"]
 
 STATISTICS: Mapping[str, Callable[[np.ndarray], float]] = {"mean": np.mean, "sd": np.std, "min": np.min, "max": np.max}
 
@@ -54,7 +57,7 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
     keys = np.array([random_key(rng) for _ in range(n)])
     drawn = call_compiled(trace(jax.vmap(draw), keys), keys)
     values = {name: np.asarray(value)[None] for name, value in drawn.items()}
-    return Posterior(Draws(dataclasses.replace(context, layout=layout, seed=seed), values), "prior")
+    return Posterior(Draws(dataclasses.replace(context, layout=layout, seed=seed, tally=Tally()), values), "prior")
 
 
 def _unfitted_context(model: Model, X: Any, seed: int) -> Context:
@@ -84,12 +87,19 @@ def posterior_predictive(
     """
     import pandas as pd
 
-    classes = posterior_of(fitted).representation.context.classes
+    posterior = posterior_of(fitted)
+    classes = posterior.representation.context.classes
     observed = read_targets(y, classes)
     if classes is not None:
         observed = classes[observed.astype(int)]
         statistics = statistics or {f"share of {label}": _share_of(label) for label in classes.tolist()}
-    simulated = predictive_of(fitted, X).sample(n, n_rows=len(observed))
+    if posterior.model.rows == "joint":
+        replicates = Predictive(
+            posterior.representation, posterior.method, as_last_step_sees(fitted, X), is_replicate=True
+        )
+    else:
+        replicates = predictive_of(fitted, X)
+    simulated = replicates.sample(n, n_rows=len(observed))
     records = {}
     for name, statistic in (statistics or STATISTICS).items():
         value, spread = statistic(observed), np.array([statistic(data) for data in simulated])
@@ -147,24 +157,3 @@ def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0
     widths = (upper - lower).reshape(len(levels), -1)
     table = {"level": np.array(levels), "observed": inside.mean(1), "width": widths.mean(1)}
     return _with_error_bars(table, values.size)
-
-
-def _for_leave_one_out(fitted: Any, X: Any, y: Any) -> Any:
-    """A fit in ArviZ's form, with each training row's log likelihood under each draw."""
-    if posterior_of(fitted).model.rows == "joint":
-        raise ValueError('A model with rows="joint" has no leave-one-out score, since its rows cannot be taken apart.')
-    return posterior_of(fitted).to_arviz(as_last_step_sees(fitted, X), y)
-
-
-def loo(fitted: Any, X: Any, y: Any) -> Any:
-    """ArviZ's PSIS leave-one-out estimate of the held-out log density, from the training data."""
-    import arviz as az
-
-    return az.loo(_for_leave_one_out(fitted, X, y), pointwise=True)
-
-
-def compare_loo(fits: Mapping[str, Any], X: Any, y: Any) -> pd.DataFrame:
-    """ArviZ's ranking of models that were fitted to the same data, by PSIS leave-one-out."""
-    import arviz as az
-
-    return az.compare({name: _for_leave_one_out(fitted, X, y) for name, fitted in fits.items()})

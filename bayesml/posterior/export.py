@@ -1,6 +1,6 @@
 """A posterior in ArviZ's form."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import arviz as az
@@ -9,72 +9,126 @@ import xarray as xr
 
 from bayesml.data.schema import FEATURES, Source, read_source
 from bayesml.numerics.precision import float64
-from bayesml.posterior.draws import Draws
-from bayesml.posterior.predictive import collect
-from bayesml.posterior.representation import Arrays, Context, Representation
+from bayesml.posterior.pointwise import pointwise_log_likelihood, read_training_rows
+from bayesml.posterior.representation import Arrays, Context, Representation, require_room_for_draws
 
-SAMPLE = ("chain", "draw")
+SAMPLE, ROW = ("chain", "draw"), "row"
 
 
 @float64
-def to_arviz(fitted: Representation, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any) -> Any:
+def to_arviz(
+    fitted: Representation, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any, sample_weight: Any
+) -> Any:
     """The draws and the sampler's statistics, and given `y` also the data and their pointwise log likelihood."""
-    context, shape = fitted.context, next(iter(draws.values())).shape[:2]
-    sample_coords = {dim: np.arange(size) for dim, size in zip(SAMPLE, shape, strict=True)}
-    groups = {"posterior": _posterior(context, draws).assign_coords(sample_coords)}
+    shape = next(iter(draws.values())).shape[:2]
+    groups = {"posterior": _posterior(fitted.context, draws)}
     if sample_stats:
-        stats = {name: (SAMPLE, values.copy()) for name, values in sample_stats.items()}
-        groups["sample_stats"] = xr.Dataset(stats, sample_coords)
+        groups["sample_stats"] = xr.Dataset({name: (SAMPLE, values.copy()) for name, values in sample_stats.items()})
     if y is not None:
-        source = read_source(X)
-        rows, unseen = context.schema.encode(source, ragged=context.is_ragged)
-        targets = context.targets_for(rows, y)
-        blocks = (fitted if fitted.predicts_by_draw else Draws(context, draws)).predict(rows, unseen, len(targets))
-        pointwise = collect(blocks, lambda mixture, values: mixture.pointwise_log_density(values), targets)
-        dim = "row" if len(pointwise) == len(targets) else "all_rows"
-        groups["log_likelihood"] = xr.Dataset({"y": ((*SAMPLE, dim), pointwise.T.reshape(*shape, -1))}, sample_coords)
-        groups["observed_data"] = xr.Dataset({"y": (_dims("y", targets, len(targets)), targets)})
-        if constants := _constants(context, source, len(targets)):
-            groups["constant_data"] = constants
-    elif X is not None:
-        raise ValueError("to_arviz needs y as well as X.")
+        groups |= _data(fitted, draws, read_source(X), y, sample_weight)
+    elif X is not None or sample_weight is not None:
+        raise ValueError("to_arviz needs y as well as X or sample_weight.")
+    coords = {dim: np.arange(size) for dim, size in zip(SAMPLE, shape, strict=True)}
     result = az.from_dict({})
     for name, dataset in groups.items():
-        result[name] = dataset
+        result[name] = dataset.assign_coords(coords) if SAMPLE[0] in dataset.dims else dataset
     return result
+
+
+class _Namespace:
+    """The names in one group, whose variables and dimensions must all differ, and hold no slash."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._taken = set(reserved)
+
+    def claim(self, name: Hashable, suffix: str = "_") -> str:
+        """The nearest free name."""
+        text = str(name).replace("/", "_")
+        while text in self._taken:
+            text += suffix
+        self._taken.add(text)
+        return text
+
+    def claim_all(self, names: Iterable[Hashable]) -> dict[Hashable, str]:
+        """A name for each. Those that can stay as they are choose first."""
+        in_turn = sorted(names, key=lambda name: not isinstance(name, str) or "/" in name or name in self._taken)
+        return {name: self.claim(name) for name in in_turn}
+
+
+def _variable(name: Hashable, title: str, dims: Iterable[str], values: np.ndarray) -> xr.Variable:
+    """A copy of the values, which keeps the user's name as its `long_name` if it must go by another title."""
+    return xr.Variable(tuple(dims), values.copy(), {} if title == name else {"long_name": str(name)})
+
+
+def _ticks(labels: Iterable[Any]) -> np.ndarray:
+    """Labels as one array. Several types, which NumPy would coerce to each other, become text."""
+    ticks = list(labels)
+    kinds = set(map(type, ticks))
+    is_plain = kinds <= {int, float} or (len(kinds) == 1 and tuple not in kinds)
+    return np.array(ticks if is_plain else [str(tick) for tick in ticks])
 
 
 def _posterior(context: Context, draws: Arrays) -> xr.Dataset:
     """The draws, with each axis named and labelled."""
-
-    def dim(axis: Hashable) -> str:
-        return f"{axis}_level" if axis in draws or axis in SAMPLE else str(axis)
-
+    names, parameters = _Namespace(SAMPLE), context.layout.parameters
+    titles = names.claim_all(parameters)
+    axes = dict.fromkeys(axis for parameter in parameters.values() for axis in parameter.axes if axis is not None)
+    axis_titles = {axis: names.claim(axis, "_level") for axis in axes}
     variables, coords = {}, {}
-    for name, parameter in context.layout.parameters.items():
-        named = [axis if axis not in parameter.axes[:place] else None for place, axis in enumerate(parameter.axes)]
-        dims = [f"{name}_dim_{place}" if axis is None else dim(axis) for place, axis in enumerate(named)]
-        for title, axis, size in zip(dims, named, parameter.shape, strict=True):
-            coords[title] = np.array(context.layout.axes.get(axis, range(size)))
-        variables[name] = (*SAMPLE, *dims), draws[name].copy()
+    for name, parameter in parameters.items():
+        dims = []
+        for place, (axis, size) in enumerate(zip(parameter.axes, parameter.shape, strict=True)):
+            is_own = axis is None or axis in parameter.axes[:place]  # a variable cannot have one dimension twice
+            dims.append(names.claim(f"{titles[name]}_dim_{place}") if is_own else axis_titles[axis])
+            coords[dims[-1]] = _ticks(context.layout.axes.get(axis, range(size)))
+        variables[titles[name]] = _variable(name, titles[name], (*SAMPLE, *dims), draws[name])
     return xr.Dataset(variables, coords)
 
 
-def _dims(name: Hashable, values: np.ndarray, n_rows: int) -> list[str]:
-    dims = [f"{name}_dim_{place}" for place in range(values.ndim)]
-    return ["row", *dims[1:]] if values.shape[:1] == (n_rows,) else dims
+def _data(fitted: Representation, draws: Arrays, source: Source, y: Any, sample_weight: Any) -> dict[str, xr.Dataset]:
+    """The groups that need the data. ArviZ knows no weights, so a row of weight 3 appears three times."""
+    context = fitted.context
+    rows = read_training_rows(context, source, y, sample_weight)
+    n_rows, copies = len(rows.y), slice(None)
+    chosen: slice | np.ndarray = copies
+    if rows.weights is not None:
+        remedy = "Use bm.checks.loo, which takes any sample_weight, or export the draws alone with to_arviz()."
+        if (rows.weights % 1).any():
+            raise ValueError(f"ArviZ has no weights, and rows of fractional weight cannot be repeated. {remedy}")
+        require_room_for_draws(int(rows.weights.sum()) * np.prod(next(iter(draws.values())).shape[:2]), remedy)
+        copies = np.repeat(np.arange(n_rows), rows.weights.astype(int))
+        n_rows, chosen = len(y), rows.kept[copies]
+    pointwise, observed = pointwise_log_likelihood(fitted, draws, rows)[..., copies], rows.y[copies]
+    dim = ROW if pointwise.shape[-1] == len(observed) else "all_rows"
+    groups = {
+        "log_likelihood": xr.Dataset({"y": ((*SAMPLE, dim), pointwise)}),
+        "observed_data": _by_row({"y": observed}, len(observed)),
+    }
+    if context.classes is not None:
+        groups["observed_data"]["y"].attrs["classes"] = _ticks(context.classes.tolist()).tolist()
+    if constants := _constants(context, source, n_rows):
+        groups["constant_data"] = constants.isel({ROW: chosen}, missing_dims="ignore")
+    return groups
+
+
+def _by_row(arrays: Mapping[Hashable, np.ndarray], n_rows: int) -> xr.Dataset:
+    """Named arrays, which share the dimension of the rows if their first axis has its length."""
+    names, variables = _Namespace((ROW, *SAMPLE)), {}
+    titles = names.claim_all(arrays)
+    for name, values in arrays.items():
+        first = [ROW] if values.shape[:1] == (n_rows,) else []
+        dims = first + [names.claim(f"{titles[name]}_dim_{place}") for place in range(len(first), values.ndim)]
+        cells = np.vectorize(str, [str])(values) if values.dtype == object else values
+        variables[titles[name]] = _variable(name, titles[name], dims, cells)
+    return xr.Dataset(variables)
 
 
 def _constants(context: Context, source: Source, n_rows: int) -> xr.Dataset:
     """`X` as it was given. A sparse matrix is left out, since xarray would make it dense."""
     if source.cells is not None:
-        cells = {
-            str(name): values.astype(str if values.dtype == object else values.dtype)
-            for name, values in source.cells.items()
-        }
-        return xr.Dataset({name: (_dims(name, values, n_rows), values) for name, values in cells.items()})
+        return _by_row(source.cells, n_rows)
     if not isinstance(source.matrix, np.ndarray):
         return xr.Dataset()
     if source.matrix.shape == (n_rows, len(context.schema.feature_names)):
-        return xr.Dataset({"X": (("row", FEATURES), source.matrix.copy())}, {FEATURES: context.schema.feature_names})
-    return xr.Dataset({"X": (_dims("X", source.matrix, n_rows), source.matrix.copy())})
+        return xr.Dataset({"X": ((ROW, FEATURES), source.matrix.copy())}, {FEATURES: context.schema.feature_names})
+    return _by_row({"X": source.matrix}, n_rows)

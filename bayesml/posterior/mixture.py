@@ -127,10 +127,6 @@ class ReweightedMixture(EqualMixture):
         joint = self.stacked.log_joint
         return Categorical(logits=joint), jax.nn.log_softmax(jax.nn.logsumexp(joint, -1), 0)
 
-    @jit_method
-    def pointwise_log_density(self, y: Array) -> Array:
-        return EqualMixture(self.stacked, self.y_shape).pointwise_log_density(y)
-
     def mean_quantiles(self, probabilities: np.ndarray) -> Array:
         likelihoods, log_weights = self.components()
         values = np.asarray(likelihoods.mean)

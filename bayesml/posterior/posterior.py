@@ -110,11 +110,15 @@ class Posterior:
         table = {title: np.concatenate([np.ravel(part[name]) for name in names]) for title, part in columns.items()}
         return pd.DataFrame(table, index=[label for name in names for label in layout.labels(name)])
 
-    def to_arviz(self, X: Any = None, y: Any = None) -> Any:
-        """The draws for ArviZ. Given the data, it adds them and the pointwise log likelihood."""
+    def to_arviz(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Any:
+        """The draws for ArviZ. Given the data, it adds them and the pointwise log likelihood, log p(y | x).
+
+        After a weighted fit the data include `sample_weight`, and each row is exported that many times. A name that
+        ArviZ cannot hold is changed as little as need be: "draw" to "draw_", and "km/h" to "km_h".
+        """
         from bayesml.posterior.export import to_arviz
 
-        return to_arviz(self.representation, self._computed("draws"), self.sample_stats, X, y)
+        return to_arviz(self.representation, self._computed("draws"), self.sample_stats, X, y, sample_weight)
 
     def describe(self) -> list[str]:
         """The priors in use, the method that ran, and any doubt about it."""

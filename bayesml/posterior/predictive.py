@@ -11,6 +11,8 @@ from bayesml.numerics.arrays import Array
 from bayesml.numerics.keys import random_key, read_seed
 from bayesml.numerics.memory import require_room, require_room_for_classes
 from bayesml.numerics.precision import float64
+from bayesml.posterior.draws import Draws
+from bayesml.posterior.extrapolation import require_predictable
 from bayesml.posterior.mixture import PredictiveMixture
 from bayesml.posterior.representation import BYTES_PER_DRAW, Block, Predictor, Representation
 
@@ -46,16 +48,28 @@ class Predictive:
     For a classifier the first row has a column for each class, and the second does not apply.
     """
 
-    def __init__(self, predictor: Predictor, method: str, X: Any, borrow: bool = False) -> None:
-        """Results are computed on demand, so the rows are copied, unless the caller will `borrow` them only briefly."""
+    def __init__(
+        self, predictor: Predictor, method: str, X: Any, borrow: bool = False, is_replicate: bool = False
+    ) -> None:
+        """Results are computed on demand, so the rows are copied, unless the caller will `borrow` them only briefly.
+
+        A replicate is a whole new data set, which shares only the parameters with the training rows.
+        """
+        self._is_replicate, self._is_checked = is_replicate, False
         self._predictor, self._method, self._context = predictor, method, predictor.context
         rows, self._unseen = self._context.schema.rows_to_predict(read_source(X), ragged=self._context.is_ragged)
         if rows is not None and self._context.classes is not None:
             require_room_for_classes(rows.shape[0], len(self._context.classes), RESULT_COPIES)
         self._X = rows if borrow else copy_rows(rows)
 
+    def _check(self) -> None:
+        if not self._is_checked and isinstance(self._predictor, Draws):
+            require_predictable(self._predictor, self._X, self._unseen, self._is_replicate)
+        self._is_checked = True
+
     @float64
     def _collect(self, statistic: Callable[..., Array], *by_row: np.ndarray, mean_only: bool = False) -> np.ndarray:
+        self._check()
         predictor = self._predictor.for_mean() if mean_only else self._predictor
         blocks = predictor.predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
         result = collect(blocks, statistic, *by_row)
@@ -135,6 +149,7 @@ class Predictive:
         rows = (n_rows or 1) if self._X is None else self._X.shape[0]
         needed = BYTES_PER_DRAW * int(n) * max(rows, PADDED_ROWS)
         require_room(needed, f"{n:,} samples of {rows:,} rows", "Draw fewer at a time.")
+        self._check()
         rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
         blocks = self._predictor.simulate(self._X, self._unseen, int(n), rng, n_rows)
         values = np.moveaxis(collect(blocks, lambda mixture: mixture.sample(random_key(rng))), -1, 0)

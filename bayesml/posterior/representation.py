@@ -4,16 +4,17 @@ import abc
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bayesml.data.columns import as_numbers, cells_of
 from bayesml.data.dataset import one_column, read_targets
 from bayesml.data.schema import Schema, Unseen
 from bayesml.data.table import Rows
 from bayesml.distributions.supports import Shape
 from bayesml.model import Model
-from bayesml.numerics.memory import require_room
+from bayesml.numerics.memory import Unsaved, require_room
 from bayesml.parameters import Layout
 from bayesml.posterior.mixture import PredictiveMixture
 
@@ -21,6 +22,22 @@ Arrays = dict[str, np.ndarray]
 DRAWS = (4, 1024)  # chains and draws, where draws stand for a closed form
 BLOCK = 2**20  # the most numbers, rows by components, that a prediction holds at once
 BYTES_PER_DRAW = 24  # of each number drawn: a float64, and two temporary copies
+
+
+class Tally(NamedTuple):
+    """How many rows a fit was given, with those of weight zero, and what they weigh together."""
+
+    rows: int = 0
+    weight: float = 0.0
+    is_weighted: bool = False  # whether any weight is other than 1
+
+    def plus(self, n_rows: int, sample_weight: Any) -> Tally:
+        """The tally after more rows, with a user's weights for them or None."""
+        if sample_weight is None:
+            return Tally(self.rows + n_rows, self.weight + n_rows, self.is_weighted)
+        weights = as_numbers(cells_of(sample_weight), "sample_weight")
+        is_weighted = self.is_weighted or bool((weights != 1).any())
+        return Tally(self.rows + len(weights), self.weight + float(weights.sum()), is_weighted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +55,9 @@ class DataContext:
         """Whether the columns of `X` may differ in length."""
         return False
 
-    def targets_for(self, X: Rows, y: Any) -> np.ndarray:
-        """A user's `y` for these encoded rows, read as the fit read its own."""
-        targets = read_targets(y, self.classes)
+    def targets_for(self, X: Rows, y: Any, kept: np.ndarray | None = None) -> np.ndarray:
+        """A user's `y` for these encoded rows, read as the fit read its own. Only `kept` rows need a known class."""
+        targets = read_targets(y, self.classes, kept)
         if not self.y_row_shape:
             targets = one_column(targets)
         if X is not None and self.by_row and len(targets) != X.shape[0]:
@@ -54,6 +71,8 @@ class Context(DataContext):
 
     model: Model
     layout: Layout
+    tally: Tally | None = None  # None where a file does not say
+    programs: Unsaved = field(default_factory=Unsaved, init=False, repr=False)  # traces of the model, to reuse
 
     @property
     def is_ragged(self) -> bool:
