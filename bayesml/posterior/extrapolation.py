@@ -110,15 +110,17 @@ def _levels_are_exchangeable(fitted: Draws, X: Table, unseen: Unseen) -> bool:
     roomy, keys = make_room(context, X, unseen, context.seed)
     room = dict(zip(X.names, roomy.spare, strict=True))
     in_place = _arguments(context, values, roomy, keys)
-    other_draw = _arguments(context, _draw(fitted, -1), roomy, keys, draw=1)
-    with np.errstate(invalid="ignore"):  # a logit may be infinite
-        gaps = [np.abs(a - b) for a, b in zip(in_place, other_draw, strict=True)]
-    spreads = [gap.max(where=np.isfinite(gap), initial=0) for gap in gaps]
 
     def agree(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
+        if all(map(np.array_equal, first, second)):  # the usual case, which needs no second draw
+            return True
+        other_draw = _arguments(context, _draw(fitted, -1), roomy, keys, draw=1)
+        with np.errstate(invalid="ignore"):  # a logit may be infinite
+            gaps = [np.abs(a - b) for a, b in zip(in_place, other_draw, strict=True)]
+        allowances = [UNNOTICEABLE * gap.max(where=np.isfinite(gap), initial=0) for gap in gaps]
         return all(
-            a.shape == b.shape and np.allclose(a, b, SAME_TO_ROUNDING, UNNOTICEABLE * spread, equal_nan=True)
-            for a, b, spread in zip(first, second, spreads, strict=True)
+            a.shape == b.shape and np.allclose(a, b, SAME_TO_ROUNDING, allowance, equal_nan=True)
+            for a, b, allowance in zip(first, second, allowances, strict=True)
         )
 
     def next_spare(column: Column, codes: np.ndarray) -> np.ndarray:
