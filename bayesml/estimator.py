@@ -4,10 +4,12 @@ import abc
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
+from bayesml.data.labels import class_codes
 from bayesml.data.schema import Schema
 from bayesml.errors import warn_at_caller
 from bayesml.numerics.shards import refuse_if_sharded
@@ -48,16 +50,25 @@ class Estimator(BaseEstimator, abc.ABC):
     @property
     def n_features_in_(self) -> int:
         schema = self._fitted_schema
-        return len(schema.feature_names if schema.columns is None else schema.columns)
+        return len(schema.feature_names if schema.columns is None else schema.given_names)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         schema = self._fitted_schema
         if schema.columns is None or schema.is_positional:
             raise AttributeError("feature_names_in_ exists only after a fit to named columns.")
-        return np.array([column.name for column in schema.columns], object)
+        return np.fromiter(schema.given_names, object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+class ScoresLabels(ClassifierMixin):
+    """A scikit-learn classifier whose score reads labels as its fit did."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose label is predicted correctly."""
+        true, predicted = (class_codes(self.classes_, labels) for labels in (y, self.predict(X)))
+        return accuracy_score(true, predicted, sample_weight=sample_weight)

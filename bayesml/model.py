@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -15,7 +15,7 @@ from bayesml.data.table import Rows, traceable
 from bayesml.distributions import Distribution, Generative
 from bayesml.distributions.base import log_density_of
 from bayesml.distributions.supports import Shape
-from bayesml.errors import blaming
+from bayesml.errors import blaming, listing
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.captures import with_fresh_views
 from bayesml.numerics.precision import float64
@@ -45,6 +45,9 @@ class Model:
     rows : {"independent", "joint"}
         "joint" allows a row's distribution to depend on other rows, as in a time series. Such a model takes no sample
         weights and cannot be cross-validated.
+    features : list of column names or "all", optional
+        The columns that `shape="features"` and `X @ w` cover, in that order. "all" is every column that no prior is
+        `per`. So is the default, but it refuses a likelihood that uses `X @ w` and also reads one of them by name.
 
     Examples
     --------
@@ -58,6 +61,7 @@ class Model:
     likelihood: Callable[[Any, Any], Distribution]
     _: KW_ONLY
     rows: Literal["independent", "joint"] = "independent"
+    features: Sequence[Hashable] | Literal["all"] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Mapping) or not self.prior or not all(isinstance(n, str) for n in self.prior):
@@ -68,6 +72,8 @@ class Model:
             )
         if self.rows not in ("independent", "joint"):
             raise ValueError(f'rows must be "independent" or "joint"; got {self.rows!r}.')
+        if self.features is not None and not (isinstance(self.features, str) and self.features == "all"):
+            object.__setattr__(self, "features", _column_names(self.features))
         object.__setattr__(self, "prior", dict(self.prior))
         if isinstance(self.likelihood, FollowsPrior):
             object.__setattr__(self, "likelihood", self.likelihood.under(self.prior))
@@ -113,6 +119,10 @@ class Model:
         """The columns that priors are `per`. `axes` gives the labels of those found so far."""
         return [entry.per for entry, _ in self._declarations(axes).values() if getattr(entry, "per", None) is not None]
 
+    def names_features(self, axes: Axes) -> bool:
+        """Whether a prior has a value for each feature. `axes` gives the labels of the groups found so far."""
+        return any(FEATURES in (entry.shape or ()) for entry, _ in self._declarations(axes).values())
+
     def describe_prior(self, axes: Axes | None = None) -> list[str]:
         """The prior in words, with one line for each entry."""
         declared, lines = self._declarations(axes or {}), []
@@ -148,7 +158,17 @@ class Model:
         lines = self.describe_prior()
         if hasattr(self.likelihood, "describe"):
             lines.append(f"y ~ {self.likelihood.describe()}")
+        if self.features is not None:
+            lines.append(f"features: {'all' if isinstance(self.features, str) else listing(self.features, 20)}")
         return "\n  ".join(["Model" if self.rows == "independent" else "Model, with joint rows", *lines])
+
+
+def _column_names(features: object) -> tuple[Hashable, ...]:
+    if isinstance(features, Iterable) and not isinstance(features, str | set | frozenset):  # a set has no order
+        names = tuple(features)
+        if all(isinstance(name, Hashable) for name in names) and len(set(names)) == len(names):
+            return names
+    raise ValueError(f'features must be "all" or a list of different column names; got {features!r}.')
 
 
 MIXES_ROWS = (

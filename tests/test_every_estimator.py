@@ -132,8 +132,8 @@ def test_extreme_units_change_nothing(name, unit, offset):
 @pytest.mark.parametrize("name", [name for name in ESTIMATORS if not takes_counts(ESTIMATORS[name])])
 def test_an_id_column_is_named(name):
     X, y = data_for(ESTIMATORS[name], n_rows=200)
-    with pytest.raises(ValueError, match="'price' is text, and nearly every row"):
-        clone(ESTIMATORS[name]).fit(X.assign(price=[f"{n},50" for n in range(200)]), y)
+    with pytest.raises(ValueError, match="'order' is text, and nearly every row"):
+        clone(ESTIMATORS[name]).fit(X.assign(order=[f"A{n}" for n in range(200)]), y)
 
 
 def test_threads_get_what_one_would():

@@ -3,8 +3,7 @@
 import datetime
 import math
 import numbers
-import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from bayesml.errors import listing
+from bayesml.data.spelling import respelled, spelling_of
 
 BLANK = None  # the level of every missing or empty cell
 FILL_IN = "Fill such cells in (for example with sklearn.impute.SimpleImputer), or drop the rows."
@@ -21,50 +20,91 @@ FILL_IN = "Fill such cells in (for example with sklearn.impute.SimpleImputer), o
 LEAST_TO_COUNT = 1000  # cells. Fewer are sorted in next to no time.
 COUNTERS_PER_CELL = 4  # ids that are spread more thinly would take longer to scan than to sort
 
-# Text is refused only on strong signs of a mistake, which a few rows or levels cannot give.
-ID_ROWS, ID_SHARE = 100, 0.9  # with so many rows, and this share of them distinct, it is an id
-UNPARSED_LEVELS = 20  # so many that all look like numbers or dates were not meant as levels,
-MAX_STRAYS = 2  # even with this many marks among them, like "?" and "n/a"
+EXACT_INTEGERS = 2**53  # float64 holds every whole number below this
+TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)  # pandas's own are subclasses of these
 
 
 def cells_of(values: Any) -> np.ndarray:
-    """A series, list or array as NumPy. Text and categories come back as objects; dates as days since 1970."""
-    return in_days(typed_cells(values))
-
-
-def typed_cells(values: Any) -> np.ndarray:
-    """A series, list or array as NumPy, with dates and durations in NumPy's own types."""
+    """A series, list or array as NumPy. Text comes back as objects, and dates and durations in NumPy's own types."""
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
     if nw.dependencies.is_pandas_series(values):
         values = values.dt.tz_convert(None) if getattr(values.dtype, "tz", None) else values.values
-    elif not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values):
-        values = nw.from_native(values, series_only=True).to_numpy()
+        if type(values) is np.ndarray and values.dtype.kind in "biuf":
+            return values
+    if (dictionary := _arrow_dictionary(values)) is not None:  # as it is, NumPy would read a null as the first level
+        values = dictionary.cast(dictionary.type.value_type)
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(values.mask, np.nan, values.data.astype(object))
-    cells = np.asarray(values)
-    if cells.dtype.kind in "US":
+    try:
+        cells = np.asarray(values.to_numpy() if nw.dependencies.is_polars_series(values) else values)
+    except ValueError:  # rows of different lengths, which are refused by name if they are read
+        return np.fromiter(values, object)
+    if cells.dtype.kind in "UST":
         cells = np.array(values, dtype=object)  # from the source: NumPy has turned its NaN into "nan"
+    elif cells.size > 1 and may_be_rounded(cells):  # whole numbers beside a blank have become floats
+        cells = _unrounded(values, cells)
     return _with_times(cells) if cells.dtype == object and cells.ndim < 2 else cells
 
 
+def may_be_rounded(cells: np.ndarray) -> bool:
+    """Whether these are floats so large that neighbouring 64-bit integers would have become equal."""
+    return cells.dtype == np.float64 and EXACT_INTEGERS <= np.fmax.reduce(np.abs(cells), None, initial=0) <= 2**64
+
+
+def _unrounded(values: Any, cells: np.ndarray) -> np.ndarray:
+    """The values as Python's objects if some are integers, and otherwise the floats that NumPy made of them."""
+    listed = values.to_pylist() if hasattr(values, "to_pylist") else list(values) if cells.ndim == 1 else values
+    exact = np.array(listed, object)
+    return exact if any(isinstance(cell, numbers.Integral) for cell in exact.flat) else cells
+
+
+def _arrow_dictionary(values: Any) -> Any:
+    """The values as an Arrow array if they are a dictionary array, alone or inside pandas. Otherwise None."""
+    dtype = getattr(getattr(values, "dtype", None), "pyarrow_dtype", None) or getattr(values, "type", None)
+    if type(dtype).__name__ != "DictionaryType":
+        return None
+    return nw.dependencies.get_pyarrow().array(values) if hasattr(values, "dtype") else values
+
+
+def categories_of(values: Any) -> Any:
+    """The levels that a categorical type declares, in their order, or () if it has none. None for any other type."""
+    dtype: Any = getattr(values, "dtype", None)
+    if type(values) in (list, np.ndarray) or isinstance(dtype, np.dtype):
+        return None
+    if (kind := type(dtype).__name__) in ("CategoricalDtype", "Enum", "Categorical"):
+        return () if kind == "Categorical" else dtype.categories  # Polars's Categorical has no order
+    if (arrow := _arrow_dictionary(values)) is None:
+        return None
+    whole = arrow.combine_chunks() if hasattr(arrow, "chunks") else arrow
+    return whole.dictionary if arrow.type.ordered else ()  # otherwise it lists them as the rows happened to come
+
+
+def _is_time(cell: Any) -> bool:
+    return isinstance(cell, TIMES) or type(cell).__name__ == "Period"
+
+
 def _with_times(cells: np.ndarray) -> np.ndarray:
-    """Objects as NumPy's dates or durations, if that is what the first of them is."""
-    first = next((cell for cell in cells.flat if _level_of(cell) is not BLANK), None)
-    if not isinstance(first, datetime.date | datetime.timedelta) and type(first).__name__ != "Period":
+    """Objects as NumPy's dates or durations, if that is what they all are."""
+    first = next((cell for cell in cells.flat if level_of(cell) is not BLANK), None)
+    if not _is_time(first) or not all(_is_time(cell) or level_of(cell) is BLANK for cell in cells.flat):
         return cells
     import pandas as pd
 
-    if isinstance(first, datetime.timedelta):
-        return pd.to_timedelta(cells.ravel()).to_numpy().reshape(cells.shape)
-    dates = pd.to_datetime([getattr(cell, "start_time", cell) for cell in cells.flat], utc=True)
-    return dates.tz_convert(None).to_numpy().reshape(cells.shape)
+    times = [getattr(cell, "start_time", cell) if _is_time(cell) else None for cell in cells.flat]
+    if isinstance(first, datetime.timedelta | np.timedelta64):
+        return pd.to_timedelta(times).to_numpy().reshape(cells.shape)
+    dates = pd.to_datetime(times, utc=True).tz_convert(None).to_numpy().reshape(cells.shape)
+    return dates.astype("M8[D]") if set(map(type, times)) <= {datetime.date, type(None)} else dates
 
 
-def in_days(cells: np.ndarray) -> np.ndarray:
-    """Dates as days since 1970, durations as days, and any other cells as they are."""
-    if cells.dtype.kind not in "mM":
-        return cells
+def holds_times(cells: np.ndarray) -> bool:
+    """Whether the cells are dates or durations."""
+    return cells.dtype.kind in "mM"
+
+
+def _in_days(cells: np.ndarray) -> np.ndarray:
+    """Dates as days since 1970, or durations as days."""
     return np.asarray((cells - cells.dtype.type(0, "D")) / np.timedelta64(1, "D"))
 
 
@@ -91,7 +131,9 @@ def holds_numbers(cells: np.ndarray) -> bool:
 
 
 def as_numbers(cells: np.ndarray, what: str) -> np.ndarray:
-    """The cells as booleans, int64 or float64, with NaN for a blank. `what` names them in an error."""
+    """The cells as booleans, int64 or float64, with NaN for a blank and days for a time. `what` names them."""
+    if holds_times(cells):
+        return _in_days(cells)
     if cells.dtype == object:
         blank = blanks_among(cells)
         for position in np.argwhere(~blank) if not holds_numbers(cells) else ():
@@ -118,31 +160,65 @@ def not_finite(what: str, row: int, value: float, remedy: str) -> ValueError:
     return ValueError(f"{what} is {'blank (NaN)' if np.isnan(value) else 'infinite'} in row {row}. {remedy}")
 
 
-def _level_of(cell: Any) -> Hashable:
-    """The one spelling of a cell's value: 3.0 is 3, and every kind of blank is `BLANK`."""
+def level_of(cell: Any) -> Hashable:
+    """The one form of a cell's value: 3.0 is 3, a date is a Timestamp in UTC, and every kind of blank is `BLANK`."""
+    if type(cell) is int:
+        return cell
+    if isinstance(cell, str):
+        return str.__str__(cell) if cell.strip() else BLANK
+    if isinstance(cell, TIMES):
+        return _time_level(cell)
     if isinstance(cell, np.generic):
         cell = cell.item()
-    if isinstance(cell, str):
-        return cell if cell.strip() else BLANK
-    if cell is None or (cell == cell) is not True:  # NaN and NaT differ from themselves, and pandas.NA gives NA
+    if cell is None or (cell == cell) is not True:  # NaN differs from itself, and pandas.NA gives NA
         return BLANK
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
-def _in_order(levels: set[Hashable]) -> tuple[Hashable, ...]:
-    """The levels sorted: numbers, then the rest as text, then the blank."""
+def _time_level(cell: Any) -> Hashable:
+    import pandas as pd
+
+    if pd.isna(cell):
+        return BLANK
+    if isinstance(cell, datetime.timedelta | np.timedelta64):
+        return pd.Timedelta(cell)
+    moment = pd.Timestamp(cell)
+    return moment.tz_convert(None) if moment.tz else moment
+
+
+def _in_order(levels: set[Hashable], categories: Any = ()) -> tuple[Hashable, ...]:
+    """The levels in the order of `categories`, if it has them all. Otherwise numbers, durations, then the rest as text.
+
+    The blank comes last.
+    """
+    if len(categories):
+        declared = dict.fromkeys(level for level in map(level_of, cells_of(categories)) if level is not BLANK)
+        if levels <= {*declared, BLANK}:
+            return tuple(level for level in (*declared, BLANK) if level in levels)
 
     def rank(level: Any) -> tuple[Any, ...]:
-        return (0, level) if isinstance(level, numbers.Real) else (2 if level is BLANK else 1, str(level))
+        if isinstance(level, numbers.Real):
+            return 0, level
+        return (1, level) if isinstance(level, datetime.timedelta) else (3 if level is BLANK else 2, str(level))
 
     return tuple(sorted(levels, key=rank))
 
 
-def levels_in(cells: np.ndarray) -> tuple[Hashable, ...]:
-    """The distinct values, in an order that depends on the values alone."""
-    if cells.dtype.kind in "iu":
+def levels_in(cells: np.ndarray, categories: Any = ()) -> tuple[Hashable, ...]:
+    """The distinct values, in an order that depends only on them and on any `categories` that their type declares."""
+    if cells.dtype.kind in "iu" and not len(categories):
         return tuple(_distinct(cells)[0].tolist())
-    return _in_order(set(map(_level_of, _first_of_each(cells.tolist()) if cells.dtype == object else np.unique(cells))))
+    distinct = _first_of_each(cells.tolist()) if cells.dtype == object else np.unique(cells)
+    return _in_order(set(map(level_of, distinct)), categories)
+
+
+def require_exact_ids(name: Hashable, cells: np.ndarray) -> None:
+    """Refuse long ids that arrive as floats, as pandas reads them beside a blank."""
+    if may_be_rounded(cells):
+        raise ValueError(
+            f"Column {name!r} holds ids as floats, which at their size have lost their last digits. Read it as "
+            'integers that allow blanks, with dtype="Int64", or as text.'
+        )
 
 
 class NestedCell(ValueError, TypeError):
@@ -174,29 +250,6 @@ def _distinct(cells: np.ndarray) -> tuple[Any, np.ndarray]:
     return np.unique(cells, return_inverse=True)
 
 
-_NUMBER, _DATE = re.compile(r"\s*[-+]?\d*\.?\d+\s*"), re.compile(r"\d{4}-\d\d-\d\d")
-
-
-def require_true_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
-    """Refuse text that is an id, or numbers or dates that were not parsed."""
-    if n_rows >= ID_ROWS and len(levels) > ID_SHARE * n_rows:
-        raise ValueError(
-            f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it "
-            "if it is an id, convert it if it holds numbers or dates, or make it categorical to keep these levels."
-        )
-    if len(texts := [str(level) for level in levels if level is not BLANK]) < UNPARSED_LEVELS:
-        return
-    strays = [text for text in texts if not _NUMBER.fullmatch(text)]
-    remedy = "or make it categorical to keep its levels"
-    if 0 < len(strays) <= MAX_STRAYS:
-        raise ValueError(
-            f"Column {name!r} is text, but holds numbers except for {listing(strays)}. Convert it with "
-            f'pd.to_numeric(..., errors="coerce"), {remedy}.'
-        )
-    if all(map(_DATE.match, texts)):
-        raise ValueError(f"Column {name!r} holds dates as text. Convert it with pd.to_datetime, {remedy}.")
-
-
 @dataclass(frozen=True)
 class Column:
     """What fitting learned of a column: its levels if it has any, otherwise the shape of one row's numbers."""
@@ -207,10 +260,28 @@ class Column:
     is_group: bool = False
     allows_blanks: bool = False  # among its numbers, as NaN
     allows_infinities: bool = False
+    is_feature: bool = True  # False for one that a likelihood reads only by name. A group is never a feature.
+    shows_values: bool = False  # whether a likelihood gets its levels' values. If not, a group is bare codes.
 
     @cached_property
     def _codes(self) -> dict[Hashable, int]:
-        return {level: code for code, level in enumerate(self.levels or ())}
+        levels = self.levels or ()
+        forms = map(level_of, levels) if levels and _is_time(levels[0]) else levels
+        return {level: code for code, level in enumerate(forms)}
+
+    @cached_property
+    def _spellings(self) -> dict[str, Hashable]:
+        return {spelling_of(level): level for level in self.levels or () if level is not BLANK}
+
+    @cached_property
+    def level_numbers(self) -> np.ndarray | None:
+        """The levels as numbers, with days for dates and NaN for the blank, or None if any is text."""
+        cells = cells_of(list(self.levels or ()))
+        return as_numbers(cells, f"Column {self.name!r}") if cells.ndim == 1 and holds_numbers(cells) else None
+
+    @property
+    def makes_features(self) -> bool:
+        return self.is_feature and not self.is_group and self.row_shape is not None
 
     @property
     def level_names(self) -> list[Any]:
@@ -218,17 +289,17 @@ class Column:
 
     @property
     def n_features(self) -> int:
-        if self.is_group or self.row_shape is None:
+        if not self.makes_features:
             return 0
-        return math.prod(self.row_shape) if self.levels is None else len(self.levels)
+        return math.prod(self.row_shape or ()) if self.levels is None else len(self.levels)
 
     @property
     def feature_names(self) -> list[str]:
-        if self.is_group or self.row_shape is None:
+        if not self.makes_features:
             return []
         if self.levels is not None:
             return [f"{self.name}={level}" for level in self.level_names]
-        return [f"{self.name}{list(index) if index else ''}" for index in np.ndindex(self.row_shape)]
+        return [f"{self.name}{list(index) if index else ''}" for index in np.ndindex(self.row_shape or ())]
 
     def numbers(self, cells: np.ndarray) -> np.ndarray:
         """The cells as numbers, checked against what fitting learned."""
@@ -242,32 +313,37 @@ class Column:
 
     def codes(self, cells: np.ndarray) -> tuple[np.ndarray, tuple[Hashable, ...]]:
         """Each cell's place among the levels, and the unseen levels, whose codes follow those of the known ones."""
+        if holds_times(cells) and self.levels and isinstance(self.levels[0], numbers.Real):
+            cells = _in_days(cells)  # as files of format 1 hold such levels
         distinct, which = _distinct(cells)
-        levels = [_level_of(cell) for cell in distinct]
+        levels = [level_of(cell) for cell in distinct]
         known, unseen = self._codes, _in_order({level for level in levels if level not in self._codes})
         if unseen:
-            self._refuse_retyped(unseen)
             known = known | {level: len(known) + number for number, level in enumerate(unseen)}
+            if self.is_group:
+                require_exact_ids(self.name, cells)
         return np.array([known[level] for level in levels], np.int64)[which], unseen
 
     def extended(self, levels: Sequence[Hashable]) -> Column:
         """The column with any new levels placed after the known ones, which keep their codes."""
         new = [level for level in levels if level not in self._codes]
-        Column._refuse_retyped(self, new)  # this class's check, even where a subclass has its own for prediction
         return replace(self, levels=(*(self.levels or ()), *new)) if new else self
 
-    def joined(self, levels: Sequence[Hashable]) -> Column:
-        """The column with any new levels, all in the order that one fit to every row would give."""
-        extended = self.extended(levels)
-        return self if extended is self else replace(self, levels=_in_order(set(extended.levels or ())))
+    def joined(self, levels: Sequence[Hashable], categories: Any = ()) -> Column:
+        """The column with any new levels, placed as one fit to every row would, unless that reorders the known ones."""
+        if (extended := self.extended(levels)) is self:
+            return self
+        ordered = _in_order(set(extended.levels or ()), categories)
+        keeps_order = tuple(level for level in ordered if level in self._codes) == (self.levels or ())
+        return replace(self, levels=ordered) if keeps_order else extended
 
-    def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
-        """Refuse a new level that is a known one in another type, like "1" after 1."""
-        if len({type(level) for level in (*self._codes, *unseen)} - {type(BLANK)}) < 2:
-            return
-        spelled = {str(level): level for level in self._codes if level is not BLANK}
-        if retyped := [level for level in unseen if level is not BLANK and str(level) in spelled]:
-            raise ValueError(
-                f"Column {self.name!r} holds {listing(retyped)} where the training data had "
-                f"{listing(spelled[str(level)] for level in retyped)}. Give the column the type that it had then."
-            )
+    def require_new(self, levels: Iterable[Hashable], are_learned: bool = True) -> None:
+        """Refuse a level that is a known one spelled another way or, if they `are_learned`, another of themselves."""
+        met: dict[str, Hashable] = {}
+        for level in levels:
+            if level is not BLANK and level not in self._codes:
+                spelling = spelling_of(level)
+                if (other := self._spellings.get(spelling, met.get(spelling))) is not None:
+                    raise respelled(f"Column {self.name!r}", level, other)
+                if are_learned:
+                    met[spelling] = level

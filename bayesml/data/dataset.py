@@ -1,6 +1,5 @@
 """The intake for a fit: `X`, `y` and the weights, checked against each other."""
 
-import functools
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from bayesml.data.columns import BLANK, Column, as_numbers, cells_of, levels_in, require_finite
+from bayesml.data.columns import as_numbers, cells_of, require_finite
 from bayesml.data.features import Features
+from bayesml.data.labels import class_codes, classes_in, labels_of, one_column
 from bayesml.data.moments import Moments
-from bayesml.data.schema import Schema, Source, read_source
+from bayesml.data.schema import Schema, Source, Uses, read_source
 from bayesml.data.sharding import pooled_schema, pooled_source
 from bayesml.data.table import Rows, Table, feature_matrix, require_matrix, take_rows
 from bayesml.errors import listing
 from bayesml.numerics.arrays import Matrix
-from bayesml.numerics.shards import gathered, has_peers, place_of, total
+from bayesml.numerics.shards import has_peers, place_of, total
 
 CLASSES = "classes"  # the name of the axis that runs over them
-MAX_FRACTIONAL_LABELS = 20  # a `y` with more values than this, some of them fractions, is a measurement
 # So many rows, each worth under a tenth of a row, are surely shares of a whole. Fewer may be meant as weak evidence.
 MAX_LIGHT_ROWS, MIN_MEAN_WEIGHT = 20, 0.1
 
@@ -38,7 +37,7 @@ class Dataset:
     @property
     def axes(self) -> dict[Hashable, list[Any]]:
         """The labels along each named axis that a prior may use."""
-        return self.schema.axes | ({} if self.classes is None else {CLASSES: self.classes.tolist()})
+        return self.schema.axes | ({} if self.classes is None else {CLASSES: labels_of(self.classes)})
 
     @property
     def targets(self) -> np.ndarray:
@@ -95,6 +94,7 @@ def read_dataset(
     y: Any,
     sample_weight: Any = None,
     *,
+    uses: Uses | None = None,
     groups: Collection[Hashable] = (),
     labels: bool = False,
     ragged: bool = False,
@@ -107,22 +107,24 @@ def read_dataset(
     In a stream, `known_classes` are those met so far, and a batch may hold a single class.
     """
     source = pooled_source(read_source(X)) if has_peers() else read_source(X)
+    if groups:
+        uses = Uses(groups, [name for name in source.cells or () if name not in groups])
     if y is None:
         if sample_weight is not None:
             raise ValueError("sample_weight needs y.")
-        schema = Schema.learn(source, groups)
+        schema = Schema.learn(source, uses)
         return Dataset(schema, schema.encode(source, ragged)[0], None)
     targets = np.atleast_1d(cells_of(y))
     if not ragged:
-        _require_rows(source, len(targets))
+        source = _with_rows(source, len(targets), uses)
     weights = _read_weights(sample_weight, len(targets))
     kept = None if weights is None or weights.all() else np.flatnonzero(weights)
-    schema = learn_schema(source, kept) if learn_schema else Schema.learn(source, groups, kept)
-    schema = pooled_schema(schema) if has_peers() else schema
-    if times := [name for name in source.times if name not in schema.times]:
-        schema = replace(schema, times=(*schema.times, *times))
-    rows, _ = schema.encode(source, ragged)
-    classes = _classes_in(targets, kept, known_classes) if labels else None
+    schema = learn_schema(source, kept) if learn_schema else Schema.learn(source, uses, kept)
+    schema = pooled_schema(schema, source) if has_peers() else schema
+    rows, unseen = schema.encode(source, ragged)
+    if kept is None:  # the schema was fixed beforehand, if it lacks a level of the rows that count
+        schema.require_new(source, unseen)
+    classes = classes_in(y, targets, kept, known_classes) if labels else None
     targets = read_targets(targets, classes, kept)
     if weights is not None and kept is not None:
         rows, targets, weights = take_rows(rows, kept), targets[kept], weights[kept]
@@ -149,7 +151,7 @@ def read_batch(X: Any, y: Any, sample_weight: Any, classes: Any, earlier: np.nda
     """Read a classifier's batch. `earlier` are the classes that its first batch fixed, and `classes` the user's."""
     named = [cells_of(part) for part in (earlier, classes) if part is not None]
     data = read_features(X, y, sample_weight, True, known_classes=np.concatenate(named or [np.empty(0)]), **options)
-    if earlier is not None and (new := set(data.axes[CLASSES]) - set(earlier.tolist())):
+    if earlier is not None and (new := set(data.axes[CLASSES]) - set(labels_of(earlier))):
         raise ValueError(f"y has the new class {listing(new)}. Name all classes in the first call, with classes=.")
     if data.n_classes < 2:
         raise ValueError("The first batch has one class. Name all the classes, with partial_fit(X, y, classes=...).")
@@ -163,51 +165,26 @@ def read_targets(y: Any, classes: np.ndarray | None, kept: np.ndarray | None = N
         values = as_numbers(cells, "y").astype(np.float64)
         require_finite(values, "y", "Drop the rows that have no target.")
         return values
-    codes, _ = Column("y", levels_in(classes)).codes(one_column(cells))
+    codes = class_codes(classes, one_column(cells), are_exact=True)
     unknown = np.flatnonzero(codes >= len(classes))
     if len(unknown := unknown if kept is None else np.intersect1d(unknown, kept)):
-        label = cells.ravel()[unknown[:1]].tolist()[0]
-        raise ValueError(f"y is {label!r} in row {unknown[0]}, but the classes are {listing(classes.tolist())}.")
+        (label,) = labels_of(cells.ravel()[unknown[:1]])
+        raise ValueError(f"y is {label!r} in row {unknown[0]}, but the classes are {listing(labels_of(classes))}.")
     return codes.astype(np.float64)
 
 
-def one_column(y: np.ndarray) -> np.ndarray:
-    """`y` as a vector, from a vector or a single column."""
-    if y.ndim > 1 and y.shape[1:] != (1,):
-        raise ValueError(f"y must hold one value for each row; its shape is {y.shape}.")
-    return y.ravel()
-
-
-def _classes_in(cells: np.ndarray, kept: np.ndarray | None, known: np.ndarray | None) -> np.ndarray:
-    """The sorted classes among the kept labels of all shards, with any that are `known` already."""
-    cells = one_column(cells)
-    levels = levels_in(cells if kept is None else cells[kept])
-    if BLANK in levels:
-        row = np.argmax(Column("y", (BLANK,)).codes(cells)[0] == 0)
-        raise ValueError(f"y is blank in row {row}. Drop the rows that have no label.")
-    if has_peers():
-        levels = functools.reduce(Column.joined, gathered(levels), Column("y", ())).levels or ()
-        cells = np.array(levels, object)
-    if known is not None and len(known):
-        Column("y", levels_in(known)).codes(cells)  # refuses "1" after 1
-        cells = np.concatenate([known, cells], dtype=None if known.dtype.kind == cells.dtype.kind else object)
-        levels = levels_in(np.array([*levels, *known], object))
-    if not levels:
-        raise ValueError("X has no rows.")
-    if len(levels) < 2 and known is None:
-        raise ValueError(f"A classifier needs two classes or more, but y has {len(levels)} class: {listing(levels)}.")
-    if len(levels) > MAX_FRACTIONAL_LABELS and any(isinstance(level, float) for level in levels):
-        raise ValueError(f"y is continuous ({listing(levels, 3)}): a classifier needs labels. Use a regression model.")
-    if cells.dtype != object:
-        return np.array(levels, cells.dtype)
-    return np.array(levels, None if len(set(map(type, levels))) == 1 and not isinstance(levels[0], str) else object)
-
-
-def _require_rows(source: Source, n_rows: int) -> None:
-    parts = {"X": source.matrix} if source.cells is None else {f"Column {k!r}": v for k, v in source.cells.items()}
+def _with_rows(source: Source, n_rows: int, uses: Uses | None) -> Source:
+    """The source, if the columns that are used have `n_rows`. Beside one target, a dict of lone values is one row."""
+    parts: dict[str, Any] = {"X": source.matrix}
+    if (cells := source.cells) is not None:
+        if n_rows == 1 and not any(values.ndim for values in cells.values()):
+            return source._replace(cells={name: values[None] for name, values in cells.items()})
+        names = list(cells) if uses is None else uses.among(list(cells)) or list(cells)[:1]
+        parts = {f"Column {name!r}": cells.get(name) for name in names}
     for what, part in parts.items():
         if part is not None and part.ndim and part.shape[0] != n_rows:
             raise ValueError(f"{what} has {part.shape[0]} rows but y has {n_rows}.")
+    return source
 
 
 def require_counts(sample_weight: Any) -> None:

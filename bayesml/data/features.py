@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesml.data.moments import Extremes, Moments
+from bayesml.data.moments import Extremes, Moments, require_squarable
 from bayesml.data.schema import Schema
 from bayesml.numerics.arrays import Matrix
 
@@ -25,9 +25,7 @@ class Features:
     moments: Moments
 
     def __post_init__(self) -> None:
-        if not (is_finite := np.isfinite(self.moments.variance)).all():
-            name = self.schema.feature_names[np.argmin(is_finite)]
-            raise ValueError(f"Column {name!r} has values too large to square in float64. Rescale it.")
+        require_squarable(self.matrix, self.moments, lambda place: f"Column {self.schema.feature_names[place]!r}")
 
     @property
     def mean(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Summaries of columns that can be pooled: over the shards of a fit, and over the batches of a stream."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,10 @@ RUN_SIZE, LEAST_RUN = 2**18, 64  # numbers in a run of rows that stays in the ca
 FAR = 1e-2  # a variance under this share of the squared mean loses two digits or more when taken from raw squares
 ROUNDING = 1e-15  # a spread under this share of the mean is a few roundings of float64, and so no spread
 WEIGHT_ROUNDING = 1e-10  # of a sum of weights: a smaller remainder is no row
+LEAST_VARIANCE = 1e-304  # its reciprocal leaves room for a sum over rows before float64 overflows
+# Beside a larger mean, two floats differ by over 1e-136, so a lesser variance can only be that of a constant.
+TINY_MEAN = 1e-120
+SAME_TO_ROUNDING = 1e-9  # relative: a constant and its computed mean differ by less
 LEAST_MOVING = 1e-12  # stands in for a share of zero, in a constant column
 
 
@@ -103,11 +108,30 @@ class Moments(NamedTuple):
         return spread if spread > ROUNDING * mean else mean or 1.0
 
 
+def require_squarable(matrix: Matrix, moments: Moments, name_of: Callable[[int], str]) -> None:
+    """Refuse a column whose variance overflows, or underflows so that it would pass for a constant."""
+    if not (is_finite := np.isfinite(moments.variance)).all():
+        raise ValueError(f"{name_of(int(np.argmin(is_finite)))} has values too large to square in float64. Rescale it.")
+    is_suspect = (moments.variance < LEAST_VARIANCE) & (np.abs(moments.mean) < TINY_MEAN)
+    if not is_suspect.any():
+        return
+    if isinstance(matrix, np.ndarray):
+        columns = np.flatnonzero(is_suspect)
+        values = matrix[:, columns]
+    else:
+        entries = np.flatnonzero(is_suspect[matrix.indices])
+        columns, values = matrix.indices[entries], matrix.data[None, entries]
+    mean = moments.mean[columns]
+    gaps = np.maximum(values.max(0, initial=-np.inf) - mean, mean - values.min(0, initial=np.inf))
+    if (varies := gaps > SAME_TO_ROUNDING * np.abs(mean)).any():
+        name = name_of(int(columns[np.argmax(varies)]))
+        raise ValueError(f"{name} has values too small to square in float64. Rescale it.")
+
+
 def target_moments(y: np.ndarray, weights: np.ndarray | None) -> Moments:
     """The moments of `y`, as one column."""
     moments = Moments.of(y.reshape(-1, 1), weights)
-    if not np.isfinite(moments.variance).all():
-        raise ValueError("y has values too large to square in float64. Rescale it.")
+    require_squarable(y.reshape(-1, 1), moments, lambda _: "y")
     return moments
 
 

@@ -1,6 +1,6 @@
 """The intake for `X`: learn its columns once, then encode any later rows in the same way."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,10 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.data import columns
-from bayesml.data.columns import BLANK, FILL_IN, Column, as_numbers, holds_numbers, levels_in
+from bayesml.data.columns import BLANK, FILL_IN, Column, as_numbers, holds_numbers, holds_times, levels_in
+from bayesml.data.spelling import require_true_levels
 from bayesml.data.table import Rows, Table, table_of
 from bayesml.errors import listing, warn_at_caller
-from bayesml.numerics.arrays import Matrix
+from bayesml.numerics.arrays import Array, Matrix
 from bayesml.numerics.threads import in_runs
 
 FEATURES = "features"
@@ -28,16 +29,22 @@ class Source(NamedTuple):
     """A user's `X` in NumPy: named cells, or else a matrix, or neither."""
 
     cells: dict[Hashable, np.ndarray] | None = None
-    categorical: Collection[Hashable] = ()
+    categorical: Mapping[Hashable, Any] = {}  # for each column of such a type, the categories that it declares
     matrix: Matrix | None = None
     positional: bool = False  # the names are ours, for an array that is read column by column
     unconverted: np.ndarray | None = None  # the matrix before it became float64, which would merge long ids
-    times: tuple[Hashable, ...] = ()  # the columns that held dates or durations
 
     @classmethod
     def of_columns(cls, matrix: np.ndarray) -> Source:
         """A source whose cells are the columns of a matrix, named x0, x1 and so on."""
-        return cls({f"x{number}": column for number, column in enumerate(matrix.T)}, positional=True)
+        return cls({f"x{number}": columns.cells_of(column) for number, column in enumerate(matrix.T)}, positional=True)
+
+    @property
+    def times(self) -> tuple[Hashable, ...]:
+        """The columns that hold dates or durations. An array of them has only the name "X"."""
+        if self.unconverted is not None:
+            return ("X",) if holds_times(self.unconverted) else ()
+        return tuple(name for name, cells in (self.cells or {}).items() if holds_times(cells))
 
     def by_column(self) -> Source:
         """The same source, with a dense matrix split into its columns."""
@@ -49,6 +56,8 @@ def read_source(X: Any) -> Source:
     """A user's `X` of any supported type, in NumPy or SciPy."""
     if X is None:
         return Source()
+    if isinstance(X, Source):
+        return X
     if sp.issparse(X):
         return Source(matrix=_sparse_matrix(X))
     if nw.dependencies.is_pandas_dataframe(X):  # directly: on one row, Narwhals would cost more than the prediction
@@ -59,11 +68,14 @@ def read_source(X: Any) -> Source:
         X = {name: series.to_native() for name, series in nw.from_native(X, eager_only=True).to_dict().items()}
     elif hasattr(X, "column_names"):  # a batch of Arrow records, which Narwhals does not take
         X = {name: X[name] for name in X.column_names}
+    elif isinstance(X, list | tuple) and X and all(isinstance(record, Mapping) for record in X):
+        names = dict.fromkeys(name for record in X for name in record)
+        X = {name: [record.get(name) for record in X] for name in names}
+    elif isinstance(X, np.ndarray) and X.dtype.names:
+        X = {name: X[name] for name in X.dtype.names}
     if isinstance(X, Mapping):
-        categorical = {name for name, values in X.items() if _is_categorical(values)}
-        typed = {name: columns.typed_cells(values) for name, values in X.items()}
-        times = tuple(name for name, cells in typed.items() if cells.dtype.kind in "mM")
-        return Source(typed | {name: columns.in_days(typed[name]) for name in times}, categorical, times=times)
+        declared = {name: found for name, values in X.items() if (found := columns.categories_of(values)) is not None}
+        return Source({name: columns.cells_of(values) for name, values in X.items()}, declared)
     cells = columns.cells_of(X)
     if cells.ndim == 0:
         raise ValueError(f"X must be an array, a sparse matrix, a data frame, a dict of arrays or None; got {X!r}.")
@@ -72,7 +84,7 @@ def read_source(X: Any) -> Source:
     if cells.ndim == 1 and not holds_numbers(cells):
         raise ValueError(
             "X is one list, and not of numbers. For texts, put a CountVectorizer before the model. For rows or levels, "
-            "pass a data frame, such as frame.iloc[[0]] or pd.DataFrame(records)."
+            "pass a data frame, such as frame.iloc[[0]], or a list of dicts."
         )
     return Source(matrix=as_numbers(cells, "X"), unconverted=cells)
 
@@ -86,16 +98,37 @@ def _pandas_columns(X: Any) -> dict[Hashable, Any]:
     return dict.fromkeys(X.columns.tolist()) | dict(floats) | dict(X.loc[:, ~is_float].items())
 
 
-def _is_categorical(values: Any) -> bool:
-    dtype = getattr(values, "dtype", None)
-    return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
-
-
 def _sparse_matrix(X: Any) -> sp.csr_array:
     if X.ndim != 2:
         raise ValueError(f"A sparse X must have two dimensions; got shape {X.shape}.")
     as_numbers(np.empty(0, X.dtype), "X")
     return sp.csr_array(X)
+
+
+class Uses(NamedTuple):
+    """The columns that a declared model reads. Any others are neither checked nor required."""
+
+    groups: Collection[Hashable]  # those that a prior is `per`
+    features: Sequence[Hashable]  # those that `X @ w` covers, in the order of `w`
+    named: Collection[Hashable] = ()  # those that the likelihood reads by name
+
+    def among(self, names: Sequence[Hashable]) -> tuple[Hashable, ...]:
+        """The names that are used, in their own order except that the features take theirs."""
+        features, is_feature = iter(self.features), set(self.features).__contains__
+        used = [name for name in names if is_feature(name) or name in self.groups or name in self.named]
+        return tuple(next(features) if is_feature(name) else name for name in used)
+
+    def require_in(self, source: Source) -> None:
+        """Refuse a group or a feature that the data lack, and a column that is both."""
+        for names, claim in ((self.groups, "A prior is per={!r}"), (self.features, "features= names {!r}")):
+            if missing := [name for name in names if name not in (source.cells or ())]:
+                found = f"X has {listing(source.cells, 20)}" if source.cells else "X must be a data frame or a dict"
+                raise ValueError(f"{claim.format(missing[0])}, but there is no such column: {found}.")
+        if both := [name for name in self.features if name in self.groups]:
+            raise ValueError(
+                f"features= names {both[0]!r}, but a prior is per it, so it is no feature. To use it as both, add a "
+                "copy under another name."
+            )
 
 
 @dataclass(frozen=True)
@@ -107,41 +140,56 @@ class Schema:
     is_positional: bool = False  # its columns came from an array, and have no names of the user's
     more_axes: dict[Hashable, list[Any]] = field(default_factory=dict)  # that a ready-made model's prior names
     allows_any_number: bool = False  # blanks and infinities, in an array
-    times: tuple[Hashable, ...] = ()  # the columns of dates or durations
+    times: tuple[Hashable, ...] | None = ()  # the columns of dates or durations, or None if a file does not say
+    given: tuple[Hashable, ...] | None = None  # the names in the training data, if `columns` are fewer or reordered
 
     @property
     def table_columns(self) -> tuple[Column, ...]:
         """The columns, of which there are none unless `X` is a table."""
         return self.columns or ()
 
+    @property
+    def given_names(self) -> Sequence[Hashable]:
+        """The names of all the training data's columns, in their order."""
+        return self.given or [column.name for column in self.table_columns]
+
     @classmethod
-    def learn(cls, source: Source, groups: Collection[Hashable] = (), rows: np.ndarray | None = None) -> Schema:
-        """The schema of training data. `groups` are the columns that a prior is `per`. Only `rows` give levels."""
-        if missing := [name for name in groups if name not in (source.cells or ())]:
-            found = f"X has {listing(source.cells, 20)}" if source.cells else "X must be a data frame or a dict"
-            raise ValueError(f"A prior is per={missing[0]!r}, but there is no such column: {found}.")
+    def learn(cls, source: Source, uses: Uses | None = None, rows: np.ndarray | None = None) -> Schema:
+        """The schema of training data. Without `uses`, every column is a feature. Only `rows` give levels."""
+        if uses:
+            uses.require_in(source)
         if source.cells is None:
-            return cls(row_shape=None if source.matrix is None else source.matrix.shape[1:])
-        learned = []
-        for name, cells in source.cells.items():
-            is_declared = name in groups or name in source.categorical
-            if not is_declared and holds_numbers(cells):
-                learned.append(Column(name, row_shape=cells.shape[1:] if cells.ndim else None))
-                continue
-            if cells.ndim != 1:
-                raise ValueError(f"Column {name!r} holds levels, so it needs one a row; its shape is {cells.shape}.")
-            levels = levels_in(cells if rows is None else cells[rows])
-            if not is_declared:
-                columns.require_true_levels(name, levels, len(cells))
-            learned.append(Column(name, levels, is_group=name in groups))
-        return cls(tuple(learned), is_positional=source.positional)
+            return cls(row_shape=None if source.matrix is None else source.matrix.shape[1:], times=source.times)
+        learned, given = [], tuple(source.cells)
+        groups, features = (set(uses.groups), set(uses.features)) if uses else (set(), set(given))
+        for name in (names := uses.among(given) if uses else given):
+            cells, is_group = source.cells[name], name in groups
+            if is_group or name in source.categorical or not holds_numbers(cells):
+                column = Column(name, _learn_levels(source, name, is_group, rows), shows_values=uses is not None)
+            else:
+                column = Column(name, row_shape=cells.shape[1:] if cells.ndim else None)
+            learned.append(column if name in features else replace(column, is_group=is_group, is_feature=False))
+        times = tuple(name for name in source.times if name in names)
+        return cls(
+            tuple(learned), is_positional=source.positional, times=times, given=None if names == given else given
+        )
 
     def grown(self, source: Source, rows: np.ndarray | None) -> Schema:
         """The schema with the new levels of a later batch."""
         if not self.level_features:
             return self
         cells, chosen = self.named_cells(source), slice(None) if rows is None else rows
-        grown = tuple(c if c.levels is None else c.joined(levels_in(cells[c.name][chosen])) for c in self.table_columns)
+
+        def grow(column: Column) -> Column:
+            levels, categories = levels_in(cells[column.name][chosen]), self.categories_in(source, column.name)
+            if categories is not None:
+                return column.joined(levels, categories)
+            if column.levels == (BLANK,):
+                require_true_levels(column.name, levels, len(cells[column.name]))
+            column.require_new(levels)
+            return column.joined(levels)
+
+        grown = tuple(column if column.levels is None else grow(column) for column in self.table_columns)
         return self if grown == self.columns else replace(self, columns=grown)
 
     def places_of(self, earlier: Schema) -> np.ndarray:
@@ -163,7 +211,7 @@ class Schema:
         """Where the 0/1 features of each column of levels lie."""
         spans, start = {}, 0
         for column in self.table_columns:
-            if column.levels is not None and not column.is_group:
+            if column.levels is not None and column.makes_features:
                 spans[column.name] = slice(start, start + column.n_features)
             start += column.n_features
         return spans
@@ -178,9 +226,12 @@ class Schema:
     def encode(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
         """The rows as a model sees them, and the levels that the schema has not met."""
         if self.columns is not None:
-            return self._encode_table(self.named_cells(source), ragged)
+            return self._encode_table(source, ragged)
+        if self.times == () and source.times and self.row_shape is not None:
+            raise _unexpected_times(source.times[0])
         if source.cells is not None and self.row_shape is not None:
-            numbers = [Column(name).numbers(cells) for name, cells in source.cells.items()]
+            n_rows = _count_rows(source.cells)
+            numbers = [Column(name).numbers(_in_rows(cells, n_rows)) for name, cells in source.cells.items()]
             source = Source(matrix=np.column_stack(numbers))
         matrix = source.matrix
         if self.row_shape is None:
@@ -198,52 +249,130 @@ class Schema:
         return matrix, {}
 
     def rows_to_predict(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
-        """`encode`, with a warning for a column in which no level is known."""
+        """`encode`, with checks of the unseen levels. It gives those that parameters must be drawn for."""
         rows, unseen = self.encode(source, ragged)
         if rows is not None and not rows.shape[0]:
             raise ValueError("X has no rows to predict.")
-        for name, levels in unseen.items():
-            assert isinstance(rows, Table)
-            span, codes = self.level_features.get(name), rows.encoded(name)
-            if span and len(codes) >= SUSPECT_ROWS and levels != (BLANK,) and codes.min() >= span.stop - span.start:
-                message = f"Column {name!r} holds {listing(levels, 3)}, and no level that the training data had."
-                warn_at_caller(f"{message} If that is a surprise, check their spelling and type.", UserWarning)
+        if not unseen:
+            return rows, unseen
+        assert isinstance(rows, Table)
+        self.require_new(source, unseen)
+        for column in self.table_columns:
+            if column.name in unseen and not column.is_group:
+                _warn_if_all_unseen(column, rows.encoded(column.name), unseen[column.name])
+                if not column.is_feature:
+                    del unseen[column.name]
         return rows, unseen
 
-    def named_cells(self, source: Source) -> dict[Hashable, np.ndarray]:
-        """The cells of each of the schema's columns: by name, or by place where either side has no names."""
-        names, cells = [column.name for column in self.table_columns], source.cells
+    def require_new(self, source: Source, unseen: Unseen) -> None:
+        """Refuse an unseen level that is a known one spelled another way. Groups and categoricals match exactly."""
+        for column in self.table_columns:
+            if column.name in unseen and not column.is_group and self.categories_in(source, column.name) is None:
+                column.require_new(unseen[column.name], are_learned=False)
+
+    def categories_in(self, source: Source, name: Hashable) -> Any:
+        """The categories that the source declares for one of the schema's columns, or None if its type has none."""
+        if self.is_positional and source.categorical:
+            name = dict(zip(self.given_names, source.cells or (), strict=True))[name]
+        return source.categorical.get(name)
+
+    def named_cells(self, source: Source, ragged: bool = False) -> dict[Hashable, np.ndarray]:
+        """The cells of each of the schema's columns: by name, or by place where either side has no names.
+
+        A lone value is repeated for every row, so a dict of them is one row.
+        """
+        cells = source.cells
         if cells is None or source.positional or self.is_positional:
-            unnamed = list((source.by_column().cells or {}).values())
-            if len(unnamed) != len(names):
-                shape = (0, len(unnamed)) if unnamed else getattr(source.matrix, "shape", ())
-                if sp.issparse(source.matrix) or len(shape) not in (1, 2):
-                    raise ValueError(f"X must be a table or a dense array, with the columns {listing(names)}.")
-                raise _wrong_width(shape, len(names), "" if self.is_positional else f": {listing(names)}")
-            return dict(zip(names, unnamed, strict=True))
-        if missing := [name for name in names if name not in cells]:
+            cells = self._by_place(source)
+        if missing := [column.name for column in self.table_columns if column.name not in cells]:
             raise ValueError(f"X lacks the column{'s' if len(missing) > 1 else ''} {listing(missing)}.")
-        for name in self.times:
-            if name in names and name not in source.times and not columns.blanks_among(cells[name]).all():
+        named = {column.name: cells[column.name] for column in self.table_columns}
+        if self.times is not None:
+            self._require_same_times(named, has_names=cells is source.cells)
+        for column in self.table_columns:
+            if not named[column.name].ndim and column.row_shape is not None and (column.levels or not ragged):
+                named[column.name] = _in_rows(named[column.name], 1 if ragged else _count_rows(named, cells))
+        return named
+
+    def _by_place(self, source: Source) -> dict[Hashable, np.ndarray]:
+        names, unnamed = self.given_names, list((source.by_column().cells or {}).values())
+        if len(unnamed) != len(names):
+            shape = (0, len(unnamed)) if unnamed else getattr(source.matrix, "shape", ())
+            if sp.issparse(source.matrix) or len(shape) not in (1, 2):
+                raise ValueError(f"X must be a table or a dense array, with the columns {listing(names)}.")
+            raise _wrong_width(shape, len(names), "" if self.is_positional else f": {listing(names)}")
+        return dict(zip(names, unnamed, strict=True))
+
+    def _require_same_times(self, named: dict[Hashable, np.ndarray], has_names: bool) -> None:
+        """Refuse dates in a column that had none, and the reverse. An array may give them as days."""
+        for name, cells in named.items():
+            if holds_times(cells) == (name in (self.times or ())) or columns.blanks_among(cells).all():
+                continue
+            if holds_times(cells):
+                raise _unexpected_times(name)
+            if has_names:
                 raise ValueError(
                     f"Column {name!r} held dates or durations in the training data, and now holds values like "
-                    f"{cells[name].ravel()[:1].tolist()[0]!r}. Convert it with pd.to_datetime or pd.to_timedelta."
+                    f"{cells.ravel()[:1].tolist()[0]!r}. Convert it with pd.to_datetime or pd.to_timedelta."
                 )
-        return {name: cells[name] for name in names}
 
-    def _encode_table(self, cells: dict[Hashable, np.ndarray], ragged: bool) -> tuple[Table, Unseen]:
-        arrays, unseen = [], {}
+    def _encode_table(self, source: Source, ragged: bool) -> tuple[Table, Unseen]:
+        cells, arrays, unseen = self.named_cells(source, ragged), [], {}
         for column in self.table_columns:
             if column.levels is None:
                 arrays.append(column.numbers(cells[column.name]))
             else:
-                codes, unseen[column.name] = column.codes(np.atleast_1d(cells[column.name]))
+                codes, new = column.codes(_one_a_row(column.name, cells[column.name]))
                 arrays.append(codes)
+                if new:
+                    unseen[column.name] = new
         lengths = {len(array): name for name, array in zip(cells, arrays, strict=True) if array.ndim}
         if len(lengths) > 1 and not ragged:
             found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
             raise ValueError(f"The columns of X must have the same number of rows: {found}.")
-        return table_of(self.table_columns, arrays), {name: levels for name, levels in unseen.items() if levels}
+        n_rows = _count_rows(source.by_column().cells or {}) if self.given and not lengths else None
+        return table_of(self.table_columns, arrays, unseen, n_rows), unseen
+
+
+def _learn_levels(source: Source, name: Hashable, is_group: bool, rows: np.ndarray | None) -> tuple[Hashable, ...]:
+    """The levels of a column. Plain text must look like levels. A group or a categorical is taken as it is."""
+    cells = _one_a_row(name, (source.cells or {})[name])
+    levels = levels_in(cells if rows is None or len(cells) == 1 else cells[rows], source.categorical.get(name, ()))
+    if not is_group and name not in source.categorical:
+        require_true_levels(name, levels, len(cells))
+        Column(name).require_new(levels)
+    elif is_group or BLANK in levels:
+        columns.require_exact_ids(name, cells)
+    return levels
+
+
+def _one_a_row(name: Hashable, cells: np.ndarray) -> np.ndarray:
+    if cells.ndim > 1:
+        raise ValueError(f"Column {name!r} holds levels, so it needs one a row; its shape is {cells.shape}.")
+    return cells if cells.ndim else cells[None]
+
+
+def _count_rows(*tables: dict[Hashable, np.ndarray]) -> int:
+    """The length of the first column that is not a lone value, or else 1."""
+    return next((len(cells) for table in tables for cells in table.values() if cells.ndim), 1)
+
+
+def _in_rows(cells: np.ndarray, n_rows: int) -> np.ndarray:
+    """A lone value repeated for every row, and any other cells as they are."""
+    return cells if cells.ndim else cells.repeat(n_rows)
+
+
+def _warn_if_all_unseen(column: Column, codes: Array, unseen: tuple[Hashable, ...]) -> None:
+    if len(codes) >= SUSPECT_ROWS and unseen != (BLANK,) and codes.min() >= len(column.levels or ()):
+        message = f"Column {column.name!r} holds {listing(unseen, 3)}, and no level that the training data had."
+        warn_at_caller(f"{message} If that is a surprise, check their spelling and type.", UserWarning)
+
+
+def _unexpected_times(name: Hashable) -> ValueError:
+    return ValueError(
+        f"Column {name!r} holds dates or durations, but did not in the training data. Give it as it was then (a year, "
+        "for example, with .dt.year), or fit again on the dates."
+    )
 
 
 def _wrong_width(shape: tuple[int, ...], expected: int, names: str = "") -> ValueError:

@@ -1,8 +1,8 @@
 """Encoded rows: what a likelihood sees as `X`."""
 
 import math
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.data.columns import Column
+from bayesml.data.levels import Levels, values_of
 from bayesml.errors import listing
 from bayesml.numerics.arrays import Array, Matrix
 from bayesml.numerics.sparse import canonical
@@ -22,22 +23,13 @@ DENSE_BLOCK = 2**20  # cells of a sparse block that may be made dense inside a l
 DENSE_SPEEDUP = 32  # roughly how many cells a dense product covers in the time of one scattered entry
 
 
-class Levels:
-    """A text or categorical column in a likelihood. It can be compared with a level, and its codes stay hidden."""
+@dataclass(eq=False)
+class Reads:
+    """What a likelihood has asked of a table."""
 
-    def __init__(self, column: Column, codes: Array) -> None:
-        self._column, self._codes = column, codes
-
-    def __eq__(self, level: object) -> Any:
-        """An array of flags, one for each row, as from NumPy's `==`."""
-        column = self._column
-        (code,), unseen = column.codes(np.array([level], object))
-        if unseen:
-            raise ValueError(f"column {column.name!r} has no level {level!r}, only {listing(column.level_names)}.")
-        return self._codes == code
-
-    def __ne__(self, level: object) -> Any:
-        return ~(self == level)
+    named: set[Hashable] = field(default_factory=set)  # X[name]
+    sought: set[Hashable] = field(default_factory=set)  # name in X
+    is_swept: bool = False  # X @ w
 
 
 @dataclass(frozen=True)
@@ -45,6 +37,7 @@ class _Described:
     """A table's columns, which ride along in its pytree but compare equal, so that new levels compile nothing."""
 
     columns: tuple[Column, ...] = field(compare=False)
+    reads: Reads | None = None  # where they are being recorded
 
 
 class FeatureBlock(NamedTuple):
@@ -57,7 +50,7 @@ class FeatureBlock(NamedTuple):
 
 
 class Table(eqx.Module):
-    """Named columns. `X[name]` gives numbers, a group's integer codes, or `Levels`. `X @ w` uses the features.
+    """Named columns. `X[name]` gives numbers, `Levels`, or a group's index. `X @ w` uses the features.
 
     A column of levels is one 0/1 feature for each level. In prediction it may have `spare` more features for
     unseen levels; they follow all the others, so that the known features keep their places.
@@ -68,23 +61,40 @@ class Table(eqx.Module):
     widths: tuple[int, ...] = eqx.field(static=True)  # the number of features that each column makes
     spare: tuple[int | None, ...] = eqx.field(static=True)  # None for a column of numbers
     described: _Described = eqx.field(static=True)
+    level_values: tuple[Array | None, ...] = ()  # each row's value, for a column of levels that are numbers or dates
+    empty_rows: Array | None = None  # of shape (rows, 0), where no column that is read gives their number
 
     def __getitem__(self, name: Hashable) -> Any:
-        """An array or `Levels`, as the user's column has it. The library itself reads `encoded`."""
-        values, column = self.encoded(name), self.described.columns[self.names.index(name)]
-        return values if column.levels is None or column.is_group else Levels(column, values)
+        """A column as the user's data has it. The library itself reads `encoded`."""
+        array, place = self.encoded(name), self.names.index(name)
+        column = self.described.columns[place]
+        if column.levels is None or (column.is_group and not column.shows_values):
+            return array
+        values = self.level_values[place] if self.level_values else None
+        levels = Levels(column, array, values, has_unseen=bool(self.spare[place]))
+        return levels.as_index() if column.is_group else levels
 
     def encoded(self, name: Hashable) -> Array:
         """A column's numbers or codes."""
         if name not in self.names:
             raise ValueError(f"X has no column {name!r}; its columns are {listing(self.names, 20)}.")
+        if reads := self.described.reads:
+            reads.named.add(name)
         return self.arrays[self.names.index(name)]
 
     def __contains__(self, name: Hashable) -> bool:
+        if reads := self.described.reads:
+            reads.sought.add(name)
         return name in self.names
 
     def __len__(self) -> int:
+        if self.empty_rows is not None:
+            return len(self.empty_rows)
         return next((len(array) for array in self.arrays if array.ndim), 1)
+
+    def recording(self, reads: Reads) -> Table:
+        """The same table, which notes in `reads` what is asked of it."""
+        return replace(self, described=replace(self.described, reads=reads))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -99,6 +109,8 @@ class Table(eqx.Module):
             start += width
 
     def __matmul__(self, weights: Array) -> jax.Array:
+        if reads := self.described.reads:
+            reads.is_swept = True
         weights = jnp.asarray(weights)
         n_rows, next_spare = self.shape
         total = jnp.zeros((n_rows, *weights.shape[1:]))
@@ -146,12 +158,26 @@ class Table(eqx.Module):
 type Rows = Matrix | Table | None  # the encoded `X` of a fit or a prediction
 
 
-def table_of(columns: tuple[Column, ...], arrays: list[np.ndarray]) -> Table:
-    """The table of these encoded arrays, one for each column."""
+def table_of(
+    columns: tuple[Column, ...],
+    arrays: list[np.ndarray],
+    unseen: Mapping[Hashable, tuple[Hashable, ...]] | None = None,
+    n_rows: int | None = None,
+) -> Table:
+    """The table of these encoded arrays, one for each column. `n_rows` is needed only if none of them has rows."""
     names = tuple(column.name for column in columns)
     widths = tuple(column.n_features for column in columns)
-    spare = tuple(None if column.levels is None else 0 for column in columns)
-    return Table(tuple(arrays), names, widths, spare, _Described(columns))
+    spare = [None if column.levels is None else 0 for column in columns]
+    values: list[np.ndarray | None] = [None] * len(columns)
+    for place, column in enumerate(columns):
+        if column.shows_values:
+            new = (unseen or {}).get(column.name, ())
+            values[place] = values_of(column, arrays[place], new)
+            if new and not (column.is_group or column.is_feature):  # no weights are drawn, so none other marks them
+                spare[place] = 1
+    shown = tuple(values) if any(part is not None for part in values) else ()
+    empty_rows = None if n_rows is None else np.empty((n_rows, 0))
+    return Table(tuple(arrays), names, widths, tuple(spare), _Described(columns), shown, empty_rows)
 
 
 class SparseMatrix(eqx.Module):

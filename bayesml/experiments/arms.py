@@ -7,8 +7,8 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from bayesml.data.columns import cells_of, holds_numbers
-from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method, read_method
+from bayesml.inference.reading import read_for
 from bayesml.model import Model
 from bayesml.models import Classifier, Regressor
 from bayesml.models.base import BayesianEstimator

@@ -14,7 +14,7 @@ from sklearn.utils import check_consistent_length
 from bayesml.errors import ConvergenceWarning, NoEstimateError, listing
 from bayesml.experiments.arms import last_step, read_arms
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION, score
-from bayesml.experiments.splits import TrainTestSplit, make_splits, rows_of
+from bayesml.experiments.splits import TrainTestSplit, has_rows, make_splits, rows_of
 from bayesml.inference.methods import Method
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.progress import progress_bar
@@ -177,7 +177,7 @@ def compare(
     if len(kinds) > 1:
         raise ValueError("Classifiers and regressors cannot be compared with each other.")
     metrics = CLASSIFICATION if kinds.pop() else REGRESSION
-    check_consistent_length(y, *([part for part in X.values() if np.ndim(part)] if isinstance(X, Mapping) else [X]))
+    check_consistent_length(y, *([part for part in X.values() if has_rows(part)] if isinstance(X, Mapping) else [X]))
     splits = make_splits(y, metrics is CLASSIFICATION, train_sizes, cv, groups, read_seed(random_state))
     records = []
     with progress_bar("comparing", len(splits) * len(arms)) as bar:

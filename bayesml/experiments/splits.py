@@ -1,7 +1,7 @@
 """The folds and nested training subsets that all the arms of an experiment share."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -21,10 +21,21 @@ class TrainTestSplit(NamedTuple):
     test: np.ndarray
 
 
+def has_rows(column: Any) -> bool:
+    """Whether an entry of a dict of columns has a value for each row, and not one for all."""
+    return isinstance(column, Sized) and not isinstance(column, str | bytes) and getattr(column, "ndim", 1) > 0
+
+
+def _codes_of(cells: np.ndarray) -> np.ndarray:
+    return Column("y", levels_in(cells.ravel())).codes(cells.ravel())[0]
+
+
 def rows_of(data: Any, rows: np.ndarray) -> Any:
     """Some rows of a user's `X` or `y`, of the same type."""
     if isinstance(data, Mapping):
-        return {name: rows_of(column, rows) if np.ndim(column) else column for name, column in data.items()}
+        return {name: rows_of(column, rows) if has_rows(column) else column for name, column in data.items()}
+    if hasattr(data, "to_pylist"):  # Arrow's tables, batches and arrays
+        return data.take(rows)
     if isinstance(data, Sequence):
         return [data[row] for row in rows]
     if nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data):
@@ -37,9 +48,9 @@ def make_splits(
 ) -> list[TrainTestSplit]:
     """Each fold at each training size. A fold's smaller training sets lie inside its larger ones."""
     cells = cells_of(y)
-    strata = np.zeros(len(cells), int)
-    if is_classification:
-        strata = Column("y", levels_in(cells.ravel())).codes(cells.ravel())[0]
+    strata = _codes_of(cells) if is_classification else np.zeros(len(cells), int)
+    if groups is not None and (ids := cells_of(groups)).dtype.kind not in "iu":  # integers may number folds
+        groups = _codes_of(ids)
     if isinstance(cv, numbers.Integral):
         kind = ("Stratified" if is_classification else "") + ("KFold" if groups is None else "GroupKFold")
         cv = getattr(model_selection, kind)(cv, shuffle=True, random_state=seed)

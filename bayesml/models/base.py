@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import RegressorMixin, clone, is_classifier
 
 from bayesml.data.dataset import Dataset, require_counts
 from bayesml.data.schema import Schema
-from bayesml.estimator import Estimator
+from bayesml.estimator import Estimator, ScoresLabels
 from bayesml.inference.fit import solve
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.problem import Problem
@@ -97,7 +97,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):
         return self._mean(X)
 
 
-class BayesianClassifier(ClassifierMixin, BayesianEstimator):
+class BayesianClassifier(ScoresLabels, BayesianEstimator):
     """A Bayesian estimator of class labels."""
 
     @property

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesml.data.dataset import require_cells
-from bayesml.inference.fit import read_for
 from bayesml.inference.methods import Method
+from bayesml.inference.reading import read_for
 from bayesml.model import Model
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
 

@@ -91,7 +91,7 @@ def test_an_unseen_level_has_its_priors_uncertainty(method, rng):
 
 
 def test_many_levels_are_held_sparsely(rng):
-    X = pd.DataFrame({"shop": rng.integers(900, size=5000).astype(str), "x": rng.normal(size=5000)})
+    X = pd.DataFrame({"shop": pd.Categorical(rng.integers(900, size=5000)), "x": rng.normal(size=5000)})
     y, estimator = rng.normal(X["x"]), bm.LinearRegression(bm.Normal(0, 1), noise=1, method="map")
     dummies = pd.get_dummies(X).to_numpy(float)
     assert_allclose(clone(estimator).fit(X, y).predict(X), estimator.fit(dummies, y).predict(dummies), atol=1e-5)
@@ -211,8 +211,8 @@ def test_columns_that_would_be_misread_are_named(kind, rng):
     for retyped in (1704067200000, "2024-01-01"):
         with pytest.raises(ValueError, match="'seen' held dates"):
             fitted.predict(X.assign(seen=retyped))
-    with pytest.warns(UserWarning, match="'sex' holds 'f', 'm', and no level"):
-        fitted.predict(X.assign(sex=X["sex"].str.lower()))
+    with pytest.warns(UserWarning, match="'sex' holds 'female', 'male', and no level"):
+        fitted.predict(X.assign(sex=X["sex"].map({"F": "female", "M": "male"})))
     with pytest.raises(ValueError, match="'seen' holds dates as text"):
         kind().fit(X.astype({"seen": str}), y)
     with pytest.raises(ValueError, match=r"'age' is text, but holds numbers except for '\?'"):

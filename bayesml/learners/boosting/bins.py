@@ -29,7 +29,7 @@ BIN_COPIES, HISTOGRAM_BYTES = 3, 64  # what a fit holds, roughly: copies of the 
 
 def tree_schema(source: Source, rows: np.ndarray | None) -> Schema:
     """The schema of a table in which blanks and infinities are values like any other."""
-    schema = Schema.learn(source, (), rows)
+    schema = Schema.learn(source, rows=rows)
     columns = schema.columns and tuple(replace(c, allows_blanks=True, allows_infinities=True) for c in schema.columns)
     return replace(schema, columns=columns, allows_any_number=True)
 
@@ -68,14 +68,17 @@ class Binning:
         weights = None if data.weights is None else data.weights[rows]
 
         def features_of(number: int) -> Iterator[BinnedFeature]:
-            column = columns[number] if columns else Column(number)
+            column = columns[number] if columns else Column(f"x{number}")
             if column.levels is not None:
                 counts = np.bincount(data.table.arrays[number], data.weights, len(column.levels))
                 yield from _level_features(number, counts)
             else:
                 for element in range(len(column.feature_names)):
                     feature = BinnedFeature(number, np.empty(0), element)
-                    yield feature._replace(edges=edges_of(feature.values(X, rows), weights))
+                    edges = edges_of(feature.values(X, rows), weights)
+                    if 0 < np.abs(edges).max(initial=0) < np.finfo(float).smallest_normal:  # XLA takes these for 0
+                        raise ValueError(f"Column {column.name!r} has values too small for float64. Rescale it.")
+                    yield feature._replace(edges=edges)
 
         numbers, run_size = range(count_columns(data)), CELLS_PER_TASK // data.n_rows
         runs = in_runs(lambda run: [f for n in numbers[run] for f in features_of(n)], len(numbers), run_size)

@@ -1,14 +1,14 @@
 """The likelihood of matrix factorization: its formula, the ids that it reads, and the engines that it offers."""
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
 import numpy as np
 
-from bayesml.data.columns import BLANK, Column, levels_in
+from bayesml.data.columns import BLANK, Column, levels_in, require_exact_ids
 from bayesml.data.schema import Schema, Source
 from bayesml.data.table import Table
 from bayesml.distributions import Normal
@@ -61,10 +61,7 @@ class Bilinear:
 
 @dataclass(frozen=True)
 class IdColumn(Column):
-    """A column of users or of items. To meet new ones is normal, so in prediction "7" is merely not 7."""
-
-    def _refuse_retyped(self, unseen: Sequence[Hashable]) -> None:
-        pass
+    """A column of users or of items."""
 
 
 def id_schema(source: Source, rows: np.ndarray | None) -> Schema:
@@ -79,5 +76,6 @@ def id_schema(source: Source, rows: np.ndarray | None) -> Schema:
         if BLANK in levels:
             row = np.argmax(IdColumn(name, (BLANK,)).codes(ids)[0] == 0)
             raise ValueError(f"Column {name!r} is blank in row {row}. Drop the ratings that have no id.")
+        require_exact_ids(name, ids)
         columns.append(IdColumn(name, levels, is_group=True))
-    return Schema(tuple(columns), is_positional=source.positional)
+    return Schema(tuple(columns), is_positional=source.positional, times=source.times)

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesml.data.columns import BLANK, Column, holds_numbers, levels_in, require_true_levels
+from bayesml.data.columns import BLANK, Column, blanks_among, holds_numbers, levels_in, require_exact_ids
+from bayesml.data.moments import LEAST_VARIANCE, Moments, require_squarable
+from bayesml.data.spelling import require_true_levels
 from bayesml.data.table import Table
 from bayesml.errors import listing
 from bayesml.numerics.shards import refuse_if_sharded
@@ -54,8 +56,12 @@ def read_families(families: Any, names: list[Hashable], is_positional: bool) -> 
     return given
 
 
-def learn_column(name: Hashable, cells: np.ndarray, family: Any, is_categorical: bool) -> Column:
-    """The column that reads these cells as the family asks, or for None as their type suggests."""
+def learn_column(name: Hashable, cells: np.ndarray, family: Any, categories: Any) -> Column:
+    """The column that reads these cells as the family asks, or for None as their type suggests.
+
+    `categories` are those that a categorical type declares, and None for any other type.
+    """
+    is_categorical = categories is not None
     if family is None:
         is_flag = cells.dtype == bool or (cells.dtype == object and set(map(type, cells)) <= {bool, np.bool_})
         family = "categorical" if is_categorical or is_flag or not holds_numbers(cells) else "gaussian"
@@ -68,7 +74,11 @@ def learn_column(name: Hashable, cells: np.ndarray, family: Any, is_categorical:
         return BinnedColumn(name, bins, allows_blanks=True, edges=tuple(edges))
     if family == "bernoulli":
         return FlagColumn(name)
-    return with_new_levels(Column(name, ()), cells) if family == "categorical" else numeric
+    if family != "categorical":
+        return numeric
+    if cells.dtype != object and blanks_among(cells).any():
+        require_exact_ids(name, cells)
+    return with_new_levels(Column(name, ()), cells, categories)
 
 
 def _quantile_edges(column: Column, cells: np.ndarray) -> np.ndarray:
@@ -80,12 +90,14 @@ def _quantile_edges(column: Column, cells: np.ndarray) -> np.ndarray:
     return edges[edges < values.max(initial=-np.inf)]
 
 
-def with_new_levels(column: Column, cells: np.ndarray) -> Column:
+def with_new_levels(column: Column, cells: np.ndarray, categories: Any) -> Column:
     """A categorical column with any new levels among these cells. A blank is no level, and other columns are fixed."""
     if type(column) is not Column or column.levels is None:
         return column
-    levels = levels_in(np.array([*column.levels, *column.codes(cells)[1]], object))
-    return Column(column.name, tuple(level for level in levels if level is not BLANK))
+    new = [level for level in column.codes(cells)[1] if level is not BLANK]
+    if categories is None:
+        column.require_new(new)
+    return column.joined(new, () if categories is None else categories)
 
 
 def side_by_side(X: Table, columns: Sequence[Hashable]) -> np.ndarray:
@@ -98,6 +110,14 @@ def with_column(X: Table, name: Hashable, values: np.ndarray) -> Table:
     """The table with one column's numbers or codes replaced."""
     arrays = dict(zip(X.names, X.arrays, strict=True)) | {name: values}
     return replace(X, arrays=tuple(arrays.values()))
+
+
+def require_measurable(X: Table, columns: Sequence[Hashable], mean: np.ndarray, variance: np.ndarray) -> None:
+    """Refuse a Gaussian column whose variance, over all classes and batches, has overflowed or underflowed."""
+    for place in np.flatnonzero(~((variance >= LEAST_VARIANCE) & (variance < np.inf))):
+        values = side_by_side(X, [columns[place]])
+        moments = Moments(len(values), mean[[place]], variance[[place]])
+        require_squarable(values[~np.isnan(values), None], moments, lambda _, at=place: f"Column {columns[at]!r}")
 
 
 def read_counts(X: Table, columns: Sequence[Hashable]) -> np.ndarray:

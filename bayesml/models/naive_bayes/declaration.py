@@ -17,7 +17,7 @@ from bayesml.model import Model
 from bayesml.models.base import Declaration
 from bayesml.models.naive_bayes import evidence
 from bayesml.models.naive_bayes.calibration import calibrate
-from bayesml.models.naive_bayes.columns import learn_column, read_families, with_new_levels
+from bayesml.models.naive_bayes.columns import learn_column, read_families, require_measurable, with_new_levels
 from bayesml.models.naive_bayes.conjugate import less
 from bayesml.models.naive_bayes.engines import conditioned
 from bayesml.models.naive_bayes.features import CLASS_SHARE, CONCENTRATION, MEAN, RATE, VARIANCE, WORDS, FeatureFamilies
@@ -58,9 +58,13 @@ def declare(
     require_room_for_weights(data.n_features, data.n_classes, TABLE_COPIES)
     if not features.has_words:
         data = replace(data, schema=features.with_axes(data.schema))
-    batch = count_rows(features, data)
     before = earlier.state.widened(earlier.context, data, features) if earlier else None
-    state = batch.joined(before) if before else batch
+    with np.errstate(over="ignore", invalid="ignore"):
+        batch = count_rows(features, data)
+        state = batch.joined(before) if before else batch
+        if state.gaussian:
+            columns, n, average, squares = state.gaussian.overall()
+            require_measurable(data.table, columns, average[0], squares[0] / np.maximum(n[0], 1))
     features = replace(features, skipped=state.constant_columns())  # a column that never varied says nothing
     likelihood = NaiveBayesLikelihood(data.schema, features)
     model = Model(_prior(settings, features, state, method), likelihood)
@@ -155,21 +159,27 @@ def table_schema(families: Any, earlier: ConjugatePosterior | None, source: Sour
     if source.cells is None:
         if not isinstance(source.matrix, np.ndarray) or source.matrix.ndim != 2:
             raise ValueError("X must be a table or a dense 2-D array. For sparse counts, use MultinomialNaiveBayes.")
-        source = Source.of_columns(source.matrix)
-    before = earlier.context.schema if earlier else None
-    named = before.named_cells(source) if before else source.cells or {}
-    cells = {name: values if rows is None else values[rows] for name, values in named.items()}
+        source = source.by_column()
+    before, settled = (earlier.context.schema, _settled_columns(earlier)) if earlier else (_plain_schema(source), {})
+    if before.times is not None:  # a column of blanks may turn out to hold dates
+        unsettled = [name for name in source.times if name not in settled and name not in before.times]
+        before = replace(before, times=(*before.times, *unsettled))
+    cells = {name: values if rows is None else values[rows] for name, values in before.named_cells(source).items()}
     if nested := [name for name, values in cells.items() if values.ndim != 1]:
         raise ValueError(f"Column {nested[0]!r} must hold one value for each row.")
-    is_positional = before.is_positional if before else source.positional
-    given, settled = read_families(families, list(cells), is_positional), _settled_columns(earlier) if earlier else {}
+    given = read_families(families, list(cells), before.is_positional)
     columns = [
-        with_new_levels(settled[name], values)
+        with_new_levels(settled[name], values, before.categories_in(source, name))
         if name in settled
-        else learn_column(name, values, given.get(name), name in source.categorical)
+        else learn_column(name, values, given.get(name), before.categories_in(source, name))
         for name, values in cells.items()
     ]
-    return Schema(tuple(columns), is_positional=is_positional, times=before.times if before else ())
+    return Schema(tuple(columns), is_positional=before.is_positional, times=before.times)
+
+
+def _plain_schema(source: Source) -> Schema:
+    """The source's columns, before anything is known of their types."""
+    return Schema(tuple(map(Column, source.cells or ())), is_positional=source.positional)
 
 
 def _settled_columns(earlier: ConjugatePosterior) -> dict[Hashable, Column]:
