@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from bayesml.data.dataset import CLASSES
 from bayesml.data.schema import FEATURES
-from bayesml.data.table import Rows, traceable
+from bayesml.data.table import Rows, Table, traceable
 from bayesml.distributions import Distribution, Generative
 from bayesml.distributions.base import log_density_of
 from bayesml.distributions.supports import Shape
@@ -90,6 +90,7 @@ class Model:
 
     def observe(self, values: Mapping[str, ArrayLike], X: Any) -> Distribution:
         """The distribution of `y` at these values of the parameters."""
+        X = X.pinned() if isinstance(X, Table) else X
         with blaming("The likelihood"):
             distribution = with_fresh_views(self.likelihood)(Values(with_fresh_views(self.known) | dict(values)), X)
             if not isinstance(distribution, Distribution):

@@ -124,6 +124,8 @@ def read_dataset(
     rows, unseen = schema.encode(source, ragged)
     if kept is None:  # the schema was fixed beforehand, if it lacks a level of the rows that count
         schema.require_new(source, unseen)
+    if isinstance(rows, Table) and rows.empty_rows is not None and not ragged:
+        rows = replace(rows, empty_rows=np.empty((len(targets), 0)))
     classes = classes_in(y, targets, kept, known_classes) if labels else None
     targets = read_targets(targets, classes, kept)
     if weights is not None and kept is not None:
@@ -179,7 +181,7 @@ def _with_rows(source: Source, n_rows: int, uses: Uses | None) -> Source:
     if (cells := source.cells) is not None:
         if n_rows == 1 and not any(values.ndim for values in cells.values()):
             return source._replace(cells={name: values[None] for name, values in cells.items()})
-        names = list(cells) if uses is None else uses.among(list(cells)) or list(cells)[:1]
+        names = list(cells) if uses is None else uses.among(list(cells))
         parts = {f"Column {name!r}": cells.get(name) for name in names}
     for what, part in parts.items():
         if part is not None and part.ndim and part.shape[0] != n_rows:

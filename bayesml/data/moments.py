@@ -117,7 +117,7 @@ def require_squarable(matrix: Matrix, moments: Moments, name_of: Callable[[int],
         return
     if isinstance(matrix, np.ndarray):
         columns = np.flatnonzero(is_suspect)
-        values = matrix[:, columns]
+        values = matrix.take(columns, 1) if matrix.flags.c_contiguous else matrix[:, columns]
     else:
         entries = np.flatnonzero(is_suspect[matrix.indices])
         columns, values = matrix.indices[entries], matrix.data[None, entries]

@@ -305,8 +305,9 @@ class Schema:
 
     def _require_same_times(self, named: dict[Hashable, np.ndarray], has_names: bool) -> None:
         """Refuse dates in a column that had none, and the reverse. An array may give them as days."""
+        times = self.times or ()
         for name, cells in named.items():
-            if holds_times(cells) == (name in (self.times or ())) or columns.blanks_among(cells).all():
+            if holds_times(cells) == (name in times) or columns.blanks_among(cells).all():
                 continue
             if holds_times(cells):
                 raise _unexpected_times(name)

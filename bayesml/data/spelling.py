@@ -1,6 +1,5 @@
 """Text that would be misread as levels: ids, numbers or dates that were not parsed, and one level spelled two ways."""
 
-import itertools
 import re
 import unicodedata
 from collections.abc import Hashable, Sequence
@@ -32,15 +31,17 @@ _DATE_FORMS = (
     rf"[12]\d{{3}}[-/.]?{_NAMED_MONTH}[-/.]?{_DAY}",
 )
 _DATE = re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?)?(?:{'|'.join(_DATE_FORMS)})(?:[t,]?\d\d?:\d\d.*)?")
-_INVISIBLE = re.compile(r"[\s\u00ad\u200b\u200e\u200f\u2060\ufeff]+")  # spaces, a soft hyphen, marks of no width
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))  # a soft hyphen, and marks of no width
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 def spelling_of(level: Hashable) -> str:
     """What is left of a level without its case, spaces, Unicode form and type. 7, "7" and "7.0" all give "7"."""
     text = level.decode(errors="replace") if isinstance(level, bytes) else str(level)
-    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold())
-    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
+    text = "".join(text.casefold().split())
+    return whole[1] if text.endswith("0") and (whole := _WHOLE.fullmatch(text)) else text
 
 
 def respelled(what: str, level: Hashable, other: Hashable) -> ValueError:
@@ -54,15 +55,11 @@ def respelled(what: str, level: Hashable, other: Hashable) -> ValueError:
 
 def require_true_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int) -> None:
     """Refuse text that is really numbers, dates or an id."""
-    spelled = ((level, spelling_of(level)) for level in levels if level is not None)
-    texts = {level: text for level, text in spelled if text not in MISSING_MARKS}
-    dates = {level for level, text in texts.items() if _DATE.fullmatch(text)}
-    numbers = {level for level, text in texts.items() if _NUMBER.fullmatch(text) and not _CODE.fullmatch(text)}
-    if len(parsed := dates | numbers) > PARSED_SHARE * len(texts) and not _are_padded_codes(list(texts.values())):
+    if parsed := _unparsed_values(levels):
         strays = [level for level in levels if level is not None and level not in parsed]
-        found = f"such as {listing(itertools.islice(filter(parsed.__contains__, levels), 2))}"
+        found = f"such as {listing(list(parsed)[:2])}"
         remedy = "or make it categorical to keep its levels"
-        if len(dates) > len(numbers):
+        if sum(map(bool, map(_DATE.fullmatch, parsed.values()))) > len(parsed) / 2:
             raise ValueError(f"Column {name!r} holds dates as text, {found}. Convert it with pd.to_datetime, {remedy}.")
         raise ValueError(
             f"Column {name!r} is text, but holds numbers{f' except for {listing(strays)}' if strays else ''}, {found}. "
@@ -74,6 +71,22 @@ def require_true_levels(name: Hashable, levels: Sequence[Hashable], n_rows: int)
             f"Column {name!r} is text, and nearly every row has its own value ({listing(levels[-2:])}, ...). Drop it "
             "if it is an id, convert it if it holds numbers or dates, or make it categorical to keep these levels."
         )
+
+
+def _unparsed_values(levels: Sequence[Hashable]) -> dict[Hashable, str]:
+    """The levels that are numbers or dates, with their spellings, if nearly all are. Otherwise none."""
+    found, others = {}, []
+    for level in levels:
+        if level is None or (text := spelling_of(level)) in MISSING_MARKS:
+            continue
+        if _DATE.fullmatch(text) or (_NUMBER.fullmatch(text) and not _CODE.fullmatch(text)):
+            found[level] = text
+        else:
+            others.append(text)
+            if len(others) > (1 - PARSED_SHARE) * len(levels):  # the rest cannot make up for these
+                return {}
+    texts = [*found.values(), *others]
+    return found if len(found) > PARSED_SHARE * len(texts) and not _are_padded_codes(texts) else {}
 
 
 def _are_padded_codes(texts: list[str]) -> bool:

@@ -38,6 +38,7 @@ class _Described:
 
     columns: tuple[Column, ...] = field(compare=False)
     reads: Reads | None = None  # where they are being recorded
+    pinned: tuple[Column, ...] = field(default=(), hash=False)  # the same columns, where they must be compared
 
 
 class FeatureBlock(NamedTuple):
@@ -91,6 +92,10 @@ class Table(eqx.Module):
         if self.empty_rows is not None:
             return len(self.empty_rows)
         return next((len(array) for array in self.arrays if array.ndim), 1)
+
+    def pinned(self) -> Table:
+        """The table for a user's code. A helper that the user has jitted is traced anew for other levels."""
+        return replace(self, described=replace(self.described, pinned=self.described.columns))
 
     def recording(self, reads: Reads) -> Table:
         """The same table, which notes in `reads` what is asked of it."""

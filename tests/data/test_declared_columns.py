@@ -109,6 +109,13 @@ def test_a_new_level_has_its_value_but_no_place():
         seen(lambda u, X: X["dose"] > "low", [], {"dose": ["none"]})
 
 
+def test_a_jitted_helper_follows_the_levels_of_each_fit():
+    is_b = jax.jit(lambda X: X["g"] == "b")
+    model = bm.Model({"w": bm.Normal()}, lambda p, X: bm.Normal(p["w"] * is_b(X), 1))
+    for other in "ac":
+        assert_allclose(bm.Regressor(model, "mle").fit({"g": ["b", other]}, [3, 7]).posterior_.estimate["w"], 3)
+
+
 def test_slopes_on_a_group_column(rng):
     year = rng.choice([2001, 2005, 2009], 60)
     design = np.column_stack([year - 2000, year == 2005])
@@ -174,6 +181,7 @@ def test_columns_that_are_never_read_are_neither_checked_nor_required(rng):
     line = bm.Model({"w": bm.Normal()}, lambda p, X: bm.Normal(p["w"] * X["x"], 1))
     fitted = bm.Regressor(line, "mle").fit(X, 2 * x, sample_weight=np.arange(120) % 3)
     assert_allclose(fitted.predict({"x": [1, 2]}), [2, 4])
+    assert read_for(line, {"sites": [1, 2], "x": x}, x, None).table.names == ("x",)
     assert list(fitted.feature_names_in_) == list(X.columns)
     level = bm.Regressor(bm.Model(line.prior, lambda p, X: bm.Normal(p["w"], 1)), "mle").fit(X, x)
     assert_allclose(level.predict({"other": [1, 2, 3]}), np.full(3, x.mean()))

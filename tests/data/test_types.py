@@ -80,6 +80,12 @@ def test_dates_as_ids_come_back():
     assert fitted.predict({"user": "a", "day": datetime.date(2020, 1, 2)}) == fitted.predict(X)[1]
 
 
+def test_long_ids_come_back():
+    X = {"user": ["a", "b"], "item": [2**63 + 1, 5]}
+    fitted = bm.MatrixFactorization(1, prior=bm.Normal(), noise=1.0, method="map").fit(X, [1.0, 2.0])
+    assert fitted.recommend(["a", "b"], 1).tolist() == [[5], [2**63 + 1]]
+
+
 @pytest.mark.parametrize("kind", [bm.LogisticRegression, bm.NaiveBayes])
 def test_dates_where_numbers_were_fitted(kind):
     years, y = np.array([2001, 2002, 2010, 2011]), [0, 0, 1, 1]

@@ -140,7 +140,7 @@ class MatrixFactorization(BayesianRegressor):
         rng = np.random.default_rng(factors.context.seed if by != "draw" else read_seed(random_state))
         best = best_items(factors, codes, k, by, rng).reshape(*ids.shape, k)
         found = np.fromiter([*(item_column.levels or ()), None], object)[best]
-        return np.array(found.tolist()) if set(map(type, found.flat)) == {int} else found
+        return cells_of(found.tolist()) if set(map(type, found.flat)) == {int} else found
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

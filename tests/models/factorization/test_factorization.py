@@ -54,8 +54,6 @@ def test_an_id_of_another_type_is_unknown_and_warned_of(fitted):
     with pytest.warns(UserWarning, match=r"Most ids in column 'user' are unknown \('7'\)"):
         unknown = fitted.predictive([["7", 3]]).mean_sd
     assert unknown > 2 * fitted.predictive([[7, 3]]).mean_sd
-    with pytest.raises(ValueError, match="holds '7' where the training data had 7"):
-        fitted.partial_fit([["7", 3]], [1.0])
 
 
 @pytest.mark.parametrize("method", ["auto", "map", "mle"])

@@ -156,7 +156,7 @@ def test_any_split_into_batches_equals_one_fit(cuts, method):
     rng = np.random.default_rng(0)
     y, words = np.sort(rng.integers(3, size=60))[::-1], rng.poisson(1, (60, 5))
     table = pd.DataFrame(
-        {"visits": words[:, 0], "flag": words[:, 1] > 0, "dose": words[:, 2], "word": words[:, 3].astype(str)}
+        {"visits": words[:, 0], "flag": words[:, 1] > 0, "dose": words[:, 2], "word": [f"w{n}" for n in words[:, 3]]}
     )
     table["stamp"] = np.where(rng.random(60) < 0.3, np.nan, rng.normal(1e9 + y))
     makers = [
