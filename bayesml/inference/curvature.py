@@ -22,9 +22,10 @@ LEAST_RELATIVE_UNIT = 1e-8  # of a coordinate's value, so that a difference is n
 class NewtonObjective:
     """A target's energy as an `Objective` for Newton's method, with exact Hessians."""
 
+    flat = 1e-10  # the curvature that counts as none, in a Hessian scaled to a unit diagonal
+
     def __init__(self, target: Target) -> None:
         self.target, self.evaluate = target, target.evaluate
-        self._is_bounded = target.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
 
     def hessian_times(self, position: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """The Hessian's product with each row of `vectors`."""
@@ -57,14 +58,17 @@ class NewtonObjective:
         else:
             root = descent_root(hessian)
             step = -root @ (gradient @ root)
-        return step / max(1.0, np.abs(step[self._is_bounded]).max(initial=0) / MAX_BOUNDED_STEP)
+        return step / max(1.0, np.abs(step[self.target.is_bounded]).max(initial=0) / MAX_BOUNDED_STEP)
 
 
 class DifferencedObjective(NewtonObjective):
-    """A target's energy with Hessians by central differences of gradients, which spares a compilation.
+    """A target's energy with Hessians by central differences of gradients, good to about eight digits.
 
-    They are good enough to start a sampler or VI. The length of the differences follows the last Hessian.
+    They spare a compilation where only a start is wanted, and serve where JAX has no second derivative. The length of
+    the differences follows the last Hessian.
     """
+
+    flat = 1e-7  # ten times their error
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -81,6 +85,11 @@ class DifferencedObjective(NewtonObjective):
         matrix = super().hessian(position)
         self._recent_units = np.abs(np.diag(matrix)).clip(1) ** -0.5
         return matrix
+
+
+def most_exact_objective(target: Target) -> NewtonObjective:
+    """The target's energy, with exact Hessians if JAX can give them."""
+    return NewtonObjective(target) if target.has_exact_hessian else DifferencedObjective(target)
 
 
 def descent_root(hessian: np.ndarray) -> np.ndarray:

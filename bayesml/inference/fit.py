@@ -10,7 +10,7 @@ from bayesml.inference import laplace, mode, nuts, variational
 from bayesml.inference.curvature import NEWTON_LIMIT
 from bayesml.inference.methods import Method, PointMethod, read_method
 from bayesml.inference.problem import Engine, LearnsSchema, OffersEngines, Problem
-from bayesml.inference.target import Target
+from bayesml.inference.target import GradientError, Target
 from bayesml.model import Model
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
@@ -108,7 +108,7 @@ def _laplace_or_nuts(problem: Problem) -> Posterior:
     """
     target = Target(problem, "posterior")
     if target.size <= NEWTON_LIMIT and not any(part.has_funnel for part in target.layout.parameters.values()):
-        with contextlib.suppress(NoEstimateError):
+        with contextlib.suppress(NoEstimateError, GradientError):
             posterior = laplace.approximate(target)
             enough = GOOD_ENOUGH if problem.data.n_rows * target.size > SLOW_TO_SAMPLE else AS_GOOD_AS_SAMPLING
             if not posterior.doubts and posterior.findings["importance_efficiency"] > enough:

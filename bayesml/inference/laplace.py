@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesml.errors import NoEstimateError, listing
 from bayesml.inference.gaussian import Gaussian, ImportanceCheck, check_weights
-from bayesml.inference.mode import FLAT, HESSIAN_LIMIT, find_mode
+from bayesml.inference.mode import HESSIAN_LIMIT, find_mode
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import checked_start
 from bayesml.inference.target import Target
@@ -46,7 +46,7 @@ def approximate(target: Target) -> Posterior:
     mode, others, objective = found = find_mode(target, start)
     hessian = objective.hessian(mode.position)
     if (factor := cholesky(hessian, LEAST_PIVOT)) is None:
-        flat = listing(target.layout.names_at(flat_coordinates(hessian, FLAT)))
+        flat = listing(target.layout.names_at(flat_coordinates(hessian, objective.flat)))
         raise NoEstimateError(
             f'The Laplace approximation does not exist: the mode has no curvature in {flat}. Use method="mcmc".'
         )

@@ -1,11 +1,18 @@
 """The settings of each method. A string such as "mcmc" stands for the defaults."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 from bayesml.errors import listing, require_count
 
+type Init = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
 METHODS: dict[str, type[Method]] = {}
+DEEPEST = 30  # doublings of a trajectory; one more, and its steps could not be counted in 32 bits
 
 
 @dataclass(frozen=True)
@@ -107,18 +114,53 @@ class MCMC(Method):
     warmup : int, optional
         Iterations of tuning in each chain. By default 300 for NUTS; a model's own sampler may differ.
     chains : int, optional
-        By default 4 for NUTS; a model's own sampler may differ.
+        By default 4 for NUTS, or one for each start in `init`; a model's own sampler may differ.
+    target_accept : float, optional
+        The mean acceptance to which NUTS tunes its step, by default 0.85. Nearer 1, steps are shorter and diverge less.
+    max_depth : int, optional
+        The most times that NUTS doubles a trajectory, by default 10, which is 1,023 steps.
+    init : dict or list of dicts, optional
+        Values of parameters at which NUTS starts: one dict for all chains, or one for each. A parameter that is left
+        out starts at random. By default the chains start where the posterior is found to have its mass.
     """
 
     name = "mcmc"
     draws: int | None = None
     warmup: int | None = None
     chains: int | None = None
+    _: KW_ONLY
+    target_accept: float | None = None
+    max_depth: int | None = None
+    init: Init | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         for setting, least in (("draws", 10), ("warmup", 0), ("chains", 1)):
             if getattr(self, setting) is not None:
                 require_count(setting, getattr(self, setting), least)
+        if self.max_depth is not None:
+            require_count("max_depth", self.max_depth, 1, DEEPEST)
+        share: Any = self.target_accept
+        if share is not None and not (isinstance(share, numbers.Real) and 0 < float(share) < 1):
+            raise ValueError(f"target_accept must be a number above 0 and below 1; got {share!r}.")
+        if self.init is not None:
+            is_many = isinstance(self.init, list | tuple) and len(self.init) > 0
+            object.__setattr__(self, "init", [*map(_read_start, self.init)] if is_many else _read_start(self.init))
+
+    @property
+    def asks_for_nuts(self) -> bool:
+        """Whether any setting is given that only NUTS has."""
+        return (self.target_accept, self.max_depth, self.init) != (None, None, None)
+
+
+def _read_start(values: Any) -> dict[str, Any]:
+    """One start of `init`, as plain numbers and lists of them, which compare and save as settings should."""
+    if not isinstance(values, Mapping):
+        raise ValueError(f"init must be a dict from parameters to values, or a list of such dicts; got {values!r}.")
+    arrays = {name: np.asarray(value) for name, value in values.items()}
+    for name, array in arrays.items():
+        if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+            raise ValueError(f"init for {name!r} must be finite numbers; got {values[name]!r}.")
+    return {name: array.astype(float).tolist() for name, array in arrays.items()}
 
 
 def read_method(method: str | Method) -> Method:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesml.errors import NoEstimateError, listing
-from bayesml.inference.curvature import NEWTON_LIMIT, DifferencedObjective, NewtonObjective
+from bayesml.inference.curvature import NEWTON_LIMIT, NewtonObjective, most_exact_objective
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import checked_start, random_start
-from bayesml.inference.target import Target
+from bayesml.inference.target import COLLAPSED, Target
 from bayesml.numerics.lbfgs import minimize_with_l1
 from bayesml.numerics.linalg import flat_coordinates
 from bayesml.numerics.newton import Optimum, minimize, recedes
@@ -25,12 +25,11 @@ HESSIAN_LIMIT = 3000  # unknowns; past this a dense Hessian takes too long to fo
 CHEAP = 1e6  # rows times unknowns, under which many starts take little time
 CHEAP_STARTS, COSTLY_STARTS = (3, 36), (1, 4)  # near and far ones after the first; they trade time against missed modes
 SAME = 1e-2  # optima whose energies are this close count as one
-TIGHT, IMPROPER, LOOSE = 1e-12, 1e-10, 1e-4  # Newton decrements: for a mode, to prove that one exists, and for a start
-START_STEPS = 100  # a start is not worth more Newton steps than this
-PLATEAU, FLAT = 1e-100, 1e-10  # curvatures that count as none: as it is, and in a Hessian scaled to a unit diagonal
+TIGHT = 1e-12  # the Newton decrement at a mode, which is then known to a millionth of an sd
+PLATEAU = 1e-100  # a curvature that counts as none
 L1_ROUNDS = 3  # L-BFGS needs units, and they are only right near the optimum
-# Logarithms or logits: 1e-5 from a bound, where the gradient fades; 1e-10 from it; and near it, but with a gradient.
-AT_BOUND, COLLAPSED, NEAR_BOUND = 12, 23, 5
+# Logarithms or logits: 1e-5 from a bound, where the gradient fades; and near it, but with a gradient.
+AT_BOUND, NEAR_BOUND = 12, 5
 REAL_GAIN = 1e-6  # in energy; a restart that gains less has found the same optimum
 PROBE_STEPS, PROBE_MOVE = 30, 0.1  # a stalled search that moves this far in so many more steps, and gains, is leaving
 SIGNIFICANT = 1e-4  # the share of a runaway step for which a coordinate is named in the error
@@ -76,18 +75,16 @@ def fit(problem: Problem) -> Posterior:
     return Posterior(point, problem.method.name, {"converged": found.best.converged}, doubts=found.doubts)
 
 
-def _search(objective: NewtonObjective, start: np.ndarray, descend: Callable[[np.ndarray], Optimum]) -> ModeSearch:
-    """Descend from a few random starts, and from many, further apart, if those end in different places."""
+def search(objective: NewtonObjective, first: Optimum, descend: Callable[[np.ndarray], Optimum]) -> ModeSearch:
+    """After a `first` descent, descend from a few random starts, and from many far ones if those end apart."""
     target = objective.target
     is_cheap = max(target.problem.data.n_rows, target.size) * target.size < CHEAP
     n_near, n_far = CHEAP_STARTS if is_cheap else COSTLY_STARTS
-    found = [descend(point) for point in [start] + [random_start(target) for _ in range(n_near)]]
+    found = [first] + [descend(random_start(target)) for _ in range(n_near)]
     values = [optimum.value for optimum in found if optimum.converged]
     if values and (np.ptp(values) > SAME or _is_on_plateau(objective, found[0].position)):
         found += [descend(random_start(target, far=True)) for _ in range(n_far)]
     best, *others = sorted(found, key=lambda optimum: (not optimum.converged, optimum.value))
-    if best.converged:
-        _refuse_runaway(objective, best)
     return ModeSearch(best, others, objective)
 
 
@@ -97,13 +94,19 @@ def _is_on_plateau(objective: NewtonObjective, position: np.ndarray) -> bool:
 
 def find_mode(target: Target, start: np.ndarray) -> ModeSearch:
     """The best mode found. It raises `NoEstimateError` if there is none."""
-    objective = NewtonObjective(target)
-    found = _search(objective, start, lambda point: _descend(objective, point))
-    if found.best.converged:
-        return found
-    _refuse_collapse(objective, found.best)
-    position = found.best.position  # probably at a kink, with which L-BFGS copes better
-    return ModeSearch(minimize_with_l1(objective, position, _penalty(target), objective.units(position)), [], objective)
+    objective = most_exact_objective(target)
+    found = search(objective, _descend(objective, start), lambda point: _descend(objective, point))
+    is_stalled = not found.best.converged
+    if is_stalled:
+        _refuse_collapse(objective, found.best)
+        position = found.best.position  # probably at a kink, with which L-BFGS copes better
+        best = minimize_with_l1(objective, position, _penalty(target), objective.units(position))
+        found = ModeSearch(best, [], objective)
+    if error := target.gradient_error(below=found.best.value - REAL_GAIN):
+        raise error
+    if not is_stalled:
+        refuse_runaway(objective, found.best)
+    return found
 
 
 def _penalty(target: Target) -> np.ndarray:
@@ -160,7 +163,7 @@ def _runs_away(target: Target, coordinates: np.ndarray) -> NoEstimateError:
     )
 
 
-def _refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
+def refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
     """Raise if the optimum is at infinity, or if it is one of many that no prior tells apart."""
     target = objective.target
     has_no_prior = target.layout.mask(lambda part: target.density == "likelihood" or not part.is_proper)
@@ -173,7 +176,7 @@ def _refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
             raise _runs_away(target, leaving)
     if target.size <= HESSIAN_LIMIT:
         hessian = objective.hessian(position) + np.diag(_penalty(target) + _at_bound(target, position))
-        flat = flat_coordinates(hessian, FLAT) & has_no_prior
+        flat = flat_coordinates(hessian, objective.flat) & has_no_prior
         if flat.any():
             names = listing(target.layout.names_at(flat))
             raise NoEstimateError(
@@ -181,19 +184,3 @@ def _refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
                 "redundant column or parameter, centre any column that is far from zero, or use a proper prior with "
                 'method="map".'
             )
-
-
-def approach(target: Target, start: np.ndarray) -> ModeSearch:
-    """Somewhere near the mass, for methods that need no exact mode. Optimising first copes with any units."""
-    # Under an improper prior, only exact Hessians can show that the posterior exists.
-    objective = DifferencedObjective(target) if target.is_proper else NewtonObjective(target)
-
-    def descend(point: np.ndarray, tolerance: float) -> Optimum:
-        optimum = minimize(objective, point, tolerance, START_STEPS)
-        if not optimum.converged or tolerance < LOOSE:
-            return optimum
-        return optimum._replace(position=optimum.position - optimum.step)  # a loose search ends on an untried step
-
-    if target.is_hierarchical:  # its joint mode is far from its mass, so stop half an sd away in each coordinate
-        return ModeSearch(descend(start, target.size * 0.5**2), [], objective)
-    return _search(objective, start, lambda point: descend(point, LOOSE if target.is_proper else IMPROPER))

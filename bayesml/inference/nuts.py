@@ -1,6 +1,6 @@
 """The No-U-Turn sampler (Hoffman and Gelman 2014) for any declared model.
 
-The chains start near the modes and run on all cores. Warm-up is a series of growing windows. After each, the chains
+The chains start near the mass and run on all cores. Warm-up is a series of growing windows. After each, the chains
 pool their draws to refit the whitening, and the centring of hierarchical priors (Papaspiliopoulos, Roberts and Sköld
 2007). The step size is tuned throughout.
 """
@@ -8,14 +8,18 @@ pool their draws to refit the whitening, and the centring of hierarchical priors
 import functools
 import threading
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from bayesml.inference import sampling
-from bayesml.inference.curvature import NEWTON_LIMIT
-from bayesml.inference.mode import approach
+from bayesml.inference.approach import NEGLIGIBLE, approach
+from bayesml.inference.curvature import NEWTON_LIMIT, DifferencedObjective
+from bayesml.inference.elbo import first_guess
+from bayesml.inference.initial import initial_positions
+from bayesml.inference.methods import MCMC
 from bayesml.inference.nuts_kernel import STATS, ChainState, WindowSettings, advance, capacity
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import CHAINS, DRAWS, Plan, Run
@@ -23,6 +27,7 @@ from bayesml.inference.start import checked_start
 from bayesml.inference.target import Target
 from bayesml.inference.whitening import Whitening
 from bayesml.numerics.keys import random_key
+from bayesml.numerics.linalg import balanced_normals
 from bayesml.numerics.precision import float64
 from bayesml.numerics.threads import in_parallel, workers
 from bayesml.posterior import Posterior
@@ -30,13 +35,16 @@ from bayesml.posterior.representation import Arrays
 
 WARMUP = 300  # under a third of Stan's, since the chains start near the mass and pool what they learn
 WINDOW_ENDS = (0.04, 0.09, 0.17, 0.3, 0.5, 0.8)  # as shares of the warm-up; the rest tunes the step size alone
-NEGLIGIBLE = 12.0  # the gap in log density beyond which a region holds no mass worth a chain
-STUCK_SDS = 6  # a chain is stuck if its log density trails the best by this many sds, beyond the gap above
+ACCEPTANCE = 0.85  # a little over Stan's 0.8, which trades some speed for fewer divergences
+MAX_DEPTH = 10  # as in Stan
+STUCK_SDS = 6  # a chain is stuck if its log mass trails the best by this many sds of the log density, and then some
+FIRST_GRADIENTS = 1024  # for a first whitening; their 512 opposite pairs span up to `NEWTON_LIMIT` unknowns
+PROBES = 256  # points around the draws that diverged, among which a broken gradient is sought
 LEAST_WINDOW = 8  # iterations; fewer say nothing of a covariance
 SETTLING_SHARE = 0.25  # of a window, in which the chains are still adapting to the last refit
 STEP_FACTOR, STEP_POWER = 1.1, -0.2  # an empirical first step, factor · size^power, for a whitened posterior
 CALL_SECONDS, FIRST_CALL = 0.2, 4.0  # compiled calls are kept short for the bar and Ctrl-C; the first has 4 draws
-# A start is drawn in towards its mode until its energy is within 2 · size + START_SLACK of the mode's.
+# A start is drawn in towards its centre until its energy is within 2 · size + START_SLACK of the centre's.
 START_SLACK, START_SHRINKAGE, MAX_SHRINKS = 5, 4, 30
 FUNNEL_NECK = 0.05  # the quantile of a group's scale for which the centring is chosen
 LEAST_CENTRING = 0.1  # a smaller centring, or change in it, is within the noise of its estimate
@@ -58,7 +66,11 @@ def fit(problem: Problem) -> Posterior:
 def sample(target: Target) -> Posterior:
     """Run NUTS, with the problem's `MCMC` settings if it has any."""
     plan = Plan(CHAINS, WARMUP, DRAWS).overridden_by(target.problem.method)
-    return sampling.sample(functools.partial(NoUTurnSampler, target), plan, target.size)
+    posterior = sampling.sample(functools.partial(NoUTurnSampler, target), plan, target.size)
+    if posterior.findings["divergences"] and posterior.sample_stats:
+        error = target.gradient_error(below=NEGLIGIBLE - posterior.sample_stats["lp"].min())
+        return replace(posterior, doubts=(str(error), *posterior.doubts)) if error else posterior
+    return posterior
 
 
 class NoUTurnSampler:
@@ -68,30 +80,46 @@ class NoUTurnSampler:
 
     def __init__(self, target: Target, chains: int, bar: tqdm) -> None:
         self.target, self.bar, self.rng = target, bar, target.problem.rng
-        self._usual_log_step = np.log(STEP_FACTOR * target.size**STEP_POWER)
+        method = target.problem.method if isinstance(target.problem.method, MCMC) else MCMC()
+        self.acceptance, self.max_depth = float(method.target_accept or ACCEPTANCE), int(method.max_depth or MAX_DEPTH)
+        shortening = np.sqrt((1 - self.acceptance) / (1 - ACCEPTANCE))  # rejections grow with the square of the step
+        self._usual_log_step = np.log(STEP_FACTOR * target.size**STEP_POWER * min(shortening, 1))
         self.whitening, self.log_step = Whitening.diagonal(np.ones(target.size)), self._usual_log_step
         self._pace = FIRST_CALL  # draws in one compiled call
+        self._advance = functools.partial(advance, target.program, max_depth=self.max_depth)
         idle = ChainState(target.origin, np.float64(0), target.origin, self.log_step, np.int64(0))
-        compiling = workers().submit(float64(advance), target.program, self._settings(target.origin, False), idle, 0)
-        start, self.context = checked_start(target)
-        self.positions = self._spread_around_modes(start, chains)
+        compiling = workers().submit(float64(self._advance), self._settings(target.origin, False), idle, 0)
+        if method.init is None:
+            start, self.context = checked_start(target)
+            self.positions = self._spread_over_mass(start, chains)
+        else:
+            self.positions = initial_positions(target, method.init, chains)
+            start, self.context = checked_start(target, self.positions[0])
+            self.whitening = self._whitening_around(start, DifferencedObjective(target).units(start))
         compiling.result()
 
     def _settings(self, origin: np.ndarray, tuning: bool) -> WindowSettings:
-        return WindowSettings(origin, self.whitening, self.target.centring, random_key(self.rng), float(tuning))
+        key = random_key(self.rng)
+        return WindowSettings(origin, self.whitening, self.target.centring, key, self.acceptance, float(tuning))
 
-    def _spread_around_modes(self, start: np.ndarray, chains: int) -> np.ndarray:
-        """A start for each chain, around the modes that hold mass. It also sets the first whitening."""
+    def _whitening_around(self, centre: np.ndarray, scale: np.ndarray) -> Whitening:
+        """A first whitening from the gradients around a point that is no mode, where the Hessian may be singular."""
+        if self.target.size > NEWTON_LIMIT:
+            return Whitening.diagonal(scale)
+        normals = balanced_normals(FIRST_GRADIENTS, self.target.size, self.rng)
+        gaussian = first_guess(self.target, centre, scale, normals)
+        points = gaussian.at(normals)
+        return Whitening.diagonal(scale).refitted(points[None], self.target.evaluate_many(points)[1][None])
+
+    def _spread_over_mass(self, start: np.ndarray, chains: int) -> np.ndarray:
+        """A start for each chain, around the places that hold mass. It also sets the first whitening."""
         target, found = self.target, approach(self.target, start)
-        points = np.array([optimum.position for optimum in (found.best, *found.others)])
-        energies = target.evaluate_many(points)[0]
-        best = int(np.argmin(energies))
-        if target.size <= NEWTON_LIMIT:
-            self.whitening = Whitening.from_hessian(found.objective.hessian(points[best]))
+        if found.hessian is None:
+            self.whitening = self._whitening_around(found.centres[0], found.scale)
         else:
-            self.whitening = Whitening.diagonal(found.objective.units(points[best]))
-        kept = np.flatnonzero(energies < energies[best] + NEGLIGIBLE + target.size)
-        kept = np.resize([best, *self.rng.permutation(kept[kept != best])], chains)
+            self.whitening = Whitening.from_hessian(found.hessian)
+        points, energies = found.centres, target.evaluate_many(found.centres)[0]
+        kept = np.resize([0, *self.rng.permutation(np.arange(1, len(points)))], chains)
         offsets = self.whitening.displacement(self.rng.standard_normal((chains, target.size)))
         for _ in range(MAX_SHRINKS):
             values, gradients = target.evaluate_many(points[kept] + offsets)
@@ -114,7 +142,16 @@ class NoUTurnSampler:
 
     def draw(self, count: int) -> Run:
         window = self._run(count, tuning=False)
+        if len(diverged := window.positions[window.stats["diverging"]]):
+            self._probe_around(diverged)
         return Run(self.target.values(window.positions), window.stats)
+
+    def _probe_around(self, positions: np.ndarray) -> None:
+        """Let the target see whether a broken gradient lies near, which to the kernel is one more divergence."""
+        self.target.forget_broken_gradients()
+        count = min(PROBES, capacity(self.target.size))
+        offsets = self.whitening.displacement(np.random.default_rng(0).standard_normal((count, self.target.size)))
+        self.target.evaluate_many(np.resize(positions, offsets.shape) + offsets)
 
     def _run(self, count: int, tuning: bool) -> Window:
         """Advance all chains by `count` iterations, each in its own thread."""
@@ -128,7 +165,7 @@ class NoUTurnSampler:
             records, done, pace = [np.empty((0, 2 * size + len(STATS)))], 0, self._pace
             while done < count and not stop.is_set():
                 length, began = int(min(count - done, capacity(size), max(pace, 1))), time.perf_counter()
-                chain, record = advance(self.target.program, settings[number], chain, length)
+                chain, record = self._advance(settings[number], chain, length)
                 records.append(np.asarray(record)[:length])
                 done += length
                 self._pace = pace = CALL_SECONDS * length / (time.perf_counter() - began)
@@ -153,9 +190,9 @@ class NoUTurnSampler:
         """Rescue stuck chains, then refit the centring and the whitening to the later part of a window."""
         recent = slice(int(SETTLING_SHARE * window.positions.shape[1]), None)
         log_densities = window.stats["lp"][:, recent]
-        levels = log_densities.mean(1)
+        levels = log_densities.mean(1) + _log_volumes(window.positions[:, recent], window.gradients[:, recent])
         allowed_gap = NEGLIGIBLE + STUCK_SDS * np.median(log_densities.std(1)) + self.target.size / 2
-        is_sound = levels > levels.max() - allowed_gap
+        is_sound = levels >= levels.max() - allowed_gap
         sources = np.where(is_sound, np.arange(len(levels)), np.argmax(levels))
         positions, gradients = self._recentred(window.positions[sources, recent], window.gradients[sources, recent])
         self.positions = positions[:, -1].copy()
@@ -183,3 +220,14 @@ class NoUTurnSampler:
         self.whitening = self.whitening._replace(scale=self.whitening.scale * factors.mean((0, 1)))
         positions, target.centring = np.asarray(target.constrain(positions, centring).recentred), centring
         return positions, -target.evaluate_many(positions.reshape(-1, target.size))[1].reshape(positions.shape)
+
+
+@np.errstate(all="ignore")
+def _log_volumes(positions: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The log volume of the region in which each chain moves, which turns its log density into a log mass.
+
+    Density alone would rank first a chain that is stuck in a spike. A coordinate's width is one over its root mean
+    square gradient, as for a Gaussian, but no more than the range that the chain has covered.
+    """
+    widths = np.fmin(np.mean(gradients**2, 1) ** -0.5, np.ptp(positions, 1))
+    return np.log(widths).sum(1)

@@ -1,5 +1,6 @@
 """BlackJAX's NUTS as one compiled loop, which serves every chain in warm-up and in sampling."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,6 @@ from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.keys import wrap_light_key
 from bayesml.numerics.tracing import Program, jit_for_loops
 
-ACCEPTANCE = 0.85  # a little over Stan's 0.8, which trades some speed for fewer divergences
 # Once whitened, all directions share a period, and at some fixed step sizes the U-turn test keeps missing it. So the
 # log step varies over a range of JITTER, by multiples of the golden ratio, which spread evenly.
 JITTER, GOLDEN_RATIO = 0.4, (1 + 5**0.5) / 2
@@ -27,6 +27,7 @@ class WindowSettings(NamedTuple):
     whitening: Whitening
     centring: Array
     key: Array
+    acceptance: ArrayLike  # to which the step size is tuned
     tuning: ArrayLike  # 1 while the step size adapts, then 0
 
 
@@ -45,8 +46,10 @@ def capacity(size: int) -> int:
     return max(1, min(MAX_RECORDED, MAX_RECORDED_NUMBERS // size))
 
 
-@jit_for_loops
-def advance(program: Program, settings: WindowSettings, chain: ChainState, count: int) -> tuple[ChainState, jax.Array]:
+@functools.partial(jit_for_loops, static_argnames="max_depth")
+def advance(
+    program: Program, settings: WindowSettings, chain: ChainState, count: int, max_depth: int
+) -> tuple[ChainState, jax.Array]:
     """Take `count` draws. Each is recorded as one row: its position, its gradient, then `STATS`."""
     import blackjax  # not at the top, since importing it starts JAX's backend
 
@@ -63,8 +66,8 @@ def advance(program: Program, settings: WindowSettings, chain: ChainState, count
         chain, record = carried
         key = jax.random.fold_in(wrap_light_key(settings.key), chain.iteration)
         step = jnp.exp(chain.log_step + JITTER * (chain.iteration * GOLDEN_RATIO % 1 - 0.5))
-        state, info = kernel(key, blackjax.mcmc.hmc.HMCState(*chain[:3]), log_density, step, jnp.ones(size))
-        excess = settings.tuning * (info.acceptance_rate - ACCEPTANCE)
+        state, info = kernel(key, blackjax.mcmc.hmc.HMCState(*chain[:3]), log_density, step, jnp.ones(size), max_depth)
+        excess = settings.tuning * (info.acceptance_rate - settings.acceptance)
         log_step = tuned_log_step(jnp.asarray(chain.log_step), excess, jnp.asarray(chain.iteration))
         stats = [state.logdensity, info.energy, info.acceptance_rate, info.is_divergent]
         stats += [info.num_integration_steps, info.num_trajectory_expansions, step]

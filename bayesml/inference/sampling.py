@@ -48,7 +48,8 @@ class Plan(NamedTuple):
         if not isinstance(method, MCMC):
             return self
         warmup = self.warmup if method.warmup is None else method.warmup
-        return Plan(method.chains or self.chains, warmup, method.draws or self.draws, method.draws is None)
+        chains = len(method.init) if isinstance(method.init, list) else self.chains
+        return Plan(method.chains or chains, warmup, method.draws or self.draws, method.draws is None)
 
     def require_room(self, unknowns: int) -> None:
         """Refuse a run whose draws would not fit in memory."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from bayesml.data.table import Rows, take_rows, traceable
 from bayesml.distributions.supports import Shape
-from bayesml.errors import listing
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
 from bayesml.numerics.tracing import Program, call_compiled, jit_for_rare_use, refuse_index_error, trace
@@ -28,9 +27,10 @@ RTOL, ATOL = 1e-10, 1e-12  # the same sums in another order differ by less
 _index_error = jit_for_rare_use(Program.index_error)
 
 
-def checked_start(target: Target) -> tuple[np.ndarray, Context]:
-    """A random start, and what the posterior must keep in order to predict, once the model has passed its checks."""
-    start = random_start(target)
+def checked_start(target: Target, start: np.ndarray | None = None) -> tuple[np.ndarray, Context]:
+    """Check the model at this start or a random one. It gives the start, and what the posterior keeps to predict."""
+    start = random_start(target) if start is None else start
+    _check_indices(target, start)
     return start, target.problem.context(target.layout, _check_rows(target, start))
 
 
@@ -43,26 +43,24 @@ def random_start(target: Target, far: bool = False) -> np.ndarray:
     point = rng.uniform(-START_RANGE, START_RANGE, target.size)
     if far:
         is_flat = target.layout.mask(lambda part: not part.is_proper)
-        is_logarithm = target.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
-        if_flat = np.where(is_logarithm, FAR_LOGARITHM, 10 ** rng.uniform(*FAR_DECADES, target.size))
+        if_flat = np.where(target.is_bounded, FAR_LOGARITHM, 10 ** rng.uniform(*FAR_DECADES, target.size))
         point *= np.where(is_flat, if_flat, FAR_IN_PRIOR)
-    candidates, broken = SHRINKAGES[:, None] * point, []
+    candidates = SHRINKAGES[:, None] * point
     for attempt in range(ATTEMPTS):
         values, gradients = target.evaluate_many(candidates)
         usable = np.isfinite(values) & np.isfinite(gradients).all(1)
         if usable.any():
             best = values[usable].min()
             return candidates[np.argmax(usable & (values - best <= TOLERABLE * (abs(best) + target.size)))]
-        if np.isfinite(values).any():
-            broken = target.layout.names_at(~np.isfinite(gradients[np.isfinite(values)]).all(0))
         # The support may depend on parameters, as for Uniform(0, top), and lie far from the first guesses.
         candidates = 2.0**attempt * (rng.uniform(-1, 1, (GUESSES, target.size)) + rng.uniform(-1, 1, (GUESSES, 1)))
-    if broken:
-        raise ValueError(
-            f"The gradient of the log density with respect to {listing(broken)} is NaN or infinite. Look for a square "
-            "root, logarithm or division at zero, also in the branch of a jnp.where that is not taken."
-        )
-    raise _no_density(target)
+    _check_indices(target, point)  # jnp.take reads NaN beyond the range
+    raise target.gradient_error(below=np.inf) or _no_density(target)
+
+
+def _check_indices(target: Target, position: np.ndarray) -> None:
+    if target.program.code.has_indexing:
+        refuse_index_error(_index_error(target.energy_program, position, target.origin))
 
 
 def _no_density(target: Target) -> ValueError:
@@ -106,7 +104,7 @@ def _extreme_rows(X: Rows) -> list[int]:
 
 
 def _check_rows(target: Target, position: np.ndarray) -> bool:
-    """Refuse a model that indexes out of range or mixes rows. Returns whether rows can be predicted in any order."""
+    """Refuse a model that mixes rows. Returns whether rows can be predicted in any order."""
     model, data = target.problem.model, target.problem.data
     if data.y is None or not data.n_rows:
         return model.rows == "independent"
@@ -122,8 +120,6 @@ def _check_rows(target: Target, position: np.ndarray) -> bool:
             programs[shapes] = trace(by_row, *arguments)
         return np.asarray(call_compiled(programs[shapes], *arguments))
 
-    if target.program.code.has_indexing:
-        refuse_index_error(_index_error(trace(by_row, position, fixed=(target.X, target.y)), position))
     if model.rows == "joint":
         return False
     rows = np.linspace(0, data.n_rows - 1, PROBED_ROWS + (data.n_rows == PROBED_ROWS)).round().astype(int)

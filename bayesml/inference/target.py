@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,10 @@ import numpy as np
 
 from bayesml.data.table import traceable
 from bayesml.distributions.base import Placed
+from bayesml.errors import listing
 from bayesml.inference.problem import Problem
 from bayesml.numerics.arrays import Array, ArrayLike
+from bayesml.numerics.internals import Code
 from bayesml.numerics.memory import require_room
 from bayesml.numerics.precision import to_numpy
 from bayesml.numerics.shards import refuse_if_sharded
@@ -24,6 +27,23 @@ BYTES_PER_UNKNOWN = 800  # a hundred vectors, as in the history of L-BFGS or a s
 BYTES_PER_NUMBER = 16  # of the model's largest array: its value and its gradient
 BATCH_NUMBERS, MAX_BATCH = 2**14, 128  # points in one compiled call: enough to hide its overhead, yet cheap to pad
 DRAWS_PER_CALL = 256  # in constraining draws; one size, so that runs of any length share a compilation
+COLLAPSED = 23  # a logarithm or logit this large is within 1e-10 of its bound
+
+_HAS_EXACT_HESSIAN: WeakKeyDictionary[Code, bool] = WeakKeyDictionary()  # it spares a refit one more trace
+
+
+class GradientError(ValueError):
+    """The gradient is NaN or infinite at a point that matters, though the density is defined there."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(names)
+
+    def __str__(self) -> str:
+        return (
+            f"The gradient of the log density with respect to {listing(self.args[0])} is NaN or infinite where the "
+            "density itself is defined. Look for a square root, logarithm, power or division at zero or below, also in "
+            "the branch of a jnp.where that is not taken, and give that branch a harmless argument."
+        )
 
 
 class Constrained(NamedTuple):
@@ -58,6 +78,13 @@ class Target:
         what = f"The model makes an array of shape {largest}, which"
         require_room(BYTES_PER_NUMBER * math.prod(largest), what, "Fit to fewer rows, or write the model without it.")
         self._batch = int(np.clip(BATCH_NUMBERS // self.size, 1, MAX_BATCH))
+        self.is_bounded = self.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
+        self.forget_broken_gradients()
+
+    @cached_property
+    def energy_program(self) -> Program:
+        """The energy alone, in which the model's own code is not yet mixed with its derivatives."""
+        return trace(self._energy, self.origin, self.origin, fixed=self._data)
 
     def _used_by_likelihood(self) -> Layout:
         """The layout of the MLE, which leaves out the parameters that only the prior uses."""
@@ -94,11 +121,51 @@ class Target:
             block[:count] = positions[part]
             found = _evaluate(self.program, block, self.centring, count)
             values[part], gradients[part] = (np.asarray(result)[:count] for result in found)
+        if not np.isfinite(gradients).all():
+            self._note_broken_gradients(positions, values, gradients)
         return values, gradients
+
+    def _note_broken_gradients(self, positions: np.ndarray, values: np.ndarray, gradients: np.ndarray) -> None:
+        """Keep the lowest point met that has an energy but no gradient. Overflow next to a bound is no such fault."""
+        is_undefined = ~np.isfinite(gradients)
+        is_inside = (np.abs(positions[:, self.is_bounded]) < COLLAPSED).all(1)
+        energies = np.where(np.isfinite(values) & is_undefined.any(1) & is_inside, values, np.inf)
+        lowest = np.argmin(energies)
+        if energies[lowest] < self._broken_energy:
+            self._broken_energy, self._broken_coordinates = float(energies[lowest]), is_undefined[lowest]
+
+    def forget_broken_gradients(self) -> None:
+        self._broken_energy, self._broken_coordinates = np.inf, np.zeros(self.size, bool)
+
+    def gradient_error(self, below: float) -> GradientError | None:
+        """The error to report, if a point with less energy than this was found to have no gradient.
+
+        Searches and chains turn back from such points, so they may end anywhere, however settled they look.
+        """
+        return GradientError(self.layout.names_at(self._broken_coordinates)) if self._broken_energy < below else None
 
     def evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = self.evaluate_many(position[None])
         return float(values[0]), gradients[0]
+
+    @property
+    def has_exact_hessian(self) -> bool:
+        """Whether JAX can differentiate the gradient.
+
+        A `custom_vjp` rule is right only as a first derivative: it may rest on a search or a solver, through which a
+        second would be silently wrong. A callback, or `gammainc` in its shape, has no second derivative at all.
+        """
+        code = self.program.code
+        if code not in _HAS_EXACT_HESSIAN:
+            _HAS_EXACT_HESSIAN[code] = not self.energy_program.code.has_reverse_rule and self._can_differentiate_twice()
+        return _HAS_EXACT_HESSIAN[code]
+
+    def _can_differentiate_twice(self) -> bool:
+        try:
+            self.hessian_times(self.origin, self.origin[None])
+        except NotImplementedError, TypeError, ValueError:
+            return False
+        return True
 
     def hessian_times(self, position: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """The Hessian's product with each row of `vectors`, with zero where it is undefined."""
@@ -170,4 +237,4 @@ def _hessian_times(program: Program, position: Array, centring: Array, vectors: 
 
 @jit_for_rare_use
 def _constrain(program: Program, positions: jax.Array, *centrings: jax.Array) -> Constrained:
-    return jax.vmap(lambda position: program(position, *centrings))(positions)
+    return program.for_each((positions,), *centrings)

@@ -33,11 +33,13 @@ def minimize_lbfgs(
     """
     first_value: float | None = None
     history: list[float] = []
+    was_defined = True
 
     def guarded(position: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal first_value
+        nonlocal first_value, was_defined
         value, gradient = evaluate(position)
-        if np.isfinite(value) and np.isfinite(gradient).all():
+        was_defined = bool(np.isfinite(value) and np.isfinite(gradient).all())
+        if was_defined:
             first_value = value if first_value is None else first_value
             return value, gradient
         return np.inf if first_value is None else first_value + abs(first_value) + BARRIER, np.zeros_like(position)
@@ -54,7 +56,8 @@ def minimize_lbfgs(
         found = scipy.optimize.minimize(
             guarded, start, method="L-BFGS-B", jac=True, bounds=box, callback=watch, options=options
         )
-    return Iterate(found.x, found.fun, found.jac)
+    # After a failed line search SciPy reports its last trial, whose gradient of zero would look like an optimum's.
+    return Iterate(found.x, found.fun, found.jac) if was_defined else Iterate(found.x, *guarded(found.x))
 
 
 def minimize_with_l1(

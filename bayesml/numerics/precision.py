@@ -9,11 +9,23 @@ import numpy as np
 
 
 def float64[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Run `function` with 64-bit JAX, whatever the caller's setting. The scope covers this thread only."""
+    """Run `function` with 64-bit JAX, whatever the caller's settings. The scope covers this thread only.
+
+    The settings by which users debug their own code are held at JAX's defaults too. The library broadcasts, mixes
+    integers with reals, needs its loops compiled, and meets NaN and infinity on purpose.
+    """
 
     @functools.wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.enable_x64(True):
+        with (
+            jax.enable_x64(True),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.disable_jit(False),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            jax.check_tracer_leaks(False),
+        ):
             return function(*args, **kwargs)
 
     return scoped

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from bayesml.numerics import internals
-from bayesml.numerics.internals import Code, IndexCheck, check_indices, read_jaxpr
+from bayesml.numerics.internals import Code, IndexCheck, read_jaxpr
 
 
 def jit_with_wide_vectors[T](function: Callable[..., T], **options: Any) -> Callable[..., T]:
@@ -24,9 +24,9 @@ def jit_with_wide_vectors[T](function: Callable[..., T], **options: Any) -> Call
     return jax.jit(function, compiler_options=internals.WIDE_VECTORS, **options)
 
 
-def jit_for_loops[T](function: Callable[..., T]) -> Callable[..., T]:
+def jit_for_loops[T](function: Callable[..., T], **options: Any) -> Callable[..., T]:
     """`jax.jit` without LLVM's costliest passes, which gain nothing on a loop over many small kernels."""
-    return jax.jit(function, compiler_options=internals.LIGHTLY_OPTIMISED | internals.WIDE_VECTORS)
+    return jax.jit(function, compiler_options=internals.LIGHTLY_OPTIMISED | internals.WIDE_VECTORS, **options)
 
 
 def jit_for_rare_use[T](function: Callable[..., T]) -> Callable[..., T]:
@@ -48,9 +48,17 @@ class Program(eqx.Module):
     def __call__(self, *arguments: Any) -> Any:
         return self.prepared()(*arguments)
 
+    def for_each(self, rows: tuple[Any, ...], *shared: Any) -> Any:
+        """The results, stacked, with the first arguments taken from each entry of `rows` in turn."""
+
+        def call(row: tuple[Any, ...]) -> Any:
+            return self(*row, *shared)
+
+        return jax.lax.map(call, rows) if self.code.has_callback else jax.vmap(call)(rows)
+
     def index_error(self, *arguments: Any) -> IndexCheck:
         """Whether a call would index out of range, where JAX would read the nearest element and say nothing."""
-        return check_indices(self.__call__, *arguments)
+        return self.code.check_indices([*self.arrays, *self.scalars], *arguments)
 
 
 call_compiled = jit_for_rare_use(Program.__call__)
@@ -58,10 +66,14 @@ call_compiled = jit_for_rare_use(Program.__call__)
 
 def refuse_index_error(error: IndexCheck) -> None:
     """Raise what `Program.index_error` found, if anything."""
-    if message := error.get():
+    if error is None:
+        return
+    index, length = np.asarray(error)
+    if length >= 0:
         raise ValueError(
-            f"The likelihood indexes an array out of range ({message.split(': ', 1)[-1].strip(' .')}). To give each "
-            "level of a column its own parameter, whatever its ids, declare the prior with per=."
+            f"The model indexes an array out of range (at {index}, on an axis of length {length}). To give each level "
+            "of a column its own parameter, whatever its ids, declare the prior with per=. If it is meant, say what "
+            'lies beyond the range, as in w.at[i].get(mode="clip").'
         )
 
 

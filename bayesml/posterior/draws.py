@@ -144,6 +144,6 @@ _first = functools.partial(jax.tree.map, lambda leaf: leaf[0])
 def _for_each_draw(likelihood: Program, draws: Arrays, *arguments: Any) -> tuple[IndexCheck, Arrays, Distribution]:
     """Any index out of range, where each requirement on an argument is broken, and the likelihoods."""
     numbers = jnp.arange(len(next(iter(draws.values()))), dtype=jnp.uint32)
-    stacked = jax.vmap(lambda values, number: likelihood(values, number, *arguments))(draws, numbers)
+    stacked = likelihood.for_each((draws, numbers), *arguments)
     faults = {fault: is_broken.any(0) for fault, is_broken in stacked.faults().items()}
     return likelihood.index_error(_first(draws), numbers[0], *arguments), faults, stacked
