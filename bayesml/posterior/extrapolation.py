@@ -112,7 +112,7 @@ def _levels_are_exchangeable(fitted: Draws, X: Table, unseen: Unseen) -> bool:
     in_place = _arguments(context, values, roomy, keys)
 
     def agree(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
-        if all(map(np.array_equal, first, second)):  # the usual case, which needs no second draw
+        if all(np.array_equal(a, b) for a, b in zip(first, second, strict=True)):  # usual, and needs no second draw
             return True
         other_draw = _arguments(context, _draw(fitted, -1), roomy, keys, draw=1)
         with np.errstate(invalid="ignore"):  # a logit may be infinite
