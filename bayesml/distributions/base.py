@@ -14,7 +14,8 @@ import numpy as np
 
 from bayesml.distributions import supports
 from bayesml.distributions.inversion import invert_cdf, is_discrete
-from bayesml.distributions.supports import Shape, Support
+from bayesml.distributions.special import LOG_TWO, Pair, limits, log_complement, log_or_minus_infinity
+from bayesml.distributions.supports import Located, Shape, Support, is_known_to_equal
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
@@ -39,8 +40,12 @@ ROUNDING = 1e-12  # by which a computed probability may stray outside [0, 1]
 NEGLIGIBLE_TAIL = 1e-12  # the mass left out at each end of a sum over whole numbers
 LEAST_UNIFORM = 1e-16  # a uniform draw of exactly zero would have an infinite quantile
 NORMAL_SCORES = np.linspace(-6.0, 6.0, 25)  # the trapezoid rule converges fast on these, and omits a mass of 2e-9
+RESOLVED_GAP = 256  # roundings of a bound: a value this far from it still gives the gap to two or three digits
+NARROW = 1e-6  # of an interval's mass to its tail's. Their difference has then lost more digits than the midpoint rule
+TAIL_ERROR = 1e-9  # the most by which the logarithm of a tail may be off
 LISTED_VALUES = 4  # a longer array is printed as its range
 
+NUMBER = Requirement("a number", lambda value: value >= -np.inf)
 FINITE = Requirement("finite", lambda value: (value > -np.inf) & (value < np.inf))
 POSITIVE = Requirement("positive", lambda value: (value > 0) & (value < np.inf))
 NOT_NEGATIVE = Requirement("zero or more", lambda value: (value >= 0) & (value < np.inf))
@@ -57,7 +62,8 @@ class Distribution(eqx.Module):
 
     To write your own, subclass it, list its arguments as annotated fields, and define `log_density`, with a `support`
     unless that is the real line. That is enough to fit. Prediction also needs `cdf`, from which `quantile`, `sample`,
-    `mean` and `variance` follow numerically unless you define them too.
+    `mean` and `variance` follow numerically unless you define them too. To truncate it far in a tail, define
+    `survival` or `log_tails`.
 
     Parameters
     ----------
@@ -99,6 +105,10 @@ class Distribution(eqx.Module):
             if name in self.arguments
         }
 
+    def misreadings(self) -> dict[str, Array]:
+        """For each mistake in an argument that would still give a finite density: its message, and if it was made."""
+        return {}
+
     @property
     def support(self) -> Support:
         """The set of possible values."""
@@ -120,6 +130,31 @@ class Distribution(eqx.Module):
     def survival(self, value: ArrayLike) -> jax.Array:
         """One minus the cdf. Define it for accuracy far in the upper tail."""
         return 1 - self.cdf(value)
+
+    def log_tails(self, value: ArrayLike) -> Pair:
+        """The logarithms of `cdf` and `survival`. Define it to truncate in tails so far out that those underflow.
+
+        It is asked only for values that have some of the support on either side.
+        """
+        return log_or_minus_infinity(self.cdf(value)), log_or_minus_infinity(self.survival(value))
+
+    def log_mass(self, low: ArrayLike | None, high: ArrayLike | None) -> ArrayLike:
+        """The log probability of a value above `low` and no greater than `high`. None is no bound."""
+        if low is None:
+            return 0.0 if high is None else log_tails_of(self, high)[0]
+        if high is None:
+            return log_tails_of(self, low)[1]
+        return self._log_mass_between(low, high)
+
+    def _log_mass_between(self, low: ArrayLike, high: ArrayLike) -> jax.Array:
+        outer, inner = self._nested_tails(low, high)
+        return outer + log_complement(jnp.where(inner == -jnp.inf, -jnp.inf, inner - outer))
+
+    def _nested_tails(self, low: ArrayLike, high: ArrayLike) -> Pair:
+        """The logarithms of two tails that differ by the mass between the bounds, on the side where they are less."""
+        (below_low, above_low), (below_high, above_high) = log_tails_of(self, low), log_tails_of(self, high)
+        is_upper = above_low < below_high
+        return jnp.where(is_upper, above_low, below_high), jnp.where(is_upper, above_high, below_low)
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         """The least value at which the cdf reaches this probability."""
@@ -159,8 +194,34 @@ class Distribution(eqx.Module):
         A family with a scale is non-centred, value = loc + scale · free, unless `centring` (from 0 to 1) moves that
         power of the scale into `free`: the partial centring of Gorinova, Moore and Hoffman (2020).
         """
-        value, log_determinant = self.support.constrain(free)
+        support = self.support
+        if isinstance(support, supports.Interval):
+            located, log_determinant = support.locate(free)
+            return Placed(located.value, jnp.sum(self.log_density_at(located)) + log_determinant)
+        value, log_determinant = support.constrain(free)
         return Placed(value, jnp.sum(self.log_density(value)) + log_determinant)
+
+    def log_density_at(self, located: Located) -> jax.Array:
+        """The log density at a value that may be nearer to a bound than floating point can tell.
+
+        Within `RESOLVED_GAP` of a bound other than zero, the density is continued as a power of the gap.
+        """
+        support = scalar_support(self)
+        ends = [(end, sign) for end, sign in ((support.low, 1), (support.high, -1)) if end is not None]
+        ends = [(end, sign) for end, sign in ends if not is_known_to_equal(end, 0.0)]
+        if not ends:
+            return self.log_density(located.value)
+        value, twice_as_far, doublings = located.value, located.value, jnp.zeros(())
+        for end, inwards in ends:
+            bound = jnp.where(jnp.isfinite(end), end, 0.0)
+            least = jnp.maximum(RESOLVED_GAP * limits().eps * jnp.abs(bound), limits().tiny)
+            is_beyond = jnp.isfinite(end) & (jnp.abs(located.value - bound) < least)
+            value = jnp.where(is_beyond, bound + inwards * least, value)
+            twice_as_far = jnp.where(is_beyond, bound + 2 * inwards * least, twice_as_far)
+            doublings += jnp.where(is_beyond, located.log_gap(bound) - jnp.log(least), 0.0) / LOG_TWO
+        log_density = self.log_density(value)
+        rise = self.log_density(twice_as_far) - log_density
+        return log_density + jnp.where(jnp.isfinite(rise), rise, 0.0) * doublings
 
     def describe(self, name_of: Callable[[Any], str] = lambda _: "…") -> str:
         """The distribution as it would be typed, with `name_of` standing in for arguments that are not known yet."""
@@ -177,6 +238,33 @@ class Distribution(eqx.Module):
 
     def __repr__(self) -> str:
         return self.describe()
+
+
+class Tailed(Distribution):
+    """A distribution of single numbers whose cdf is computed in log space."""
+
+    @abc.abstractmethod
+    def log_tails(self, value: ArrayLike) -> Pair: ...
+
+    def cdf(self, value: ArrayLike) -> jax.Array:
+        return jnp.exp(log_tails_of(self, value)[0])
+
+    def survival(self, value: ArrayLike) -> jax.Array:
+        return jnp.exp(log_tails_of(self, value)[1])
+
+    def _log_mass_between(self, low: ArrayLike, high: ArrayLike) -> jax.Array:
+        """The difference of two tails, or the midpoint rule where the interval is so narrow that they cancel."""
+        outer, inner = self._nested_tails(low, high)
+        log_ratio = jnp.where(inner == -jnp.inf, -jnp.inf, inner - outer)
+        is_narrow = (log_ratio > -NARROW) & (high > low) & jnp.isfinite(high - low)
+        width, middle = jnp.where(is_narrow, high - low, 1.0), jnp.add(low, high) / 2
+        middle = jnp.ceil(middle) if is_discrete(self.support) else middle
+        log_height = self.log_density(jnp.where(is_narrow, middle, scalar_support(self).inner_point))
+        # The midpoint rule must agree with what is left of the difference: it would not across a valley.
+        share = jnp.exp(jax.lax.stop_gradient(log_height - outer)) * width
+        is_narrow &= jnp.abs(share + log_ratio) < TAIL_ERROR
+        rest = jnp.where(is_narrow, width, jnp.maximum(-jnp.expm1(log_ratio), 0))
+        return jnp.where(is_narrow, log_height, outer) + log_or_minus_infinity(rest)
 
 
 # These two are not methods because binding a method of an Equinox module takes a tenth of a one-row prediction.
@@ -233,6 +321,25 @@ def log_density_of(distribution: Distribution, value: ArrayLike) -> jax.Array:
 
 
 compiled_log_density = jax.jit(log_density_of)
+
+
+def scalar_support(distribution: Distribution) -> supports.Interval:
+    """The support of a distribution of single numbers."""
+    support = distribution.support
+    assert isinstance(support, supports.Interval)
+    return support
+
+
+def log_tails_of(distribution: Distribution, value: ArrayLike) -> Pair:
+    """`log_tails` at any value, even an infinite one, with a gradient of zero beyond the ends of the support."""
+    support = scalar_support(distribution)
+    low, high = support.bounds
+    is_below, is_above = value < low if is_discrete(support) else value <= low, value >= high
+    if is_known_to_equal(is_below | is_above, False):
+        return distribution.log_tails(value)
+    lower, upper = distribution.log_tails(jnp.where(is_below | is_above, support.inner_point, value))
+    lower = jnp.where(is_below, -jnp.inf, jnp.where(is_above, 0.0, lower))
+    return lower, jnp.where(is_below, 0.0, jnp.where(is_above, -jnp.inf, upper))
 
 
 def given(*alternatives: ArrayLike | None) -> ArrayLike:

@@ -3,18 +3,31 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesml.distributions import supports
-from bayesml.distributions.base import PROBABILITY, Distribution, Placed, argument, log_density_of
+from bayesml.distributions.base import (
+    NUMBER,
+    PROBABILITY,
+    ROUNDING,
+    Distribution,
+    Placed,
+    Tailed,
+    argument,
+    log_tails_of,
+    scalar_support,
+)
 from bayesml.distributions.continuous import require_ordered_bounds
-from bayesml.distributions.discrete import Categorical, softplus
+from bayesml.distributions.discrete import Categorical, require_some_probability
 from bayesml.distributions.inversion import is_discrete
-from bayesml.distributions.location_scale import LocationScale
-from bayesml.distributions.supports import Shape, Support
+from bayesml.distributions.location_scale import Invertible
+from bayesml.distributions.special import Pair, capped_exp, log_or_minus_infinity
+from bayesml.distributions.supports import Located, Shape, Support
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
@@ -35,65 +48,89 @@ class Restricted(Distribution):
     def is_proper(self) -> bool:
         return self.base.is_proper
 
-
-def _unless_infinite(bound: ArrayLike | None) -> ArrayLike | None:
-    return None if bound is None or (not is_traced(bound) and np.isinf(np.asarray(bound)).all()) else bound
-
-
-def _tighter(pick: Callable[..., jax.Array], first: ArrayLike | None, second: ArrayLike | None) -> ArrayLike | None:
-    return second if first is None else first if second is None else pick(first, second)
+    def faults(self) -> dict[str, Array]:
+        return super().faults() | self.base.faults()
 
 
-class Truncated(Restricted):
-    """`base`, given that its value lies between `low` and `high`. The bounds may depend on other parameters."""
+def _unless_at(infinity: float, bound: ArrayLike | None) -> ArrayLike | None:
+    return None if bound is None or supports.is_known_to_equal(bound, infinity) else bound
 
-    low: ArrayLike | None = None
-    high: ArrayLike | None = None
+
+def _numpy_for(*values: ArrayLike | None) -> ModuleType:
+    """NumPy where it will do, so that the result is known even inside a trace."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def _tighter(first: ArrayLike | None, second: ArrayLike | None, is_low: bool) -> ArrayLike | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return _numpy_for(first, second).where((first > second) == is_low, first, second)
+
+
+class Truncated(Restricted, Tailed):
+    """`base`, given that its value lies between `low` and `high`, inclusive.
+
+    The bounds may depend on other parameters, and may be infinite in some entries.
+    """
+
+    low: ArrayLike | None = argument(NUMBER, default=None)
+    high: ArrayLike | None = argument(NUMBER, default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_ordered_bounds("Truncated", self.low, self.high)
-        self.low, self.high = _unless_infinite(self.low), _unless_infinite(self.high)
+        self.low, self.high = _unless_at(-np.inf, self.low), _unless_at(np.inf, self.high)
+
+    def __check_init__(self) -> None:
+        low, high = self.support.bounds
+        is_empty = low > high if is_discrete(self.support) else low >= high
+        if not is_traced(is_empty) and np.any(is_empty):
+            raise ValueError(f"{self!r} has no values: low and high must overlap the values of the base.")
 
     @property
     def value_shape(self) -> Shape:
         return jnp.broadcast_shapes(self.base.value_shape, *map(jnp.shape, jax.tree.leaves((self.low, self.high))))
 
     @property
-    def support(self) -> Support:
-        within = self.base.support
-        assert isinstance(within, supports.Interval)
-        return type(within)(_tighter(jnp.maximum, self.low, within.low), _tighter(jnp.minimum, self.high, within.high))
+    def _bounds(self) -> tuple[ArrayLike | None, ArrayLike | None]:
+        """`low` and `high`, moved inwards to whole numbers if the values are whole."""
+        if not is_discrete(self.base.support):
+            return self.low, self.high
+        low = None if self.low is None else _numpy_for(self.low).ceil(self.low)
+        return low, None if self.high is None else _numpy_for(self.high).floor(self.high)
 
     @property
-    def _is_in_upper_tail(self) -> jax.Array | bool:
-        return self.low is not None and self.base.cdf(self.low) > 0.5
+    def _cuts(self) -> tuple[ArrayLike | None, ArrayLike | None]:
+        """The values that are kept are above the first, and no greater than the second."""
+        low, high = self._bounds
+        return low - 1 if low is not None and is_discrete(self.base.support) else low, high
 
-    def _base_cdf(self, value: ArrayLike) -> jax.Array:
-        """The base's cdf, less one in the upper tail, where it would round to one."""
-        return jnp.where(self._is_in_upper_tail, -self.base.survival(value), self.base.cdf(value))
+    @property
+    def support(self) -> Support:
+        within, (low, high) = scalar_support(self.base), self._bounds
+        return type(within)(_tighter(low, within.low, is_low=True), _tighter(high, within.high, is_low=False))
 
-    def _cdf_at_bounds(self) -> tuple[ArrayLike, ArrayLike]:
-        below = 1 if is_discrete(self.base.support) else 0  # a whole number keeps the mass at `low` itself
-        start = 0.0 if self.low is None else self._base_cdf(self.low - below)
-        return start, jnp.where(self._is_in_upper_tail, 0.0, 1.0) if self.high is None else self._base_cdf(self.high)
+    def _normalised(self, log_density: jax.Array, is_inside: Array | bool) -> jax.Array:
+        log_kept = self.base.log_mass(*self._cuts) if self.is_proper else 0.0
+        return jnp.where(jnp.logical_and(is_inside, log_kept > -jnp.inf), log_density - log_kept, -jnp.inf)
 
     def log_density(self, value: ArrayLike) -> jax.Array:
-        start, end = self._cdf_at_bounds() if self.is_proper else (0.0, 1.0)
-        is_possible = jnp.logical_and(self.support.contains(value), end > start)
-        return jnp.where(is_possible, self.base.log_density(value) - jnp.log(end - start), -jnp.inf)
+        return self._normalised(self.base.log_density(value), self.support.contains(value))
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        start, end = self._cdf_at_bounds()
-        return jnp.clip((self._base_cdf(value) - start) / (end - start), 0, 1)
+    def log_density_at(self, located: Located) -> jax.Array:
+        return self._normalised(self.base.log_density_at(located), self.support.contains(located.value))
+
+    def log_tails(self, value: ArrayLike) -> Pair:
+        low, high = self._cuts
+        point = jnp.floor(value) if is_discrete(self.base.support) else value
+        log_kept = self.base.log_mass(low, high)
+        below, above = self.base.log_mass(low, point), self.base.log_mass(point, high)
+        return jnp.minimum(below - log_kept, 0), jnp.minimum(above - log_kept, 0)
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
-        if not isinstance(self.base, LocationScale):
-            return super().quantile(probability)
-        start, end = self._cdf_at_bounds()
-        mass = start + probability * (end - start)
-        value = self.base.quantile(jnp.abs(mass))
-        return jnp.clip(jnp.where(mass < 0, 2 * self.base.loc - value, value), *self.support.bounds)
+        if isinstance(self.base, Invertible):
+            return self.base.quantile_between(probability, *self.support.bounds)
+        return super().quantile(probability)
 
 
 class Ordered(Restricted):
@@ -144,6 +181,15 @@ class Mixture(Distribution):
             self.components = [_component(stacked, number) for number in range(count)]
         if len(self._parts) != count:
             raise ValueError(f"Mixture has {count} weights but {len(self._parts)} components.")
+        require_some_probability("Mixture's weights", self.weights)
+        if len({part.support.event_ndim for part in self._parts}) > 1:
+            raise ValueError("Mixture's components must all be of single numbers, all of vectors or all of matrices.")
+
+    def misreadings(self) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        for part in self._parts:
+            found |= {message: made | found.get(message, False) for message, made in part.misreadings().items()}
+        return found
 
     @property
     def _parts(self) -> list[Distribution]:
@@ -160,8 +206,19 @@ class Mixture(Distribution):
         return jnp.reshape(per_value, jnp.shape(per_value) + (1,) * self.support.event_ndim)
 
     def _weighted(self, function: Callable[[Distribution], ArrayLike]) -> jax.Array:
-        pairs = zip(self._shares, self._parts, strict=True)
-        return functools.reduce(jnp.add, (self._over_event(share) * function(part) for share, part in pairs))
+        """The weighted sum of a statistic, to which a weight of zero adds nothing even if it is infinite."""
+        pairs = zip(map(self._over_event, self._shares), map(function, self._parts), strict=True)
+        terms = (share * jnp.where((share == 0) & ~jnp.isfinite(one), 0.0, one) for share, one in pairs)
+        return functools.reduce(jnp.add, terms)
+
+    def _log_weighted(self, logs: Sequence[ArrayLike]) -> jax.Array:
+        """log Σ wₖ exp(lₖ). The weights stay outside the logarithms, so the gradient holds where one is zero."""
+        shares = [jnp.where(share < -ROUNDING, jnp.nan, share) for share in self._shares]
+        present = [jnp.where(share <= 0, -jnp.inf, one) for share, one in zip(shares, logs, strict=True)]
+        top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, present))
+        top = jnp.where(jnp.isinf(top), 0.0, top)
+        ratios = [capped_exp(one - top) for one in logs]  # an absent component may lie far above the top
+        return top + log_or_minus_infinity(sum(share * ratio for share, ratio in zip(shares, ratios, strict=True)))
 
     @property
     def value_shape(self) -> Shape:
@@ -179,11 +236,26 @@ class Mixture(Distribution):
         return (supports.Integers if all(map(is_discrete, each)) else supports.Interval)(low, high)
 
     def log_density(self, value: ArrayLike) -> jax.Array:
-        pairs = zip(self._shares, self._parts, strict=True)
-        return functools.reduce(_log_add_exp, (jnp.log(share) + _safe_log_density(one, value) for share, one in pairs))
+        return self._log_weighted([_where_inside(part, value, part.log_density) for part in self._parts])
+
+    def log_density_at(self, located: Located) -> jax.Array:
+        def of_part(part: Distribution) -> jax.Array:
+            return _where_inside(part, located.value, lambda value: part.log_density_at(located._replace(value=value)))
+
+        return self._log_weighted([of_part(part) for part in self._parts])
 
     def cdf(self, value: ArrayLike) -> jax.Array:
         return self._weighted(lambda part: part.cdf(value))
+
+    def survival(self, value: ArrayLike) -> jax.Array:
+        return self._weighted(lambda part: part.survival(value))
+
+    def log_tails(self, value: ArrayLike) -> Pair:
+        lowers, uppers = zip(*(log_tails_of(part, value) for part in self._parts), strict=True)
+        return self._log_weighted(lowers), self._log_weighted(uppers)
+
+    def log_mass(self, low: ArrayLike | None, high: ArrayLike | None) -> ArrayLike:
+        return self._log_weighted([part.log_mass(low, high) for part in self._parts])
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         choice_key, *keys = jax.random.split(key, len(self._parts) + 1)
@@ -201,20 +273,15 @@ class Mixture(Distribution):
         return self._weighted(lambda part: part.variance + (part.mean - mean) ** 2)
 
 
-def _safe_log_density(part: Distribution, value: ArrayLike) -> jax.Array:
-    """`log_density_of`, with a gradient that stays finite outside the support, where the formula may give NaN."""
-    support, inside = part.support, part.support.contains(value)
-    if inside is True or support.event_ndim:
-        return log_density_of(part, value)
-    harmless = support.bounds[0] if is_discrete(support) else support.constrain(np.zeros(()))[0]
-    return jnp.where(inside, part.log_density(jnp.where(inside, value, harmless)), -jnp.inf)
+def _where_inside(part: Distribution, value: ArrayLike, log_density: Callable[[Any], jax.Array]) -> jax.Array:
+    """A log density that is minus infinity outside the support, with a finite gradient there."""
+    inside = part.support.contains(value)
+    if inside is True:
+        return log_density(value)
+    harmless = value if part.support.event_ndim else jnp.where(inside, value, scalar_support(part).inner_point)
+    return jnp.where(inside, log_density(harmless), -jnp.inf)
 
 
 def _component(stacked: Distribution, number: int) -> Distribution:
     """One of the distributions whose arguments are stacked along a last axis."""
     return jax.tree.map(lambda leaf: leaf[..., number % leaf.shape[-1]] if jnp.ndim(leaf) else leaf, stacked)
-
-
-def _log_add_exp(first: jax.Array, second: jax.Array) -> jax.Array:
-    larger, smaller = jnp.where(first > second, first, second), jnp.where(first > second, second, first)
-    return larger + softplus(jnp.where(smaller == -jnp.inf, -jnp.inf, smaller - larger))

@@ -1,24 +1,53 @@
 """Continuous families on positive or bounded values, and the improper priors."""
 
+import abc
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special, stats
+from jax.scipy import special
 
 from bayesml.distributions import supports
-from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument
+from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, Tailed, argument
+from bayesml.distributions.incomplete import log_beta_tails, log_gamma_tails
 from bayesml.distributions.location_scale import Normal
-from bayesml.distributions.supports import Shape, Support
+from bayesml.distributions.special import (
+    Chances,
+    Pair,
+    limits,
+    log_beta_kernel,
+    log_count,
+    log_gamma_kernel,
+    log_or_minus_infinity,
+    log_power_of_zero,
+    log_tails_of_hazard,
+)
+from bayesml.distributions.supports import Located, Shape, Support
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
-TINY = 1e-300  # stands in for zero under a logarithm, whose gradient then stays finite
 
-
-class Positive(Distribution):
+class Positive(Tailed):
     """A distribution on the positive numbers."""
 
     support = supports.positive
+
+
+class PowerAtZero(Positive):
+    """A density that goes as value ** (concentration - 1) near zero, so its mass may lie where values underflow."""
+
+    concentration: eqx.AbstractVar[ArrayLike]
+
+    @abc.abstractmethod
+    def _log_density(self, value: ArrayLike, log_value: ArrayLike) -> jax.Array: ...
+
+    def log_density_at(self, located: Located) -> jax.Array:
+        return self._log_density(located.value, located.log_gap(0.0))
+
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        inside = self._log_density(value, log_count(value)) + log_power_of_zero(self.concentration - 1, value)
+        return jnp.where(value < 0, -jnp.inf, inside)
 
 
 class LogNormal(Positive):
@@ -35,11 +64,15 @@ class LogNormal(Positive):
         log_value = jnp.log(jnp.where(value > 0, value, 1.0))
         return jnp.where(value > 0, self._of_log.log_density(log_value) - log_value, -jnp.inf)
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        return self._of_log.cdf(jnp.log(jnp.maximum(value, TINY)))
+    def log_tails(self, value: ArrayLike) -> Pair:
+        return self._of_log.log_tails(jnp.log(value))
 
-    def survival(self, value: ArrayLike) -> jax.Array:
-        return self._of_log.survival(jnp.log(jnp.maximum(value, TINY)))
+    def cdf(self, value: ArrayLike) -> jax.Array:
+        return jnp.where(value <= 0, 0.0, self._of_log.cdf(log_count(value)))
+
+    def log_mass(self, low: ArrayLike | None, high: ArrayLike | None) -> ArrayLike:
+        ends = (None if end is None else log_or_minus_infinity(jnp.maximum(end, 0)) for end in (low, high))
+        return self._of_log.log_mass(*ends)
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         return jnp.exp(self._of_log.quantile(probability))
@@ -65,11 +98,8 @@ class Exponential(Positive):
     def log_density(self, value: ArrayLike) -> jax.Array:
         return jnp.where(value >= 0, jnp.log(self.rate) - self.rate * value, -jnp.inf)
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        return -jnp.expm1(-self.rate * jnp.maximum(value, 0))
-
-    def survival(self, value: ArrayLike) -> jax.Array:
-        return jnp.exp(-self.rate * jnp.maximum(value, 0))
+    def log_tails(self, value: ArrayLike) -> Pair:
+        return jnp.log(-jnp.expm1(-self.rate * value)), jnp.multiply(-self.rate, value)
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         return -jnp.log1p(-probability) / self.rate
@@ -83,20 +113,17 @@ class Exponential(Positive):
         return self.rate**-2
 
 
-class Gamma(Positive):
+class Gamma(PowerAtZero):
     """The gamma distribution by its shape parameter (`concentration`) and rate."""
 
     concentration: ArrayLike = argument(POSITIVE)
     rate: ArrayLike = argument(POSITIVE, default=1.0)
 
-    def log_density(self, value: ArrayLike) -> jax.Array:
-        return stats.gamma.logpdf(value, self.concentration, scale=1 / self.rate)
+    def _log_density(self, value: ArrayLike, log_value: ArrayLike) -> jax.Array:
+        return log_gamma_kernel(self.concentration, self.rate * value, jnp.log(self.rate) + log_value) - log_value
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        return special.gammainc(self.concentration, self.rate * jnp.maximum(value, 0))
-
-    def survival(self, value: ArrayLike) -> jax.Array:
-        return special.gammaincc(self.concentration, self.rate * jnp.maximum(value, 0))
+    def log_tails(self, value: ArrayLike) -> Pair:
+        return log_gamma_tails(self.concentration, jnp.log(self.rate) + jnp.log(value))
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jax.random.gamma(key, self.concentration, shape) / self.rate
@@ -116,12 +143,19 @@ class InverseGamma(Positive):
     concentration: ArrayLike = argument(POSITIVE)
     rate: ArrayLike = argument(POSITIVE, default=1.0)
 
-    def log_density(self, value: ArrayLike) -> jax.Array:
-        of_reciprocal = Gamma(self.concentration, self.rate).log_density(jnp.divide(1, value))
-        return jnp.where(value > 0, of_reciprocal - 2 * jnp.log(value), -jnp.inf)
+    def _log_density(self, log_value: ArrayLike, reciprocal: ArrayLike) -> jax.Array:
+        return log_gamma_kernel(self.concentration, self.rate * reciprocal, jnp.log(self.rate) - log_value) - log_value
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        return special.gammaincc(self.concentration, self.rate / jnp.maximum(value, 0))
+    def log_density_at(self, located: Located) -> jax.Array:
+        log_value = located.log_gap(0.0)  # a vague prior has mass where the value overflows
+        return self._log_density(log_value, jnp.exp(-log_value))
+
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        return jnp.where(value > 0, self._log_density(log_count(value), 1 / jnp.where(value > 0, value, 1.0)), -jnp.inf)
+
+    def log_tails(self, value: ArrayLike) -> Pair:
+        upper, lower = log_gamma_tails(self.concentration, jnp.log(self.rate) - jnp.log(value))
+        return lower, upper
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jnp.divide(self.rate, jax.random.gamma(key, self.concentration, shape))
@@ -135,22 +169,21 @@ class InverseGamma(Positive):
         return self.mean**2 / jnp.maximum(self.concentration - 2, 0)
 
 
-class Weibull(Positive):
+class Weibull(PowerAtZero):
     """Lifetimes that outlast t with probability `exp(-(t / scale) ** concentration)`."""
 
     scale: ArrayLike = argument(POSITIVE)
     concentration: ArrayLike = argument(POSITIVE)
 
-    def log_density(self, value: ArrayLike) -> jax.Array:
-        ratio, power = value / self.scale, self.concentration
-        log_density = jnp.log(power / self.scale) + special.xlogy(power - 1, ratio) - jnp.power(ratio, power)
-        return jnp.where(value >= 0, log_density, -jnp.inf)
+    def _log_density(self, value: ArrayLike, log_value: ArrayLike) -> jax.Array:
+        log_hazard = self.concentration * (log_value - jnp.log(self.scale))
+        is_zero = (value == 0) & (log_value == 0)  # as opposed to a value that has underflowed
+        overflows = ~jnp.asarray(is_zero) & (log_hazard > float(np.log(limits().max * limits().eps)))
+        hazard = jnp.exp(jnp.where(is_zero | overflows, -jnp.inf, log_hazard))
+        return jnp.where(overflows, -jnp.inf, jnp.log(self.concentration) + log_hazard - log_value - hazard)
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        return -jnp.expm1(-((jnp.maximum(value, 0) / self.scale) ** self.concentration))
-
-    def survival(self, value: ArrayLike) -> jax.Array:
-        return jnp.exp(-((jnp.maximum(value, 0) / self.scale) ** self.concentration))
+    def log_tails(self, value: ArrayLike) -> Pair:
+        return log_tails_of_hazard(self.concentration * (jnp.log(value) - jnp.log(self.scale)))
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         return (-jnp.log1p(-probability)) ** (1 / self.concentration) * self.scale
@@ -164,18 +197,28 @@ class Weibull(Positive):
         return self.scale**2 * special.gamma(1 + 2 / self.concentration) - self.mean**2
 
 
-class Beta(Distribution):
+class Beta(Tailed):
     """A probability, as after `concentration1` successes and `concentration0` failures."""
 
     concentration1: ArrayLike = argument(POSITIVE)
     concentration0: ArrayLike = argument(POSITIVE)
     support = supports.unit_interval
 
-    def log_density(self, value: ArrayLike) -> jax.Array:
-        return stats.beta.logpdf(value, self.concentration1, self.concentration0)
+    def _log_density(self, chances: Chances) -> jax.Array:
+        return log_beta_kernel(self.concentration1, self.concentration0, chances) - chances.log_p - chances.log_q
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        return special.betainc(self.concentration1, self.concentration0, jnp.clip(value, 0, 1))
+    def log_density_at(self, located: Located) -> jax.Array:
+        log_p, log_q = jnp.asarray(located.log_gap(0.0)), jnp.asarray(located.log_gap(1.0))
+        return self._log_density(Chances(jnp.exp(log_p), jnp.exp(log_q), log_p, log_q))
+
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        p = jnp.asarray(value, float)
+        inside = self._log_density(Chances(p, 1 - p, log_count(p), log_count(1 - p)))
+        ends = log_power_of_zero(self.concentration1 - 1, p) + log_power_of_zero(self.concentration0 - 1, 1 - p)
+        return jnp.where((p < 0) | (p > 1), -jnp.inf, inside + ends)
+
+    def log_tails(self, value: ArrayLike) -> Pair:
+        return log_beta_tails(self.concentration1, self.concentration0, jnp.log(value) - jnp.log1p(-value))
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jax.random.beta(key, self.concentration1, self.concentration0, shape)
@@ -195,7 +238,7 @@ def require_ordered_bounds(owner: str, low: ArrayLike | None, high: ArrayLike | 
         raise ValueError(f"{owner} needs low < high; got low={low} and high={high}.")
 
 
-class Uniform(Distribution):
+class Uniform(Tailed):
     """Equal density between two bounds, which may depend on other parameters."""
 
     low: ArrayLike = argument(FINITE, default=0.0)
@@ -211,8 +254,13 @@ class Uniform(Distribution):
     def log_density(self, value: ArrayLike) -> jax.Array:
         return jnp.where(self.support.contains(value), -jnp.log(self.high - self.low), -jnp.inf)
 
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        return jnp.clip((value - self.low) / (self.high - self.low), 0, 1)
+    def log_tails(self, value: ArrayLike) -> Pair:
+        width = self.high - self.low
+        return jnp.log((value - self.low) / width), jnp.log((self.high - value) / width)
+
+    def place(self, free: Array, centring: ArrayLike | None) -> Placed:
+        located, log_slope = supports.locate_between(free, self.low, self.high)
+        return Placed(located.value, jnp.sum(log_slope - jnp.log(self.high - self.low)))
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
         return jnp.add(self.low, (self.high - self.low) * probability)

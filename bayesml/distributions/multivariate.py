@@ -1,21 +1,24 @@
 """Distributions over vectors and matrices. Their `shape=` is that of the whole array, the last axes included."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special
 from jax.scipy.linalg import solve_triangular
 
 from bayesml.distributions import supports
 from bayesml.distributions.base import FINITE, POSITIVE, Distribution, Placed, argument, given, require_one_of
 from bayesml.distributions.continuous import Beta
-from bayesml.distributions.location_scale import LOG_ROOT_TAU, Normal
+from bayesml.distributions.location_scale import Normal
+from bayesml.distributions.special import LOG_ROOT_TAU, log_gamma_kernel, log_power_of_zero, log_rising_ratio
 from bayesml.distributions.supports import Shape
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
+
+STRAY = 1e-6  # of an entry that should be zero, relative to its matrix's diagonal: it admits rounding in float32
 
 
 class MultivariateNormal(Distribution):
@@ -31,11 +34,32 @@ class MultivariateNormal(Distribution):
         shape = self._matrix_shape
         if len(shape) < 2 or shape[-1] != shape[-2]:
             raise ValueError(f"MultivariateNormal needs a square matrix; got shape {shape}.")
-        if self.covariance_matrix is None or is_traced(self.covariance_matrix):
+        if is_traced(matrix := given(self.covariance_matrix, self.scale_tril)):
             return
-        covariance = np.asarray(self.covariance_matrix)
-        if not (np.allclose(covariance, covariance.mT) and np.linalg.eigvalsh(covariance).min() > 0):
+        for message, is_misread in self.misreadings().items():
+            if is_misread:
+                raise ValueError(message)
+        if self.scale_tril is None and not np.linalg.eigvalsh(np.asarray(matrix)).min() > 0:
             raise ValueError("MultivariateNormal's covariance_matrix must be symmetric and positive definite.")
+        if not np.diagonal(matrix, 0, -2, -1).min() > 0:
+            raise ValueError("MultivariateNormal's scale_tril must have a positive diagonal, as a Cholesky factor has.")
+
+    def misreadings(self) -> dict[str, Array]:
+        matrix: Any = given(self.covariance_matrix, self.scale_tril)
+        diagonal = abs(matrix.diagonal(0, -2, -1))
+        if self.scale_tril is None:
+            stray, size = matrix - matrix.mT, diagonal[..., None] ** 0.5 * diagonal[..., None, :] ** 0.5
+            message = (
+                "MultivariateNormal's covariance_matrix must be symmetric and positive definite. Give a Cholesky "
+                "factor as scale_tril=."
+            )
+        else:
+            stray, size = matrix * (1 - np.tri(matrix.shape[-1])), diagonal[..., None]
+            message = (
+                "MultivariateNormal's scale_tril must be lower triangular. Give a covariance or correlation matrix as "
+                "covariance_matrix=, transpose an upper factor, or drop the upper triangle with jnp.tril."
+            )
+        return {message: (abs(stray) > STRAY * size).any()}
 
     @property
     def _matrix_shape(self) -> Shape:
@@ -96,10 +120,25 @@ class Dirichlet(Distribution):
     concentration: ArrayLike = argument(POSITIVE)
     support = supports.Simplex()
 
+    def _log_density(self, shares: ArrayLike, log_shares: jax.Array) -> jax.Array:
+        """The density of independent gamma variables, over that of their total, with the total at its mean."""
+        total = self._total(log_shares)
+        log_total = jnp.log(total)
+        each = log_gamma_kernel(self.concentration, total * shares, log_total + log_shares) - log_shares
+        return jnp.sum(each, -1) - log_gamma_kernel(total, total, log_total)[..., 0]
+
+    def _total(self, shares: jax.Array) -> jax.Array:
+        return jnp.sum(self.concentration + jnp.zeros(shares.shape[-1]), -1, keepdims=True)
+
     def log_density(self, value: ArrayLike) -> jax.Array:
-        counts = self.concentration + jnp.zeros(jnp.shape(value)[-1])
-        terms = special.xlogy(counts - 1, value) - special.gammaln(counts)
-        return jnp.sum(terms, -1) + special.gammaln(jnp.sum(counts, -1))
+        shares = jnp.asarray(value, float)
+        surplus = self._total(shares)[..., 0] * (jnp.sum(shares, -1) - 1)  # the gamma densities' exponents leave this
+        at_zero = jnp.sum(log_power_of_zero(self.concentration - 1, shares), -1)
+        return self._log_density(shares, jnp.log(jnp.where(shares == 0, 1.0, shares))) + surplus + at_zero
+
+    def place(self, free: Array, centring: ArrayLike | None) -> Placed:
+        shares, log_determinant = self.support.constrain(free)
+        return Placed(shares, jnp.sum(self._log_density(shares, self.support.log_shares(free))) + log_determinant)
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         return jax.random.dirichlet(key, jnp.broadcast_to(self.concentration, shape))
@@ -150,11 +189,18 @@ class LKJ(Distribution):
         columns = np.tril_indices(self.dimension, -1)[1]
         return jnp.expand_dims(self.concentration, -1) + (self.dimension - 2 - columns) / 2
 
-    def log_density(self, value: ArrayLike) -> jax.Array:
+    def _log_density(self, log_determinant: jax.Array) -> jax.Array:
         each = self._partial_concentrations
-        log_normaliser = jnp.sum((2 * each - 1) * np.log(2) + 2 * special.gammaln(each) - special.gammaln(2 * each), -1)
-        log_determinant = 2 * jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(value), 0, -2, -1)), -1)
-        return log_determinant * (self.concentration - 1) - log_normaliser
+        log_betas = 0.5 * jnp.log(np.pi / each) - log_rising_ratio(each, 0.5)  # log B(each, 1/2)
+        return log_determinant * (self.concentration - 1) - jnp.sum(log_betas, -1)
+
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        return self._log_density(2 * jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(value), 0, -2, -1)), -1))
+
+    def place(self, free: Array, centring: ArrayLike | None) -> Placed:
+        matrix, log_jacobian = self.support.constrain(free)
+        log_density = self._log_density(jnp.sum(self.support.log_unexplained(free), -1))
+        return Placed(matrix, jnp.sum(log_density) + log_jacobian)
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         each = self._partial_concentrations
