@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src import xla_bridge
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Literal, Primitive, jaxprs_in_params
 from jax.extend.random import define_prng_impl
@@ -35,6 +36,11 @@ _CALLS = {"jit", "remat2", "closed_call", "eval_jaxpr", "custom_jvp_call", "cust
 _JAX = os.path.dirname(jax.__file__) + os.sep
 # Code that minds its own indices: this library, and functions such as jnp.repeat, which overshoot on purpose.
 _TRUSTED = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.join(_JAX, "_src", "numpy", "lax_numpy.py"))
+
+
+def has_backend() -> bool:
+    """Whether JAX has started a backend, and with it threads. It takes no lock, which a fork could have left held."""
+    return bool(xla_bridge._backends)
 
 
 def in_one_kernel[T](result: T) -> T:

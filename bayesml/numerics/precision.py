@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesml.numerics.forks import refuse_if_forked
+
 
 def float64[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Run `function` with 64-bit JAX, whatever the caller's settings. The scope covers this thread only.
@@ -17,6 +19,7 @@ def float64[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
+        refuse_if_forked()
         with (
             jax.enable_x64(True),
             jax.numpy_rank_promotion("allow"),

@@ -176,3 +176,13 @@ def test_bad_settings_are_refused(settings):
 def test_settings_with_arrays_still_compare_and_hash():
     settings = MCMC(init=[{"w": np.ones(2)}])
     assert {settings} == {dataclasses.replace(settings)}
+
+
+@SHORT
+def test_ready_made_models_obey_or_refuse_the_settings_of_nuts(rng):
+    X, method = rng.normal(size=(40, 2)), MCMC(draws=50, target_accept=0.95, init={"coef": 0.1})
+    fitted = bm.PoissonRegression(method=method).fit(X, rng.poisson(2, 40))
+    assert fitted.posterior_.diagnostics["sampler"] == "NUTS"
+    assert_allclose(fitted.predict(X).mean(), 2, atol=0.6)
+    with pytest.raises(ValueError, match="leave out target_accept"):
+        bm.MatrixFactorization(2, method=method).fit(rng.integers(5, size=(40, 2)), X[:, 0])

@@ -39,6 +39,31 @@ threading.Thread(target=work).start()
     assert printed_by(script) == ["3.0"]
 
 
+def test_a_forked_child_works_before_the_first_fit_and_names_spawn_after_it():
+    script = """
+import os, signal, numpy as np, bayesml as bm
+
+def fit():
+    return bm.LogisticRegression(method="laplace").fit(np.arange(8.0)[:, None], [0, 0, 1, 0, 1, 0, 1, 1])
+
+def in_child(call):
+    if child := os.fork():
+        return os.waitpid(child, 0)
+    signal.alarm(120)
+    try:
+        print(call(), flush=True)
+    except RuntimeError as error:
+        print("spawn" in str(error), flush=True)
+    os._exit(0)
+
+in_child(lambda: fit().predict([[9]]))
+fitted = fit()
+in_child(fit)
+in_child(lambda: fitted.predictive([[9]]).mean_sd)
+"""
+    assert printed_by(script) == ["[1]", "True", "True"]
+
+
 def test_a_seeded_factorization_ignores_the_number_of_cores(monkeypatch, rng):
     X = {"user": rng.integers(300, size=150_000), "item": rng.integers(200, size=150_000)}
     y = rng.normal(np.sin(X["user"]) * np.cos(X["item"]))

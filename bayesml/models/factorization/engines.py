@@ -65,6 +65,8 @@ def fit_posterior(priors: FactorizationPriors, problem: Problem) -> Posterior:
     Where the noise is small, the next run has both sides collapsed. Otherwise it is twice as long, or four times if
     twice could not be enough, since the Monte Carlo error falls as the root of the length.
     """
+    if isinstance(problem.method, MCMC) and problem.method.asks_for_nuts:
+        raise ValueError("A factorization is sampled by Gibbs sweeps, so leave out target_accept, max_depth and init.")
     data = StandardizedRatings(priors, problem.data)
     plan, n_ids = _plan(data.ratings, problem.method), sum(data.ratings.counts)
     draw_bytes = np.float32().nbytes * priors.width * n_ids

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from bayesml.inference import nuts, sampling
 from bayesml.inference.gaussian import Gaussian
+from bayesml.inference.methods import MCMC
 from bayesml.inference.sampling import Plan, Run, tuned_log_step
 from bayesml.models.linear import approximations
 from bayesml.models.linear.engines import LinearFit, check_laplace, laplace
@@ -137,8 +138,14 @@ class SplitHMC:
 
 
 def _sample(fit: LinearFit, approximation: Posterior, gaussian: Gaussian) -> Posterior:
-    """Split HMC, or NUTS if a default run does not mix. A stream can go on from the Laplace `approximation`."""
-    plan = PLAN.overridden_by(fit.problem.method)
+    """Split HMC, or NUTS if that is asked for or a default run does not mix.
+
+    A stream can go on from the Laplace `approximation`.
+    """
+    method = fit.problem.method
+    if isinstance(method, MCMC) and method.asks_for_nuts:
+        return dataclasses.replace(nuts.fit(fit.problem), state=approximation.state)
+    plan = PLAN.overridden_by(method)
     posterior = sampling.sample(functools.partial(SplitHMC, fit, gaussian), plan, fit.objective.size)
     if posterior.doubts and plan.may_extend and not fit.objective.penalty.has_gauge and not is_sharded():
         posterior = nuts.fit(fit.problem)
