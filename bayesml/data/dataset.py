@@ -1,6 +1,6 @@
 """The intake for a fit: `X`, `y` and the weights, checked against each other."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -95,7 +95,6 @@ def read_dataset(
     sample_weight: Any = None,
     *,
     uses: Uses | None = None,
-    groups: Collection[Hashable] = (),
     labels: bool = False,
     ragged: bool = False,
     learn_schema: Callable[[Source, np.ndarray | None], Schema] | None = None,
@@ -103,12 +102,11 @@ def read_dataset(
 ) -> Dataset:
     """Check and encode the data of a fit.
 
+    `uses` are the columns that a declared model reads.
     With `labels`, `y` holds classes of any type. With `ragged`, the columns and `y` may differ in length.
     In a stream, `known_classes` are those met so far, and a batch may hold a single class.
     """
     source = pooled_source(read_source(X)) if has_peers() else read_source(X)
-    if groups:
-        uses = Uses(groups, [name for name in source.cells or () if name not in groups])
     if y is None:
         if sample_weight is not None:
             raise ValueError("sample_weight needs y.")

@@ -10,12 +10,13 @@ import numpy as np
 from scipy import stats
 
 from bayesml.data.dataset import read_targets
+from bayesml.data.labels import class_codes
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
 from bayesml.experiments.arms import as_last_step_sees, posterior_of, predictive_of
 from bayesml.experiments.leave_one_out import compare_loo, loo
-from bayesml.experiments.scores import LEVEL, class_codes, reliability_bins
-from bayesml.inference.fit import read_for
+from bayesml.experiments.scores import LEVEL, reliability_bins
+from bayesml.inference.reading import read_for
 from bayesml.model import Model
 from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.keys import random_key, read_seed, wrap_key

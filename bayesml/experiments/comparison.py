@@ -2,7 +2,6 @@
 
 import html
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils import check_consistent_length
 
-from bayesml.errors import ConvergenceWarning, NoEstimateError, listing
+from bayesml.errors import NoEstimateError, collected_doubts, listing
 from bayesml.experiments.arms import last_step, read_arms
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION, score
 from bayesml.experiments.splits import TrainTestSplit, has_rows, make_splits, rows_of
@@ -193,8 +192,7 @@ def compare(
 
 def fit_quietly(estimator: Any, X: Any, y: Any) -> Any:
     """A fitted copy of an estimator. Its convergence warnings stay on its posterior, for the caller to report."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with collected_doubts():
         return clone(estimator).fit(X, y)
 
 
@@ -204,11 +202,10 @@ def _trial(estimator: Any, X_train: Any, y_train: Any, X_test: Any, y_test: Any)
     try:
         fitted = fit_quietly(estimator, X_train, y_train)
         seconds = time.perf_counter() - began
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ConvergenceWarning)
+        with collected_doubts() as caught:
             scores = score(fitted, X_test, y_test)
     except NoEstimateError as error:
         return {"status": NO_ESTIMATE, "infinite_rows": 0, "seconds": time.perf_counter() - began, "note": str(error)}
     doubts = getattr(getattr(last_step(fitted), "posterior_", None), "doubts", ())
-    doubts += tuple({str(warning.message) for warning in caught if warning.category is ConvergenceWarning})
+    doubts += tuple(dict.fromkeys(caught))
     return {"status": OK, **scores, "seconds": seconds, "note": " ".join(doubts)}

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import stats
 from sklearn.base import is_classifier
 
-from bayesml.data.columns import Column, cells_of
 from bayesml.data.dataset import read_targets
+from bayesml.data.labels import class_codes
 from bayesml.experiments.arms import last_step, predictive_of
 
 LEVEL = 0.9  # of the intervals whose coverage is scored, and of the error bars on a share
@@ -22,11 +22,6 @@ def score(fitted: Any, X: Any, y: Any) -> dict[str, float]:
     fitted = getattr(fitted, "best_estimator_", fitted)
     losses, others = (_score_labels if is_classifier(fitted) else _score_numbers)(fitted, X, y)
     return {"log_loss": float(np.mean(losses)), "infinite_rows": int(np.sum(losses == np.inf)), **others}
-
-
-def class_codes(classes: np.ndarray, y: Any) -> np.ndarray:
-    """Each label's place among `classes`, or a place beyond them for a label that training lacked."""
-    return Column("y", tuple(np.asarray(classes).tolist())).codes(cells_of(y).ravel())[0]
 
 
 def _score_labels(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:

@@ -1,21 +1,22 @@
 """`fit`, which reads the data and picks an engine."""
 
 import contextlib
-from collections.abc import Hashable
 from typing import Any
 
-from bayesml.data.dataset import Dataset, read_dataset, require_counts
+from bayesml.data.dataset import require_counts
 from bayesml.errors import NoEstimateError, warn_at_caller
 from bayesml.inference import laplace, mode, nuts, variational
 from bayesml.inference.curvature import NEWTON_LIMIT
 from bayesml.inference.methods import Method, PointMethod, read_method
-from bayesml.inference.problem import Engine, LearnsSchema, OffersEngines, Problem
+from bayesml.inference.problem import Engine, OffersEngines, Problem
+from bayesml.inference.reading import read_for
 from bayesml.inference.target import GradientError, Target
 from bayesml.model import Model
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
 from bayesml.numerics.shards import refuse_if_sharded
 from bayesml.posterior import Posterior
+from bayesml.posterior.representation import Tally
 
 SLOW_TO_SAMPLE = 2e6  # rows times unknowns, past which NUTS takes many seconds
 # The importance efficiency at which Laplace is kept. An efficiency e bounds a mean's error by sqrt(1 / e - 1) sds:
@@ -58,24 +59,8 @@ def fit(
     settings, seed = read_method(method), read_seed(random_state)
     if settings.name != "mle":
         require_counts(sample_weight)
-    return solve(Problem(model, read_for(model, X, y, sample_weight), settings, seed))
-
-
-def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = False) -> Dataset:
-    """Read the data with the model's `per` columns as groups."""
-    is_joint = model.rows == "joint"
-    if is_joint and sample_weight is not None:
-        raise ValueError('A model with rows="joint" takes no sample_weight, since its rows are not separate terms.')
-    labels = labels or (model.names_classes and y is not None)
-    if isinstance(model.likelihood, LearnsSchema):
-        return read_dataset(X, y, sample_weight, labels=labels, learn_schema=model.likelihood.learn_schema)
-    groups: list[Hashable] = model.groups({})
-    while True:  # an entry may be impossible to evaluate until the true sizes of earlier groups are known
-        data = read_dataset(X, y, sample_weight, groups=groups, labels=labels, ragged=is_joint)
-        found = model.groups(data.axes)
-        if set(found) <= set(groups):
-            return data
-        groups += found
+    data = read_for(model, X, y, sample_weight)
+    return solve(Problem(model, data, settings, seed, tally=Tally().plus(data.n_rows, sample_weight)))
 
 
 @float64

@@ -14,7 +14,7 @@ from bayesml.model import Model
 from bayesml.parameters import Layout
 from bayesml.posterior import Posterior
 from bayesml.posterior.posterior import State
-from bayesml.posterior.representation import Context
+from bayesml.posterior.representation import Context, Tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Problem:
     method: Method
     seed: int
     state: State | None = None
+    tally: Tally | None = None  # of these rows and any earlier batches
 
     def state_as[S: State](self, kind: type[S]) -> S | None:
         """The state, if it is of the family that asks."""
@@ -42,7 +43,8 @@ class Problem:
     def context(self, layout: Layout, by_row: bool = True) -> Context:
         """What the posterior must keep of this problem, in order to predict."""
         y_row_shape = () if self.data.y is None else self.data.y.shape[1:]
-        return Context(self.data.schema, self.data.classes, y_row_shape, self.seed, by_row, self.model, layout)
+        schema, classes = self.data.schema, self.data.classes
+        return Context(schema, classes, y_row_shape, self.seed, by_row, self.model, layout, self.tally)
 
 
 Engine = Callable[[Problem], Posterior]

@@ -19,6 +19,7 @@ from bayesml.numerics.precision import float64
 from bayesml.numerics.shards import gathered, in_step
 from bayesml.posterior import Posterior, Predictive
 from bayesml.posterior.posterior import State
+from bayesml.posterior.representation import Tally
 
 
 class Declaration(NamedTuple):
@@ -47,7 +48,13 @@ class BayesianEstimator(Estimator):
 
     @float64
     def _learn(
-        self, declare: Callable[..., Declaration | tuple[Model, Dataset]], X: Any, y: Any, weights: Any, **stream: Any
+        self,
+        declare: Callable[..., Declaration | tuple[Model, Dataset]],
+        X: Any,
+        y: Any,
+        weights: Any,
+        is_batch: bool = False,
+        **stream: Any,
     ) -> Self:
         """Fit what `declare` states. The estimator changes only if the fit succeeds."""
         self._begin_fit(y)
@@ -56,7 +63,8 @@ class BayesianEstimator(Estimator):
             if method.name != "mle":
                 require_counts(weights)
             model, data, state = Declaration(*declare(X, y, weights, method, **stream))
-            posterior = solve(Problem(model, data, method, seed, state))
+            before = self._fitted.representation.context.tally if is_batch and self.__sklearn_is_fitted__() else None
+            posterior = solve(Problem(model, data, method, seed, state, (before or Tally()).plus(data.n_rows, weights)))
         self.posterior_ = posterior
         return self
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,18 +12,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.data.schema import Unseen
-from bayesml.data.table import Rows, Table, take_rows, traceable
+from bayesml.data.table import Rows, take_rows, traceable
 from bayesml.distributions import Distribution
 from bayesml.model import require_fitting_shape
 from bayesml.numerics.internals import IndexCheck
 from bayesml.numerics.memory import Unsaved
-from bayesml.numerics.padding import padded_blocks, padded_size
+from bayesml.numerics.padding import padded_blocks
 from bayesml.numerics.tracing import Program, refuse_index_error, shapes_from, trace
 from bayesml.posterior.mixture import mixture_of
 from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
 from bayesml.posterior.unseen import LevelKeys, make_room, no_prior_for, with_unseen_levels
-
-SAME_TO_ROUNDING = 1e-9  # relative; two compilations of one formula may order their sums differently
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +73,6 @@ class Draws(Representation):
         context = self.context
         if unseen and not self.has_prior:
             raise no_prior_for(*next(iter(unseen.items())))
-        if unseen and context.by_row:
-            self._require_separate_levels(draws, X, unseen)
         if X is None or not context.by_row:
             likelihoods = self._likelihoods(draws, X, unseen, seed)
             shape = shapes_from(_first, likelihoods).value_shape
@@ -121,20 +117,6 @@ class Draws(Representation):
                 row = places[0, 0] if rows is None else rows[places[0, 0]]
                 raise ValueError(f"The likelihood is not defined for row {row}: {fault}.")
         return likelihoods
-
-    def _require_separate_levels(self, draws: Arrays, X: Rows, unseen: Unseen) -> None:
-        """A row of known levels must come out the same whether or not the parameters are lengthened for new ones."""
-        known = take_rows(X, np.zeros(padded_size(1), int))
-        assert isinstance(known, Table)
-        arrays = [0 * array if name in unseen else array for name, array in zip(known.names, known.arrays, strict=True)]
-        known = replace(known, arrays=tuple(arrays))
-        few = {name: np.asarray(value)[:1] for name, value in draws.items()}
-        plain, lengthened = (jax.tree.leaves(self._likelihoods(few, known, levels, 0)) for levels in ({}, unseen))
-        if not all(np.allclose(a, b, SAME_TO_ROUNDING, equal_nan=True) for a, b in zip(plain, lengthened, strict=True)):
-            raise ValueError(
-                f"Column {next(iter(unseen))!r} has levels that the training data lacked, but the model computes "
-                "over all its levels at once, as a mean or a running sum does, so it cannot be extended to new ones."
-            )
 
 
 _first = functools.partial(jax.tree.map, lambda leaf: leaf[0])

@@ -10,6 +10,11 @@ _RESULTS = ("posterior_", "ensemble_", "blend_", "progress_")  # where each kind
 _DRAW_SHAPE = (4, 1024)  # the chains and draws that every closed form gave
 # The fields that format 2 adds, with the values under which a model behaves as it did.
 _ADDED: dict[str, dict[str, Any]] = {
+    **{f"data.{kind}Column": {"is_feature": True, "shows_values": False} for kind in ("", "Id", "Binned", "Flag")},
+    "data.Schema": {"given": None},
+    "fit.Model": {"features": None},
+    "fit.Context": {"tally": None},
+    "method.MCMC": {"target_accept": None, "max_depth": None, "init": None},
     "boosting.Boosted": {"calibration": None, "level_variances": None, "refits": {}},
     "boosting.Likelihood": {"learns_dispersion": False},
     "estimator.AdaBoostClassifier": {"calibrate": False},
@@ -82,6 +87,8 @@ def _upgraded_record(name: str, old: dict[str, Any]) -> Stored:
             return Stored(name, old | {"representation": representation, "state": state, "method": method})
         case "fit.Model" if old["likelihood"].name == "counts.Likelihood":  # only the structure had the temperature
             return Stored(name, old | {"likelihood": old["structure"]})
+        case "data.Schema" if old["columns"] is None or old["is_positional"]:  # an array's dates were not noted
+            return Stored(name, old | {"times": None})
         case "fit.Parameter":
             return Stored(name, old | {"has_funnel": old["is_dependent"]})
         case "linear.Memory":

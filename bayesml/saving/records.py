@@ -33,7 +33,7 @@ class Record:
         return {field.partition("=")[0]: field.rpartition("=")[2] for field in self.fields.split()}
 
 
-_COLUMN = "name levels row_shape is_group allows_blanks allows_infinities"
+_COLUMN = "name levels row_shape is_group allows_blanks allows_infinities is_feature shows_values"
 _CONTEXT = "schema classes y_row_shape seed by_row"
 _PUBLIC = [("distribution", distributions), ("kernel", kernels), ("estimator", models), ("estimator", learners)]
 
@@ -45,7 +45,7 @@ RECORDS: dict[str, Record] = {
         if inspect.isclass(kind := getattr(package, name))
     },
     **{f"method.{kind.__name__}": Record(kind) for kind in METHODS.values()},
-    "data.Schema": Record(schema.Schema, "columns row_shape is_positional more_axes allows_any_number times"),
+    "data.Schema": Record(schema.Schema, "columns row_shape is_positional more_axes allows_any_number times given"),
     "data.Column": Record(columns.Column, _COLUMN),
     "data.IdColumn": Record(factorization.likelihood.IdColumn, _COLUMN),
     "data.BinnedColumn": Record(naive_bayes.columns.BinnedColumn, f"{_COLUMN} edges"),
@@ -53,13 +53,14 @@ RECORDS: dict[str, Record] = {
     "fit.Posterior": Record(
         Posterior, "representation method findings log_evidence doubts sample_stats convergence state"
     ),
-    "fit.Model": Record(Model, "prior likelihood rows"),
+    "fit.Model": Record(Model, "prior likelihood rows features"),
     "fit.Layout": Record(Layout, "parameters axes"),
     "fit.Parameter": Record(
         Parameter, "shape axes free_shape is_dependent is_proper has_kink is_bounded_below is_bounded_above has_funnel"
     ),
     "fit.Setting": Record(representation.DataContext, _CONTEXT),
-    "fit.Context": Record(representation.Context, f"{_CONTEXT} model layout"),
+    "fit.Context": Record(representation.Context, f"{_CONTEXT} model layout tally"),
+    "fit.Tally": Record(representation.Tally, "rows weight is_weighted"),
     "fit.Draws": Record(draws.Draws, "context values is_point has_prior"),
     "fit.Convergence": Record(convergence.Convergence, "ess_bulk ess_tail r_hat"),
     "linear.Family": Record(Family, "BERNOULLI CATEGORICAL POISSON GAUSSIAN NEGATIVE_BINOMIAL"),

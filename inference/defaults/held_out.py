@@ -23,6 +23,7 @@ class Entrant(NamedTuple):
     peer: Peer | None = None
     rival: str = ""  # how its log loss is set beside the peer's: by "ratio", on "average", or not at all
     most_rows: int = 20_000  # a larger table is cut
+    most_columns: int | None = None
     takes_blanks: bool = False
 
 

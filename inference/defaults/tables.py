@@ -17,12 +17,12 @@ from inference.defaults.trials import Findings, Trial, data_path
 
 FOLDS = 4
 HELD_ROWS = 2000  # further folds are skipped once so many rows are held out: a coverage is then known to 0.007
-BOOSTING_ROWS, PROCESS_ROWS = 6000, 800  # at which a fit takes seconds
+BOOSTING_ROWS, BOOSTING_COLUMNS, PROCESS_ROWS = 6000, 100, 800  # at which a fit takes seconds
 # The tables that need a likelihood of their own, each as the nearest task that a ready-made model has.
 SPECIAL_TASKS = {"cbpp": "count", "Insurance": "count", "housing": "class", "cancer": "number"}
 FREQUENCIES = {"housing": "Freq"}  # the column that says how many rows each line stands for
 
-_TREES = {"most_rows": BOOSTING_ROWS, "takes_blanks": True}
+_TREES = {"most_rows": BOOSTING_ROWS, "most_columns": BOOSTING_COLUMNS, "takes_blanks": True}
 _PROCESS = {"rival": "average", "most_rows": PROCESS_ROWS}
 _poisson_boosting = functools.partial(bm.GradientBoostingRegressor, likelihood=bm.Poisson)
 ENTRANTS = [
@@ -55,6 +55,7 @@ def _measure(entrant: Entrant, table: Any, by_group: bool, cache: peers.Peers) -
         X = X.loc[X.index.repeat(X.pop(FREQUENCIES[table.name]))]
     X = X.sample(min(len(X), entrant.most_rows), random_state=0).reset_index(drop=True)
     y = X.pop(table.target).to_numpy()
+    X = X.iloc[:, : entrant.most_columns]
     y = np.unique(y, return_inverse=True)[1] if entrant.task == "class" else y.astype(float)
     if table.group:
         X = X.astype({table.group: "category"})

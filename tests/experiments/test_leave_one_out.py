@@ -64,6 +64,16 @@ def test_weights_are_rows_repeated(points, rng):
     assert_allclose(exported["line"].constant_data["X"], X[rows])
 
 
+@pytest.mark.parametrize("weights", [[90, 10, 20, 80], [0.5, 1.5, 0.5, 1.5], [2, 1, 1, 0]])
+def test_a_weighted_fit_is_not_scored_without_its_weights(weights):
+    X, y = [[1.0], [1.0], [2.0], [2.0]], [0, 1, 0, 1]
+    with pytest.raises(ValueError, match="sample_weight="):
+        bm.checks.loo(line().fit(X, y, weights), X, y)
+    stream = line().partial_fit(X, y, weights).partial_fit(X, y)
+    with pytest.raises(ValueError, match="sample_weight="):
+        stream.posterior_.to_arviz(X + X, y + y)
+
+
 def test_naive_bayes_equals_refitting(rng):
     y, weights = np.arange(20) % 2, rng.integers(1, 3, 20)
     X, estimator = rng.poisson(rng.gamma(2, 0.2, (2, 60))[y]), bm.MultinomialNaiveBayes(bm.Dirichlet(0.5))

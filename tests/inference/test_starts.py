@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 import bayesml as bm
 from bayesml.inference import MCMC, approach, nuts
-from bayesml.inference.fit import read_for
 from bayesml.inference.initial import initial_positions
 from bayesml.inference.problem import Problem
+from bayesml.inference.reading import read_for
 from bayesml.inference.start import random_start
 from bayesml.inference.target import Target
 from bayesml.numerics.precision import float64

@@ -16,9 +16,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesml as bm
-from bayesml.inference.fit import read_for
 from bayesml.inference.methods import METHODS
 from bayesml.inference.problem import Problem
+from bayesml.inference.reading import read_for
 
 
 def regression(outcome, n_rows=40):

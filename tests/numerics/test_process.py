@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -83,6 +84,19 @@ def test_batches_from_several_threads_are_all_counted(estimator, rng):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda rows: streamed.partial_fit(X[rows], y[rows]), np.split(np.arange(240), 12)))
     np.testing.assert_allclose(streamed.coef_, clone(estimator).fit(X, y).coef_, rtol=1e-4)
+
+
+def test_comparisons_in_threads_leave_the_warning_filters_alone(rng):
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+
+    def compared(seed):
+        return bm.compare(bm.LinearRegression(), X, y, methods=["map"], cv=3, random_state=seed)
+
+    compared(0)  # imports may add filters of their own
+    filters = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(compared, range(12)))
+    assert warnings.filters == filters
 
 
 @pytest.mark.parametrize(

@@ -141,3 +141,18 @@ def test_a_joint_model_with_independent_errors_predicts(outputs):
 
     posterior = fit_joint(likelihood, np.multiply.outer(2 * TIMES.cumsum(), np.ones(outputs)))
     assert_allclose(posterior.predictive([1.0, 2.0]).mean, np.multiply.outer([2, 6], np.ones(outputs)), rtol=1e-5)
+
+
+def test_a_walk_over_rows_needs_its_past(rng):
+    model = bm.Model(STEPS, lambda p, X: bm.Normal(jnp.cumsum(p["e"][X["year"]]), 0.01), rows="joint")
+    y = rng.normal(size=20).cumsum()
+    posterior = bm.fit(model, {"year": YEARS}, y, "map")
+    for years in ([1971], [1970, 1971], [1965]):
+        with pytest.raises(ValueError, match="Pass the training rows first"):
+            _ = posterior.predictive({"year": years}).mean
+    forecast = posterior.predictive({"year": np.arange(1951, 1975)})
+    assert_allclose([forecast.mean[-1], forecast.sd[-1]], [y[-1], 2], atol=0.1)
+
+
+def test_a_joint_gaussian_with_no_data_predicts():
+    assert_allclose(fit_joint(process, None).predictive([1.6]).sd, 1.01**0.5)

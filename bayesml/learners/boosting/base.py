@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
 from bayesml.data.dataset import Dataset, read_features
 from bayesml.data.schema import Schema, read_source
 from bayesml.data.table import Rows
-from bayesml.estimator import Estimator
+from bayesml.estimator import Estimator, ScoresLabels
 from bayesml.learners.boosting.bins import Binning, count_columns, require_room_for_bins, tree_schema
 from bayesml.learners.boosting.predictor import Boosted, Reading, plain_scores
 from bayesml.learners.boosting.splitting import LEVELS, NUMBERS, UNUSED
@@ -84,7 +84,7 @@ class TreeEnsemble(Estimator):
         return tags
 
 
-class TreeClassifier(ClassifierMixin, TreeEnsemble):
+class TreeClassifier(ScoresLabels, TreeEnsemble):
     """A sum of trees with one score for two classes, or else a score for each class."""
 
     def _logits(self, model: Boosted, scores: np.ndarray, bins: np.ndarray) -> np.ndarray:

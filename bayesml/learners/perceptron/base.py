@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from bayesml.data.dataset import Dataset, read_batch, read_features
 from bayesml.data.schema import Schema, read_source
 from bayesml.data.table import feature_matrix
 from bayesml.errors import require_count, warn_at_caller
-from bayesml.estimator import Estimator
+from bayesml.estimator import Estimator, ScoresLabels
 from bayesml.kernels import Kernel
 from bayesml.kernels.tiles import Points
 from bayesml.learners.perceptron.rule import MistakeLog
@@ -26,6 +25,7 @@ from bayesml.numerics.threads import one_at_a_time
 
 VOTE_CELLS = 2**22  # the most similarities, rows by mistakes, that a vote holds at once, which bounds its memory
 WEIGHT_COPIES = 8  # arrays the size of the weights that a fit holds at once, roughly
+SQUARABLE = 1e153  # a weight times a feature of this size, or of its reciprocal, is near the end of float64
 MAX_DOUBLINGS = 20  # of the clean steps counted at the end, after which the earlier weights count for a millionth
 
 
@@ -68,7 +68,7 @@ class PerceptronTrainer(Protocol):
         """The fit with its new totals, stored rows and log."""
 
 
-class OnlineClassifier(ClassifierMixin, Estimator):
+class OnlineClassifier(ScoresLabels, Estimator):
     """A perceptron on any features. A subclass says how its rows are scored and added."""
 
     _RESULT = "progress_"
@@ -122,8 +122,9 @@ class OnlineClassifier(ClassifierMixin, Estimator):
                     break
         steps = fit.steps + data.n_rows * (len(mistakes) if until_clean else epochs)
         trained = replace(trainer.finish(), steps=steps, mistakes=np.vstack([fit.mistakes, *mistakes]))
-        if not np.isfinite(trained.totals).all():
-            raise ValueError("The weights overflowed float64. Scale the features down.")
+        if (largest := np.abs(trained.totals).max(initial=0)) and not 1 / SQUARABLE < largest < SQUARABLE:
+            size = "small" if largest < 1 else "large"
+            raise ValueError(f"X has values too {size} to square in float64, as a score does. Rescale it.")
         return trained
 
     @float64

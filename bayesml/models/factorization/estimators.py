@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from bayesml.data.columns import cells_of
-from bayesml.data.dataset import read_features
+from bayesml.data.dataset import read_features, require_counts
 from bayesml.data.schema import Schema, Source
 from bayesml.errors import require_count
 from bayesml.inference.methods import Method
@@ -20,7 +20,9 @@ from bayesml.models.factorization.recommend import best_items
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.memory import require_room
 from bayesml.numerics.precision import float64
+from bayesml.numerics.threads import one_at_a_time
 from bayesml.posterior.predictive import needs_posterior
+from bayesml.posterior.representation import Tally
 
 MAX_RANK = 1000  # a sweep grows with its square, so a larger one is surely a mistake
 MAX_PADDED_K = 1000  # `k` may exceed the number of items up to here, for callers who ask for a fixed page
@@ -97,6 +99,7 @@ class MatrixFactorization(BayesianRegressor):
         return np.clip(self._mean(X), *self._factors.rating_range)
 
     @float64
+    @one_at_a_time
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fold in new ratings, users and items. The first call is a `fit`.
 
@@ -114,7 +117,11 @@ class MatrixFactorization(BayesianRegressor):
             pairs = zip(schema.table_columns, batch.table_columns, strict=True)
             return replace(schema, columns=tuple(old.extended(new.levels or ()) for old, new in pairs))
 
-        factors = fold_in(factors, read_features(X, y, sample_weight, False, learn_schema=extended))
+        data = read_features(X, y, sample_weight, False, learn_schema=extended)
+        if posterior.method != "mle":
+            require_counts(sample_weight)
+        factors, tally = fold_in(factors, data), (factors.context.tally or Tally()).plus(data.n_rows, sample_weight)
+        factors = replace(factors, context=replace(factors.context, tally=tally))
         findings = posterior.findings | {"approximation": FOLDED}
         self.posterior_ = replace(posterior, representation=factors, findings=findings, convergence=None)
         return self

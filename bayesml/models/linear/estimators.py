@@ -68,7 +68,7 @@ class LinearEstimator(BayesianEstimator):
 
         It is exact for linear regression, and otherwise a Laplace update. Past 3,000 coefficients it keeps a diagonal.
         """
-        return self._learn(self._declare_batch, X, y, sample_weight)
+        return self._learn(self._declare_batch, X, y, sample_weight, is_batch=True)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -134,7 +134,7 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
 
         Past 3,000 coefficients it keeps a diagonal.
         """
-        return self._learn(self._declare_batch, X, y, sample_weight, classes=classes)
+        return self._learn(self._declare_batch, X, y, sample_weight, is_batch=True, classes=classes)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -206,7 +206,7 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
     @one_at_a_time
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
         """Add a batch by a Laplace update. The dispersion goes on being learned, and new levels may appear."""
-        return self._learn(self._declare_batch, X, y, sample_weight, exposure=exposure)
+        return self._learn(self._declare_batch, X, y, sample_weight, is_batch=True, exposure=exposure)
 
     def predictive(self, X: Any, *, exposure: Any = None) -> Predictive:
         """The counts at these exposures, with their error bars. With none, they are for one unit of exposure."""

@@ -69,7 +69,7 @@ class BaseNaiveBayes(BayesianClassifier):
         earlier = self._closed_form if self.__sklearn_is_fitted__() else None
         named = [cells_of(part) for part in (classes, self.classes_ if earlier else None) if part is not None]
         known = np.concatenate(named or [np.empty(0)])
-        return self._learn(self._declare, X, y, sample_weight, classes=known, earlier=earlier)
+        return self._learn(self._declare, X, y, sample_weight, is_batch=True, classes=known, earlier=earlier)
 
     @property
     def _closed_form(self) -> ConjugatePosterior:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from scipy.special import gammaln
 
 from bayesml.data.dataset import CLASSES, Dataset
+from bayesml.data.labels import labels_of
 from bayesml.data.table import Table
 from bayesml.models.naive_bayes.columns import read_counts, side_by_side
 from bayesml.models.naive_bayes.conjugate import less
@@ -168,7 +169,7 @@ def _places_of_classes(before: DataContext, data: Dataset) -> np.ndarray:
     """Where the classes of the earlier batches stand among those of a new one."""
     assert before.classes is not None
     places = {label: place for place, label in enumerate(data.axes[CLASSES])}
-    return np.array([places[label] for label in before.classes.tolist()], int)
+    return np.array([places[label] for label in labels_of(before.classes)], int)
 
 
 def count_rows(features: FeatureFamilies, data: Dataset) -> NaiveBayesState:

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import bayesml as bm
 from bayesml.inference import MAP, MCMC, MLE, nuts
-from bayesml.inference.fit import read_for
 from bayesml.inference.problem import Problem
+from bayesml.inference.reading import read_for
 from bayesml.models.factorization.posterior import Side
 
 pytestmark = pytest.mark.filterwarnings("ignore:Most ids")

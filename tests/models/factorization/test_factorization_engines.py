@@ -9,8 +9,9 @@ from scipy import stats
 
 import bayesml as bm
 from bayesml.inference import MAP, MCMC
-from bayesml.inference.fit import read_for, solve
+from bayesml.inference.fit import solve
 from bayesml.inference.problem import Problem
+from bayesml.inference.reading import read_for
 from bayesml.models.factorization import engines, sampler
 from bayesml.models.factorization.equations import NormalEquations, Ratings, VectorPrior
 from bayesml.models.factorization.marginal import MarginalRatings, groups_by_length
