@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.distributions.special import LOG_TWO, chances_of, limits, log_or_minus_infinity
+from bayesml.distributions.special import LOG_TWO, chances_of, log_or_minus_infinity
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
@@ -66,17 +66,13 @@ class Located(NamedTuple):
 
 
 def locate_between(free: Array, low: ArrayLike | None, high: ArrayLike | None) -> tuple[Located, ArrayLike]:
-    """The value at unconstrained numbers, between bounds that are finite or None, and the log slope of each entry.
-
-    Between two bounds the value stays strictly inside, so that a likelihood may take the logarithm of either gap.
-    """
+    """The value at unconstrained numbers, between bounds that are finite or None, and the log slope of each entry."""
     if high is None:
         return (Located(free), 0.0) if low is None else (Located(low + jnp.exp(free), low, log_low_gap=free), free)
     if low is None:
         return Located(high - jnp.exp(-free), high=high, log_high_gap=-free), -free
     width, log_width, is_low, chances = high - low, jnp.log(high - low), free < 0, chances_of(jnp.asarray(free, float))
-    least = jnp.maximum(jnp.abs(jnp.where(is_low, low, high)) * limits().eps, limits().tiny)
-    gap = jnp.maximum(width * jnp.where(is_low, chances.p, chances.q), least)
+    gap = width * jnp.where(is_low, chances.p, chances.q)
     log_gaps = log_width + chances.log_p, log_width + chances.log_q
     return Located(jnp.where(is_low, low + gap, high - gap), low, high, *log_gaps), log_gaps[0] + chances.log_q
 
@@ -187,8 +183,7 @@ class Simplex(Support):
 
     def constrain(self, free: Array) -> tuple[Array, ArrayLike]:
         log_shares = self.log_shares(free)
-        shares = jnp.clip(jnp.exp(log_shares), limits().tiny, 1 - limits().epsneg)  # strictly inside, as in an interval
-        return shares, jnp.sum(log_shares)
+        return jnp.exp(log_shares), jnp.sum(log_shares)
 
 
 class Correlations(Support):

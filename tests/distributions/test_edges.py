@@ -154,6 +154,13 @@ def test_a_zero_truncated_negative_binomial_is_fitted(rng):
     assert_allclose([found["mean"], found["k"]], optimize.minimize(loss, [4, 1], method="Nelder-Mead").x, atol=0.002)
 
 
+@pytest.mark.parametrize("successes", [0, 20])
+def test_a_density_that_rises_without_limit_at_either_bound_has_no_mode(successes):
+    model = bm.Model({"p": bm.Beta(0.1, 0.1)}, lambda p, X: bm.Binomial(20, p["p"]))
+    with pytest.raises(ValueError, match="rises without limit"):
+        bm.fit(model, None, [successes], "map")
+
+
 @pytest.mark.study
 def test_a_posterior_against_the_upper_bound():
     posterior = bm.fit(bm.Model({"p": bm.Beta(0.1, 0.1)}, lambda p, X: bm.Binomial(20, p["p"])), None, [20])
