@@ -181,7 +181,7 @@ def place(
         if density == "posterior":
             placed[name] = distribution.place(free[name], centring[name] if centring and dependent else None)
             terms.append(placed[name].log_density)
-            return placed[name].value
+            return distribution.support.off_bounds(placed[name].value)  # a likelihood may take log(1 - p)
         value = (distribution.support.constrain(free[name]) if dependent else distribution.place(free[name], None))[0]
         if density == "mode" and (dependent or not isinstance(distribution, Laplace)):
             terms.append(jnp.sum(distribution.log_density(value)))

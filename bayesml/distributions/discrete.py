@@ -28,7 +28,6 @@ from bayesml.distributions.special import (
     log_binomial,
     log_or_minus_infinity,
     log_poisson,
-    log_rising_ratio,  # noqa: F401
     log_tails_of_hazard,
     softplus,
 )

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special
 
 from bayesml.data.table import SparseMatrix, Table
 from bayesml.distributions import supports
 from bayesml.distributions.base import POSITIVE, PROBABILITY, Distribution, argument, log_density_of
 from bayesml.distributions.discrete import Bernoulli, Categorical
 from bayesml.distributions.inversion import is_discrete
+from bayesml.distributions.special import log_rising_ratio
 from bayesml.distributions.supports import Shape, Support
 from bayesml.numerics.arrays import Array, ArrayLike
 
@@ -162,9 +162,10 @@ class BagOfWords(Distribution):
 
     def _word_terms(self, counts: ArrayLike, probs: ArrayLike) -> jax.Array:
         """Each word's term in the log density. At a document's length and probability 1, it is the normaliser."""
+        terms = jnp.log(jnp.where(counts == 0, 1.0, probs)) * counts
         if self.concentration is None:
-            return jnp.log(jnp.where(counts == 0, 1.0, probs)) * counts
-        return special.gammaln(self.concentration * probs + counts) - special.gammaln(self.concentration * probs)
+            return terms
+        return terms + log_rising_ratio(self.concentration * jnp.where(probs == 0, 1.0, probs), counts)
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         return self._word_terms(value, self.probs).sum(-1) - self._word_terms(jnp.sum(value, -1), 1.0)

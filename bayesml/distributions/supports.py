@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.distributions.special import LOG_TWO, chances_of, log_or_minus_infinity
+from bayesml.distributions.special import LOG_TWO, chances_of, limits, log_or_minus_infinity
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
@@ -29,6 +29,16 @@ class Support(eqx.Module):
     @abc.abstractmethod
     def constrain(self, free: Array) -> tuple[Array, ArrayLike]:
         """The value, and the log determinant of the map, summed over the whole array."""
+
+    def off_bounds(self, value: Array) -> Array:
+        """The value, moved strictly inside if it has rounded to one of two bounds, with its gradient unchanged."""
+        low, high = self.bounds
+        if is_known_to_equal(low, -np.inf) or is_known_to_equal(high, np.inf):
+            return value
+        low, high, fixed = jax.lax.stop_gradient((jnp.asarray(low, float), jnp.asarray(high, float), value))
+        least = jnp.maximum(jnp.nextafter(low, high), low + limits().tiny)  # XLA rounds what is smaller to zero
+        most = jnp.minimum(jnp.nextafter(high, low), high - limits().tiny)
+        return value + (jnp.clip(fixed, least, most) - fixed)
 
     def free_shape(self, shape: Shape) -> Shape:
         """The shape of the unconstrained numbers behind a value of this shape."""
@@ -191,6 +201,9 @@ class Correlations(Support):
 
     event_ndim: ClassVar[int] = 2
     bounds = -1.0, 1.0
+
+    def off_bounds(self, value: Array) -> Array:
+        return value  # the diagonal belongs on the bound
 
     def contains(self, value: ArrayLike) -> Array | bool:
         unit_diagonal = jnp.all(jnp.abs(jnp.diagonal(value, 0, -2, -1) - 1) < UNIT_TOLERANCE, -1)

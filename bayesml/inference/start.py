@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.data.table import Rows, take_rows, traceable
+from bayesml.distributions import Distribution
 from bayesml.distributions.supports import Shape
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
+from bayesml.numerics.precision import is_traced
 from bayesml.numerics.tracing import Program, call_compiled, jit_for_rare_use, refuse_index_error, trace
+from bayesml.parameters import walk
 from bayesml.posterior.representation import Context
 
 START_RANGE = 1.5  # in the prior's units, which keeps a start within its bulk
@@ -29,6 +32,7 @@ _index_error = jit_for_rare_use(Program.index_error)
 
 def checked_start(target: Target, start: np.ndarray | None = None) -> tuple[np.ndarray, Context]:
     """Check the model at this start or a random one. It gives the start, and what the posterior keeps to predict."""
+    _check_arguments(target)
     start = random_start(target) if start is None else start
     _check_indices(target, start)
     return start, target.problem.context(target.layout, _check_rows(target, start))
@@ -56,6 +60,31 @@ def random_start(target: Target, far: bool = False) -> np.ndarray:
         candidates = 2.0**attempt * (rng.uniform(-1, 1, (GUESSES, target.size)) + rng.uniform(-1, 1, (GUESSES, 1)))
     _check_indices(target, point)  # jnp.take reads NaN beyond the range
     raise target.gradient_error(below=np.inf) or _no_density(target)
+
+
+def _check_arguments(target: Target) -> None:
+    """Refuse a computed argument that would be misread. Those that are known were checked on construction."""
+    model = target.problem.model
+
+    def misreadings(position: jax.Array, X: Any) -> list[dict[str, Any]]:
+        values = target.place(position)[0]
+        distributions = [model.observe(values, X)] if target.problem.data.n_rows else []
+
+        def note(name: str, prior: Distribution) -> Any:
+            distributions.append(prior)
+            return values[name]
+
+        walk(model.prior, note)
+        return [{text: made for text, made in one.misreadings().items() if is_traced(made)} for one in distributions]
+
+    program = trace(misreadings, target.origin, fixed=(target.X,))
+    if not program.code.results:
+        return
+    # A start may be shrunk towards the origin, where a correlation matrix is the identity and hides the mistake.
+    for found in call_compiled(program, np.random.default_rng(0).uniform(-1, 1, target.size)):
+        for message, is_made in found.items():
+            if is_made:
+                raise ValueError(message)
 
 
 def _check_indices(target: Target, position: np.ndarray) -> None:

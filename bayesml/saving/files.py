@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayesml.estimator import Estimator
 from bayesml.model import Model
 from bayesml.posterior import Posterior
-from bayesml.saving.archive import damaged, read_archive, write_archive
+from bayesml.saving.archive import VERSION, damaged, read_archive, write_archive
 from bayesml.saving.encoding import RecordDecoder, RecordEncoder, own_code_in
 from bayesml.saving.migration import upgraded
 from bayesml.saving.probe import Results, differences, probe
@@ -38,7 +38,7 @@ def save(fitted: Estimator | Posterior, path: str | os.PathLike[str]) -> None:
         check_is_fitted(fitted)
     encode = RecordEncoder()
     manifest = {"fitted": encode(fitted), "own code": [_kind_of(code) for code in encode.own_code]}
-    manifest["probe"] = encode(probe(fitted) if encode.own_code else {})
+    manifest["probe"] = encode(probe(fitted, VERSION) if encode.own_code else {})
     write_archive(Path(path), manifest, encode.arrays)
 
 
@@ -69,7 +69,7 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Any:
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise damaged(path) from error
     if wanted:
-        _require_same_code(path, fitted, saved)
+        _require_same_code(path, fitted, saved, manifest["version"])
     return fitted
 
 
@@ -84,10 +84,10 @@ def _kind_of(code: object) -> str:
     return f"a {type(code).__name__}" if isinstance(code, Model) or hasattr(code, "predict") else "a function"
 
 
-def _require_same_code(path: Path, fitted: Estimator | Posterior, saved: Results) -> None:
+def _require_same_code(path: Path, fitted: Estimator | Posterior, saved: Results, version: int) -> None:
     mismatch = f"model= is not what {str(path)!r} was fitted with"
     try:
-        changed = differences(saved, probe(fitted))
+        changed = differences(saved, probe(fitted, version), version)
     except ValueError as error:
         raise ValueError(f"{mismatch}. {error}") from error
     if changed:

@@ -14,7 +14,8 @@ import numpy as np
 
 from bayesml.data.schema import Schema
 from bayesml.data.table import Rows, table_of
-from bayesml.distributions import Distribution
+from bayesml.distributions import Distribution, Truncated
+from bayesml.distributions.inversion import is_discrete
 from bayesml.estimator import Estimator
 from bayesml.learners.boosting.blend import Blend
 from bayesml.learners.boosting.predictor import Boosted
@@ -38,13 +39,13 @@ type Results = dict[str, np.ndarray | None]
 
 
 @float64
-def probe(fitted: Estimator | Posterior) -> Results:
-    """What the kernel, the loss, or the prior and the likelihood of a fit give on made-up inputs."""
+def probe(fitted: Estimator | Posterior, version: int) -> Results:
+    """What the kernel, the loss, or the prior and the likelihood give on made-up inputs, for a file of this version."""
     result: Any = fitted._result if isinstance(fitted, Estimator) else fitted
     if isinstance(result, Blend):
         found: Results = {}
         for number, part in enumerate(result.predictors):
-            for name, values in probe(part).items() if hasattr(part, "_result") else ():
+            for name, values in probe(part, version).items() if hasattr(part, "_result") else ():
                 found[f"{name} of predictor {number}"] = values if own_code_in(part) else None
         return found
     if kernel := getattr(fitted, "kernel_", None):
@@ -54,10 +55,10 @@ def probe(fitted: Estimator | Posterior) -> Results:
         loss, scores = result.likelihood.loss, _made_up((len(result.forest.start),)) + result.forest.start
         losses = trace(lambda: jnp.array([loss(jnp.asarray(scores), jnp.asarray(y), jnp.zeros(())) for y in TARGETS]))
         return {"the likelihood": call_compiled(losses)}
-    return _probe_model(result) if isinstance(result, Posterior) else {}
+    return _probe_model(result, version) if isinstance(result, Posterior) else {}
 
 
-def _probe_model(posterior: Posterior) -> Results:
+def _probe_model(posterior: Posterior, version: int) -> Results:
     model, context = posterior.model, posterior.representation.context
     estimate, of_likelihood = posterior.representation.estimate(), f"the likelihood of {model.rows} rows"
 
@@ -76,7 +77,9 @@ def _probe_model(posterior: Posterior) -> Results:
         if with_likelihood:
             likelihood = model.observe(values, X)
             each = [likelihood.log_density(jnp.full(likelihood.value_shape, y)) for y in TARGETS]
-            terms[of_likelihood] = jnp.stack(each)
+            # Version 1 holds wrong densities for counts that are truncated at a fraction, as made-up bounds are.
+            is_unknown = version == 1 and isinstance(likelihood, Truncated) and is_discrete(likelihood.support)
+            terms[of_likelihood] = jnp.where(is_unknown, jnp.nan, jnp.stack(each))
         return terms
 
     if type(model.likelihood) in NAMES:
@@ -110,13 +113,18 @@ def _made_up_rows(schema: Schema, n_rows: int, dtype: type) -> Rows:
     return table_of(schema.columns, arrays)
 
 
-def differences(saved: Results, found: Results) -> list[str]:
+def differences(saved: Results, found: Results, version: int) -> list[str]:
     """The parts of the user's code that no longer give what they gave."""
 
     def differs(name: str) -> bool:
         before, now = saved.get(name), found.get(name)
         if before is None or now is None:
             return now is not None or name not in found
-        return before.shape != now.shape or not np.allclose(before, now, RELATIVE, ABSOLUTE, equal_nan=True)
+        if before.shape != now.shape:
+            return True
+        is_same = np.isclose(before, now, RELATIVE, ABSOLUTE, equal_nan=True)
+        if version == 1:  # it gave other values for invalid inputs, and overflowed in the tails
+            is_same |= ~np.isfinite(before) | ~np.isfinite(now)
+        return not is_same.all()
 
     return list(filter(differs, saved | found))

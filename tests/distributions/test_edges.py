@@ -10,6 +10,7 @@ from scipy import optimize, special, stats
 import bayesml as bm
 from bayesml.distributions import supports
 from bayesml.distributions.base import log_density_of
+from bayesml.parameters import place
 
 SCORES = np.array([-7, -3.01, -2.99, -1, 0, 0.3, 2, 6])
 
@@ -120,6 +121,17 @@ def test_the_sampler_sees_mass_that_rounds_to_a_bound(prior, right):
         assert_allclose(density(t), [right(t), (right(t + 1e-4) - right(t - 1e-4)) / 2e-4], rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize("prior", [bm.Beta(0.01, 0.01), bm.Dirichlet([0.01, 0.01])], ids=repr)
+def test_a_sampled_value_stays_off_its_bounds(prior):
+    def log_gaps(free):
+        p = place({"p": prior}, {"p": free}, "posterior")[0]["p"]
+        return jnp.sum(jnp.log(p) + jnp.log1p(-p))
+
+    with_slope = jax.jit(jax.value_and_grad(log_gaps))
+    for free in (-1000.0, 50.0, 1000.0):
+        assert all(np.isfinite(part).all() for part in with_slope(np.array([free])))
+
+
 def test_a_prior_with_some_bounds_infinite():
     low, high = np.array([0, -np.inf, -np.inf, 1]), np.array([np.inf, 2, np.inf, 3])
     prior, free = bm.Truncated(bm.Normal(), low, high), np.array([0.3, -0.2, 1.1, 0.6])
@@ -188,3 +200,14 @@ def test_a_posterior_against_the_upper_bound():
 def test_arguments_that_would_be_misread(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("in_prior", [False, True])
+def test_a_computed_full_matrix_is_refused_as_a_cholesky_factor(in_prior, rng):
+    def normal(p, X=None):
+        return bm.MultivariateNormal(0, scale_tril=2 * p["R"])
+
+    prior = {"R": bm.LKJ(2, 2)} | ({"loc": normal} if in_prior else {})
+    model = bm.Model(prior, (lambda p, X: bm.Normal(p["loc"])) if in_prior else normal)
+    with pytest.raises(ValueError, match="scale_tril must be lower triangular"):
+        bm.fit(model, None, rng.normal(size=(50, 2)), "map")

@@ -329,7 +329,7 @@ CASES = {
     ),
     "BagOfWords": Case(
         lambda p, concentration: bm.BagOfWords(jnp.stack([p, 1 - p]), concentration),
-        lambda rng: (decades(rng, -30, -0.1), decades(rng, -5, 4), *rng.geometric(0.2, 2) - 1),
+        lambda rng: (decades(rng, -30, -0.1), decades(rng, -5, 20), *rng.geometric(0.2, 2) - 1),
         words,
         whole=(-2, -1),
         value=lambda x, y: jnp.stack([x, y]),

@@ -12,6 +12,7 @@ import sys
 import uuid
 import zipfile
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,6 +76,19 @@ def test_an_old_file_opens_whole(name, path):
     if posterior := getattr(again, "posterior_", None):
         assert np.isfinite(posterior.summary().iloc[:, 0]).all()
         assert posterior.method != "exact" or "approximation" not in posterior.diagnostics
+
+
+def test_old_files_know_their_code_although_its_densities_at_invalid_inputs_have_changed():
+    def rate(p, X):
+        return jnp.exp(p["a"] + p["b"] * X["x"])
+
+    prior, folder = {"a": bm.Normal(0, 1), "b": bm.Normal(0, 1), "s": bm.HalfNormal(2)}, FOLDER / "probed/format-1"
+    exposed = bm.Model(prior, lambda p, X: bm.NegativeBinomial(X["e"] * rate(p, X), p["s"]))
+    truncated = bm.Model(prior, lambda p, X: bm.Truncated(bm.Poisson(rate(p, X) * p["s"]), X["lo"]))
+    assert bm.load(folder / "exposure.bayesml", model=exposed).method == "map"
+    assert bm.load(folder / "truncated.bayesml", model=truncated).method == "map"
+    with pytest.raises(ValueError, match="differs in the likelihood"):
+        bm.load(folder / "exposure.bayesml", model=bm.Model(prior, lambda p, X: bm.Poisson(X["e"] * rate(p, X))))
 
 
 def test_the_format_lists_every_attribute():

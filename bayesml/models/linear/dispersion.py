@@ -22,7 +22,7 @@ from scipy.special import softmax
 
 from bayesml.data.dataset import Dataset
 from bayesml.distributions import Distribution, Gamma
-from bayesml.distributions.discrete import log_rising_ratio
+from bayesml.distributions.special import log_rising_ratio
 from bayesml.inference.methods import Method, PointMethod
 from bayesml.models.linear.design import CACHE_BLOCK
 from bayesml.models.linear.diagonal import diagonal_update, is_diagonal_update
