@@ -5,9 +5,9 @@ sure at every scale. So the mean of the logits is moved to pivot + (mean - pivot
 covariance stays, so the result is still one Gaussian. The pivot is the held-out logits' average, weighted by their
 curvature, so that to first order T leaves the classes' predicted shares alone.
 
-T maximises the probability of the held-out labels, under a standard Normal prior on log T. If that estimate is z
-standard errors from 0, it is multiplied by max(1 - 4 / z², 0), which is Breiman's (1995) nonnegative garrote. So data
-from the model itself nearly always keep their exact posterior, and clear evidence is followed nearly all the way.
+Half of the prior's mass is at T = 1, and the other half is a standard Normal on log T. The likelihood is that of the
+held-out labels, and T is the posterior median, which is a thresholding rule (Johnstone and Silverman 2004). So data
+from the model itself usually keep their exact posterior, and clear evidence is followed all the way.
 """
 
 from collections.abc import Iterable

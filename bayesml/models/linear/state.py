@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, ndtri
 
 from bayesml.data.dataset import Dataset
 from bayesml.data.moments import Extremes, Moments, target_moments
@@ -16,8 +17,6 @@ from bayesml.models.linear.design import Basis
 from bayesml.models.linear.exposure import exposure_of
 from bayesml.models.linear.priors import count_predictors
 from bayesml.posterior.posterior import State
-
-CHANCE_SCORE = 2  # standard errors, which chance alone exceeds one time in twenty
 
 
 class Quadratic(NamedTuple):
@@ -76,9 +75,11 @@ class Calibration(NamedTuple):
 
     @property
     def temperature(self) -> float:
-        """Exactly 1 within two standard errors of it, and ever nearer to the estimate beyond."""
-        squared_score = max(self.mode**2 * self.precision, CHANCE_SCORE**2)
-        return float(np.exp(self.mode * (1 - CHANCE_SCORE**2 / squared_score)))
+        """The posterior median, if the odds were even that the model is right and the temperature exactly 1."""
+        sd = self.precision**-0.5
+        is_wrong = expit((self.mode / sd) ** 2 / 2 + np.log(sd))  # the Savage-Dickey ratio, as a probability
+        distance = abs(self.mode) - sd * ndtri(0.5 / max(is_wrong, 0.5))
+        return float(np.exp(np.sign(self.mode) * max(distance, 0)))
 
 
 class EarlierBatches(NamedTuple):
