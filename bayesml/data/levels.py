@@ -26,9 +26,10 @@ def values_of(column: Column, codes: np.ndarray, unseen: tuple[Hashable, ...]) -
         return None
     if not column.levels:
         return np.full(codes.shape, np.nan)
-    if unseen and (new := Column(column.name, unseen).level_numbers) is None:
-        return np.append(known, np.full(len(unseen), np.nan))[codes]
-    return (np.concatenate([known, new]) if unseen else known)[codes]
+    if not unseen:
+        return known[codes]
+    new = Column(column.name, unseen).level_numbers
+    return np.append(known, np.full(len(unseen), np.nan) if new is None else new)[codes]
 
 
 @dataclass(frozen=True, eq=False)

@@ -247,7 +247,7 @@ class NegativeBinomial(Count):
     log_rate: ArrayLike | None = argument(NUMBER, default=None)
 
     @property
-    def _log_odds(self) -> jax.Array:
+    def _log_odds(self) -> ArrayLike:
         """Of a success, where the count is that of the successes before `concentration` failures."""
         return self._log_mean - jnp.log(self.concentration)
 

@@ -47,7 +47,7 @@ def _differentiated_forwards(function: Callable[..., Any]) -> Callable[..., Any]
                 steps = [jnp.full_like(point[number], step) for number, step in zip(moving, direction, strict=True)]
                 return jax.jvp(of_moving, [point[number] for number in moving], steps)
 
-            values, partials = jax.vmap(along, out_axes=(None, 0))(np.eye(len(moving)))
+            values, partials = jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(moving)))
             return values, [jax.tree.map(operator.itemgetter(row), partials) for row in range(len(moving))]
 
         def total(*partials: jax.Array) -> Any:

@@ -52,7 +52,7 @@ class Support(eqx.Module):
 
 def is_known_to_equal(first: ArrayLike, second: ArrayLike) -> bool:
     """Whether both are known before a trace runs, and are equal throughout."""
-    return not (is_traced(first) or is_traced(second)) and bool(np.all(np.equal(first, second)))
+    return not (is_traced(first) or is_traced(second)) and bool(np.all(np.asarray(first) == np.asarray(second)))
 
 
 class Located(NamedTuple):
@@ -89,7 +89,7 @@ def locate_between(free: Array, low: ArrayLike | None, high: ArrayLike | None) -
 
 def _cases(bound: ArrayLike | None) -> list[tuple[Array | bool, ArrayLike | None]]:
     """A bound with the entries at which it is finite, and None with those at which it is not."""
-    if bound is None or (not is_traced(bound) and np.isfinite(bound).all()):
+    if bound is None or (not is_traced(bound) and np.isfinite(np.asarray(bound)).all()):
         return [(True, bound)]
     return [(~jnp.isinf(bound), bound), (jnp.isinf(bound), None)]
 

@@ -37,9 +37,11 @@ def marked_index(
 
         return call
 
-    members: dict[str, Any] = {name: method(name) for name in operators}
-    members |= {name: property(lambda _, read=read: read()) for name, read in attributes.items()}
-    tracer.__class__ = type(plain)(plain.__name__, (plain,), members | {"__slots__": (), "__hash__": plain.__hash__})
+    def attribute(name: str) -> property:
+        return property(lambda _: attributes[name]())
+
+    members = {name: method(name) for name in operators} | {name: attribute(name) for name in attributes}
+    tracer.__class__ = type(plain)(plain.__name__, (plain,), {**members, "__slots__": (), "__hash__": plain.__hash__})
     return tracer
 
 

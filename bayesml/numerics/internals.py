@@ -282,13 +282,18 @@ def _enter(step: _Operation, inputs: list[Any], fault: jax.Array) -> tuple[jax.A
 
 def _with_fault_of(step: _Operation, inputs: list[Any], fault: jax.Array) -> jax.Array:
     """`fault`, or where that is clear, the first index out of range in a slice, gather or scatter."""
-    name, shape, numbers = step.primitive.name, np.shape(inputs[0]), step.params.get("dimension_numbers")
+    name, shape = step.primitive.name, np.shape(inputs[0])
     if name in _SLICES:
         starts, axes = jnp.array(inputs[_SLICES[name] :]), list(range(len(shape)))
         window = step.params.get("slice_sizes") or np.shape(inputs[1])
     elif name == "gather":
-        starts, axes, window = inputs[1], list(numbers.start_index_map), step.params["slice_sizes"]
+        starts, axes, window = (
+            inputs[1],
+            list(step.params["dimension_numbers"].start_index_map),
+            step.params["slice_sizes"],
+        )
     else:
+        numbers = step.params["dimension_numbers"]
         starts, axes = inputs[1], list(numbers.scatter_dims_to_operand_dims)
         widths = (np.shape(inputs[2])[axis] for axis in numbers.update_window_dims)
         single = numbers.inserted_window_dims + numbers.operand_batching_dims

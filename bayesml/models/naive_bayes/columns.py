@@ -114,10 +114,14 @@ def with_column(X: Table, name: Hashable, values: np.ndarray) -> Table:
 
 def require_measurable(X: Table, columns: Sequence[Hashable], mean: np.ndarray, variance: np.ndarray) -> None:
     """Refuse a Gaussian column whose variance, over all classes and batches, has overflowed or underflowed."""
-    for place in np.flatnonzero(~((variance >= LEAST_VARIANCE) & (variance < np.inf))):
-        values = side_by_side(X, [columns[place]])
-        moments = Moments(len(values), mean[[place]], variance[[place]])
-        require_squarable(values[~np.isnan(values), None], moments, lambda _, at=place: f"Column {columns[at]!r}")
+    for place in np.flatnonzero(~((variance >= LEAST_VARIANCE) & (variance < np.inf))).tolist():
+        _require_squarable_column(X, columns[place], mean[[place]], variance[[place]])
+
+
+def _require_squarable_column(X: Table, name: Hashable, mean: np.ndarray, variance: np.ndarray) -> None:
+    values = side_by_side(X, [name])
+    moments = Moments(len(values), mean, variance)
+    require_squarable(values[~np.isnan(values), None], moments, lambda _: f"Column {name!r}")
 
 
 def read_counts(X: Table, columns: Sequence[Hashable]) -> np.ndarray:
