@@ -79,7 +79,7 @@ class Target:
         require_room(BYTES_PER_NUMBER * math.prod(largest), what, "Fit to fewer rows, or write the model without it.")
         self._batch = int(np.clip(BATCH_NUMBERS // self.size, 1, MAX_BATCH))
         self.is_bounded = self.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
-        self.forget_broken_gradients()
+        self._broken_energy, self._broken_coordinates = np.inf, np.zeros(self.size, bool)
 
     @cached_property
     def energy_program(self) -> Program:
@@ -135,7 +135,7 @@ class Target:
             self._broken_energy, self._broken_coordinates = float(energies[lowest]), is_undefined[lowest]
 
     def forget_broken_gradients(self) -> None:
-        self._broken_energy, self._broken_coordinates = np.inf, np.zeros(self.size, bool)
+        self._broken_energy = np.inf
 
     def gradient_error(self, below: float) -> GradientError | None:
         """The error to report, if a point with less energy than this was found to have no gradient.

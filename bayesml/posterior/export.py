@@ -1,5 +1,6 @@
 """A posterior in ArviZ's form."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -89,13 +90,13 @@ def _data(fitted: Representation, draws: Arrays, source: Source, y: Any, sample_
     """The groups that need the data. ArviZ knows no weights, so a row of weight 3 appears three times."""
     context = fitted.context
     rows = read_training_rows(context, source, y, sample_weight)
-    n_rows, copies = len(rows.y), slice(None)
-    chosen: slice | np.ndarray = copies
+    copies: slice | np.ndarray = slice(None)
+    n_rows, chosen = len(rows.y), copies
     if rows.weights is not None:
         remedy = "Use bm.checks.loo, which takes any sample_weight, or export the draws alone with to_arviz()."
         if (rows.weights % 1).any():
             raise ValueError(f"ArviZ has no weights, and rows of fractional weight cannot be repeated. {remedy}")
-        require_room_for_draws(int(rows.weights.sum()) * np.prod(next(iter(draws.values())).shape[:2]), remedy)
+        require_room_for_draws(int(rows.weights.sum()) * math.prod(next(iter(draws.values())).shape[:2]), remedy)
         copies = np.repeat(np.arange(n_rows), rows.weights.astype(int))
         n_rows, chosen = len(y), rows.kept[copies]
     pointwise, observed = pointwise_log_likelihood(fitted, draws, rows)[..., copies], rows.y[copies]

@@ -25,7 +25,7 @@ from bayesml.posterior.representation import Context
 LevelKeys = tuple[Array | None, ...]
 
 
-def make_room(context: Context, X: Rows, unseen: Unseen, seed: int) -> tuple[Rows, LevelKeys]:
+def make_room[SomeRows: Rows](context: Context, X: SomeRows, unseen: Unseen, seed: int) -> tuple[SomeRows, LevelKeys]:
     """Number the unseen levels of these rows from the first spare code on, and give each its key."""
     if not unseen:
         return X, ()
