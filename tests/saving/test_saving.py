@@ -99,11 +99,11 @@ def test_the_format_lists_every_attribute():
             kind = record.kind
             has_fields = dataclasses.is_dataclass(kind)
             names = (
-                {field.name for field in dataclasses.fields(kind)}
+                {field.name for field in dataclasses.fields(kind) if field.init}
                 if has_fields
                 else set(getattr(kind, "_fields", None) or kind.__members__)
             )
-            assert names - {"_cache"} - left_out.get(name, set()) == set(record.attributes.values()), name
+            assert names - left_out.get(name, set()) == set(record.attributes.values()), name
 
 
 def test_a_file_does_not_depend_on_the_names_in_the_code(monkeypatch):
