@@ -102,13 +102,13 @@ def _random_signs(count: int) -> np.ndarray:
     return np.random.default_rng(0).choice([-1.0, 1.0], count)
 
 
-def _best_scale(base: Penalty, position: np.ndarray, determined: float) -> float:
-    """The root of squares/s² - determined + (1 - s²)/(1 + s²), whose last term comes from the half-Cauchy."""
-    squares = np.sum(base.is_coef * base.precision * (position.reshape(base.mean.shape) - base.mean) ** 2)
+def _best_scale(base: Penalty, position: np.ndarray, determined: float, usual: float) -> float:
+    """The root of squares/s² - determined + (1 - s²)/(1 + s²), in units of the half-Cauchy's scale, `usual`."""
+    squares = np.sum(base.is_coef * base.precision * (position.reshape(base.mean.shape) - base.mean) ** 2) / usual**2
     linear = squares + 1 - determined
     root = np.sqrt(linear**2 + 4 * squares * (determined + 1))
     variance = (linear + root) / (2 * (determined + 1)) if linear > 0 else 2 * squares / (root - linear)
-    return max(float(np.sqrt(variance)), LEAST_SCALE)
+    return max(usual * float(np.sqrt(variance)), LEAST_SCALE)
 
 
 def _best_noise(squares: float, freedom: float, unit: float) -> float:
@@ -118,7 +118,12 @@ def _best_noise(squares: float, freedom: float, unit: float) -> float:
 
 
 def maximise_evidence(
-    solver: NewtonSolver, data: Dataset, state: LinearState, learn_scale: bool, learn_noise: bool
+    solver: NewtonSolver,
+    data: Dataset,
+    state: LinearState,
+    learn_scale: bool,
+    learn_noise: bool,
+    usual_scale: float = 1.0,
 ) -> LinearState:
     """The state with the best scale and noise, and the mode that goes with them. The objective is left at those."""
     objective, position = solver.objective, state.start
@@ -138,7 +143,7 @@ def maximise_evidence(
         coefficients, parameters = well_determined(solver, position)
         wanted = logs.copy()
         if learn_scale:
-            wanted[0] = np.log(_best_scale(base, position, coefficients))
+            wanted[0] = np.log(_best_scale(base, position, coefficients, usual_scale))
         if learn_noise:
             noise = _best_noise(residual_squares(objective, position), objective.target.weight - parameters, unit)
             is_prior_needed = not objective.has_flat_prior and parameters < objective.size - 0.5
@@ -155,21 +160,26 @@ def maximise_evidence(
 def maximise_classifier_evidence(solver: NewtonSolver, data: Dataset, state: LinearState) -> LinearState:
     """The state with a classifier's best scale: by Laplace where mode and mean agree, and otherwise by propagation.
 
+    Few rows of many columns say next to nothing of the scale. So the half-Cauchy is narrowed until, at its median, the
+    logits vary no more than the link's own noise does.
+
     On separable data the evidence levels off as the scale grows. The search stops where the logits' variance reaches
     `SHARPEST`, since a wider prior would change little but the size of the numbers. It stops sooner if rows are so
     few that they would be separable anyway.
     """
     objective, base = solver.objective, solver.objective.penalty
-    most_variance = min(SHARPEST, objective.target.weight / 2) * GUMBEL_VARIANCE * (2 if objective.shape[1] == 1 else 1)
+    link_variance = GUMBEL_VARIANCE * (2 if objective.shape[1] == 1 else 1)
+    most_variance = min(SHARPEST, objective.target.weight / 2) * link_variance
     coef_variances = np.divide(1, base.precision, out=np.zeros(base.mean.shape), where=base.is_coef)
     prior_variance = total(objective.terms.weights @ objective.design.apply_squared(coef_variances).mean(1))
     safe_scale = np.sqrt(most_variance * objective.target.weight / max(prior_variance, TINY))  # no posterior is wider
-    scale = min(FIRST_SCALE, safe_scale)
+    usual_scale = min(1.0, safe_scale * np.sqrt(link_variance / most_variance))
+    scale = min(FIRST_SCALE, usual_scale, safe_scale)  # a search on flat evidence ends where it starts
     objective.penalty = base.scaled(scale)
     position = find_mode(solver, data, None, "The posterior", ROUGH_MODE * objective.size).position
     if _has_central_mode(solver, position):
         objective.penalty = base
-        state = maximise_evidence(solver, data, dataclasses.replace(state, start=position), True, False)
+        state = maximise_evidence(solver, data, dataclasses.replace(state, start=position), True, False, usual_scale)
         assert state.start is not None
         position, scale = state.start, state.scale or scale
         if _has_central_mode(solver, position):
@@ -181,7 +191,9 @@ def maximise_classifier_evidence(solver: NewtonSolver, data: Dataset, state: Lin
         coefficients = max(propagation.determined - _determined_intercepts(objective, covariance), 0)
         typical_variance = propagation.determined / total(objective.terms.weights @ propagation.sites.trace)
         widest = max(scale * np.sqrt(most_variance / max(typical_variance, TINY)), safe_scale)
-        visited.append((np.log(scale), np.log(_best_scale(base, propagation.position, coefficients) / scale)))
+        visited.append(
+            (np.log(scale), np.log(_best_scale(base, propagation.position, coefficients, usual_scale) / scale))
+        )
         step = min(_stretched(visited), np.log(widest / scale))
         if is_steady and abs(step) < SETTLED_SCALE:
             break

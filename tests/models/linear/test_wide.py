@@ -241,3 +241,9 @@ def test_words_share_a_unit_and_measurements_keep_theirs(rng):
     assert_allclose(scales[:-1], 1)
     assert scales[-1] < 1e-3
     assert np.std(np.log(prior_scales(sp.csr_array(X * units), rng) * units)) < 0.2
+
+
+def test_few_rows_of_many_dense_columns_do_not_leave_the_scale_at_its_cap(rng):
+    X, coef = rng.normal(size=(100, 500)), rng.normal(0, 1.5 / 500**0.5, 500)
+    fitted = bm.LogisticRegression().fit(X, X @ coef + rng.logistic(size=100) > 0)
+    assert np.mean(fitted.posterior_.sd["coef"]) == pytest.approx(coef.std(), rel=0.5)
