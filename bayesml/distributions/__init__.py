@@ -2,6 +2,7 @@
 
 from bayesml.distributions import supports
 from bayesml.distributions.base import Distribution
+from bayesml.distributions.censored import Censored
 from bayesml.distributions.composite import Mixture, Ordered, Truncated
 from bayesml.distributions.continuous import (
     Beta,
@@ -14,7 +15,7 @@ from bayesml.distributions.continuous import (
     Uniform,
     Weibull,
 )
-from bayesml.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
+from bayesml.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, OrderedLogistic, Poisson
 from bayesml.distributions.generative import BagOfWords, Generative
 from bayesml.distributions.location_scale import (
     Cauchy,
@@ -27,6 +28,7 @@ from bayesml.distributions.location_scale import (
     StudentT,
 )
 from bayesml.distributions.multivariate import LKJ, Dirichlet, MultivariateNormal
+from bayesml.distributions.zeros import Hurdle, ZeroInflated
 
 __all__ = [
     "LKJ",
@@ -36,6 +38,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Censored",
     "Dirichlet",
     "Distribution",
     "Exponential",
@@ -46,6 +49,7 @@ __all__ = [
     "HalfFlat",
     "HalfNormal",
     "HalfStudentT",
+    "Hurdle",
     "InverseGamma",
     "Laplace",
     "LogNormal",
@@ -55,10 +59,12 @@ __all__ = [
     "NegativeBinomial",
     "Normal",
     "Ordered",
+    "OrderedLogistic",
     "Poisson",
     "StudentT",
     "Truncated",
     "Uniform",
     "Weibull",
+    "ZeroInflated",
     "supports",
 ]

@@ -32,8 +32,8 @@ from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
 
-class Restricted(Distribution):
-    """A scalar distribution confined to part of its values. `shape=` and `per=` may be given on either."""
+class Derived(Distribution):
+    """A distribution made from one of single numbers. `shape=` and `per=` may be given on either."""
 
     base: Distribution
 
@@ -67,7 +67,7 @@ def _tighter(first: ArrayLike | None, second: ArrayLike | None, is_low: bool) ->
     return _numpy_for(first, second).where((first > second) == is_low, first, second)
 
 
-class Truncated(Restricted, Tailed):
+class Truncated(Derived, Tailed):
     """`base`, given that its value lies between `low` and `high`, inclusive.
 
     The bounds may depend on other parameters, and may be infinite in some entries.
@@ -133,7 +133,7 @@ class Truncated(Restricted, Tailed):
         return super().quantile(probability)
 
 
-class Ordered(Restricted):
+class Ordered(Derived):
     """Draws from `base`, sorted along the last axis, as in `Ordered(Normal(0, 2), shape=3)`."""
 
     def __check_init__(self) -> None:
@@ -236,11 +236,11 @@ class Mixture(Distribution):
         return (supports.Integers if all(map(is_discrete, each)) else supports.Interval)(low, high)
 
     def log_density(self, value: ArrayLike) -> jax.Array:
-        return self._log_weighted([_where_inside(part, value, part.log_density) for part in self._parts])
+        return self._log_weighted([where_inside(part, value, part.log_density) for part in self._parts])
 
     def log_density_at(self, located: Located) -> jax.Array:
         def of_part(part: Distribution) -> jax.Array:
-            return _where_inside(part, located.value, lambda value: part.log_density_at(located._replace(value=value)))
+            return where_inside(part, located.value, lambda value: part.log_density_at(located._replace(value=value)))
 
         return self._log_weighted([of_part(part) for part in self._parts])
 
@@ -273,7 +273,7 @@ class Mixture(Distribution):
         return self._weighted(lambda part: part.variance + (part.mean - mean) ** 2)
 
 
-def _where_inside(part: Distribution, value: ArrayLike, log_density: Callable[[Any], jax.Array]) -> jax.Array:
+def where_inside(part: Distribution, value: ArrayLike, log_density: Callable[[Any], jax.Array]) -> jax.Array:
     """A log density that is minus infinity outside the support, with a finite gradient there."""
     inside = part.support.contains(value)
     if inside is True:

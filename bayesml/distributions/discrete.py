@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesml.distributions import supports
 from bayesml.distributions.base import (
+    FINITE,
     NOT_NEGATIVE,
     NUMBER,
     POSITIVE,
@@ -32,14 +33,14 @@ from bayesml.distributions.special import (
     softplus,
 )
 from bayesml.distributions.supports import Shape, Support, is_known_to_equal
-from bayesml.numerics.arrays import ArrayLike
+from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.precision import is_traced
 
 _NO_ORDER = "A class has no sd or quantiles. For error bars on the class probabilities, use mean_sd or mean_interval."
 NORMAL_DRAW_RATE = 1e4  # JAX's Poisson sampler works in float32, which distorts counts above this
 
 
-def _trial_chances(probs: ArrayLike | None, logits: ArrayLike | None) -> Chances:
+def trial_chances(probs: ArrayLike | None, logits: ArrayLike | None) -> Chances:
     if logits is not None:
         return chances_of(jnp.asarray(logits, float))
     p = jnp.asarray(given(probs), float)
@@ -69,7 +70,7 @@ class Bernoulli(Tailed):
         return -softplus(self.logits * (1.0 - 2.0 * value))
 
     def log_tails(self, value: ArrayLike) -> Pair:
-        chances, zeros = _trial_chances(self.probs, self.logits), jnp.zeros(jnp.shape(value))
+        chances, zeros = trial_chances(self.probs, self.logits), jnp.zeros(jnp.shape(value))
         return chances.log_q + zeros, chances.log_p + zeros
 
     def quantile(self, probability: ArrayLike) -> jax.Array:
@@ -105,10 +106,10 @@ class Binomial(Tailed):
         return supports.Integers(0.0, self.total_count)
 
     def log_density(self, value: ArrayLike) -> jax.Array:
-        return log_binomial(value, self.total_count - value, _trial_chances(self.probs, self.logits))[0]
+        return log_binomial(value, self.total_count - value, trial_chances(self.probs, self.logits))[0]
 
     def log_tails(self, value: ArrayLike) -> Pair:
-        count, chances = jnp.floor(value), _trial_chances(self.probs, self.logits)
+        count, chances = jnp.floor(value), trial_chances(self.probs, self.logits)
         failures = jnp.where(self.total_count > count, self.total_count - count, 1.0)  # there may be no trials at all
         return log_beta_tails(failures, count + 1, chances.log_q - chances.log_p)
 
@@ -124,7 +125,32 @@ class Binomial(Tailed):
         return self.total_count * self._trial.variance
 
 
-class Categorical(Distribution):
+class Choice(Distribution):
+    """One of the classes 0, 1, ... Its `mean` is their probabilities, along a last axis."""
+
+    @property
+    @abc.abstractmethod
+    def n_classes(self) -> int: ...
+
+    @property
+    def support(self) -> Support:
+        return supports.Integers(0.0, self.n_classes - 1.0)
+
+    def _of_class(self, value: ArrayLike, by_class: ArrayLike) -> jax.Array:
+        return jnp.sum(jnp.where(jnp.expand_dims(value, -1) == jnp.arange(self.n_classes), by_class, 0), -1)
+
+    def cdf(self, value: ArrayLike) -> jax.Array:
+        raise ValueError(_NO_ORDER)
+
+    @property
+    def variance(self) -> ArrayLike:
+        raise ValueError(_NO_ORDER)
+
+    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
+        return jax.random.categorical(key, jnp.log(self.mean), shape=shape).astype(float)
+
+
+class Categorical(Choice):
     """One of the classes 0, 1, ..., by probabilities or logits along the last axis. Its `mean` is the probabilities."""
 
     probs: ArrayLike | None = argument(PROBABILITY, default=None)
@@ -148,31 +174,65 @@ class Categorical(Distribution):
     def value_shape(self) -> Shape:
         return self._shape[:-1]
 
-    @property
-    def support(self) -> Support:
-        return supports.Integers(0.0, self.n_classes - 1.0)
-
     def log_density(self, value: ArrayLike) -> jax.Array:
-        chosen = jnp.expand_dims(value, -1) == jnp.arange(self.n_classes)
         if self.logits is None:
-            return log_or_minus_infinity(jnp.sum(jnp.where(chosen, self.mean, 0), -1))
-        return jnp.sum(jnp.where(chosen, jax.nn.log_softmax(self.logits), 0), -1)
-
-    def cdf(self, value: ArrayLike) -> jax.Array:
-        raise ValueError(_NO_ORDER)
-
-    @property
-    def variance(self) -> ArrayLike:
-        raise ValueError(_NO_ORDER)
-
-    def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
-        return jax.random.categorical(key, jnp.log(self.mean), shape=shape).astype(float)
+            return log_or_minus_infinity(self._of_class(value, self.mean))
+        return self._of_class(value, jax.nn.log_softmax(self.logits))
 
     @property
     def mean(self) -> ArrayLike:
         if self.logits is not None:
             return jax.nn.softmax(self.logits)
         return given(self.probs) / jnp.sum(given(self.probs), -1, keepdims=True)
+
+
+class OrderedLogistic(Choice):
+    """One of the ordered classes 0, 1, ..., with P(y ≤ k) = sigmoid(cutpoints[k] - predictor).
+
+    `cutpoints` rise along their last axis, as under an `Ordered` prior. Its `mean` is the classes' probabilities.
+    """
+
+    predictor: ArrayLike = argument(FINITE)
+    cutpoints: ArrayLike = argument(FINITE)
+
+    def __check_init__(self) -> None:
+        if not jnp.ndim(self.cutpoints):
+            raise ValueError("OrderedLogistic needs a vector of cutpoints, one fewer than the classes.")
+        if not is_traced(self.cutpoints) and (np.diff(np.asarray(self.cutpoints)) < 0).any():
+            raise ValueError(f"OrderedLogistic's cutpoints must rise; got {self.cutpoints}.")
+
+    def misreadings(self) -> dict[str, Array]:
+        message = "OrderedLogistic's cutpoints must rise. Give them a prior such as bm.Ordered(bm.Normal(0, 3), shape=2)."
+        return {message: jnp.any(jnp.diff(self.cutpoints) < 0)}
+
+    @property
+    def n_classes(self) -> int:
+        return jnp.shape(self.cutpoints)[-1] + 1
+
+    @property
+    def value_shape(self) -> Shape:
+        return jnp.broadcast_shapes(jnp.shape(self.predictor), jnp.shape(self.cutpoints)[:-1])
+
+    def log_density(self, value: ArrayLike) -> jax.Array:
+        """By σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), in which nothing cancels."""
+
+        def padded(values: ArrayLike, before: int, after: int) -> jax.Array:
+            return jnp.pad(values, [(0, 0)] * (jnp.ndim(values) - 1) + [(before, after)])
+
+        lower, upper = (self._of_class(value, padded(self.cutpoints, *ends)) for ends in ((1, 0), (0, 1)))
+        log_gaps = padded(log_or_minus_infinity(-jnp.expm1(-jnp.diff(self.cutpoints))), 1, 1)
+        above = jnp.where(value > 0, softplus(lower - self.predictor), 0.0)
+        below = jnp.where(value < self.n_classes - 1, softplus(self.predictor - upper), 0.0)
+        return self._of_class(value, log_gaps) - above - below
+
+    @property
+    def log_probabilities(self) -> jax.Array:
+        """Of each class, along a last axis."""
+        return jax.vmap(self.log_density, out_axes=-1)(jnp.arange(self.n_classes))
+
+    @property
+    def mean(self) -> ArrayLike:
+        return jnp.exp(self.log_probabilities)
 
 
 class Count(Tailed):

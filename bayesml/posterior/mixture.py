@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.distributions import Categorical, Distribution, Generative
+from bayesml.distributions.discrete import Choice
 from bayesml.distributions.inversion import invert_cdf, is_discrete
 from bayesml.distributions.supports import Shape
 from bayesml.model import row_log_densities
@@ -50,7 +51,7 @@ class PredictiveMixture(eqx.Module):
 
     def _expected(self, likelihood: Distribution) -> Array:
         """One component's expected value for each row, and for each class if it is categorical."""
-        return likelihood.mean + jnp.zeros((*self.shape, 1) if isinstance(likelihood, Categorical) else self.shape)
+        return likelihood.mean + jnp.zeros((*self.shape, 1) if isinstance(likelihood, Choice) else self.shape)
 
     @jit_method
     def mean(self) -> Array:
