@@ -1,6 +1,7 @@
 """A model: a prior and a likelihood, and no data."""
 
 import contextlib
+import enum
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -9,10 +10,10 @@ from typing import Any, Literal, Protocol, runtime_checkable
 import jax
 import jax.numpy as jnp
 
-from bayesml.data.dataset import CLASSES
+from bayesml.data.dataset import CLASSES, Dataset
 from bayesml.data.schema import FEATURES
 from bayesml.data.table import Rows, Table, traceable
-from bayesml.distributions import Distribution, Generative
+from bayesml.distributions import Censored, Distribution, Generative
 from bayesml.distributions.base import log_density_of
 from bayesml.distributions.supports import Shape
 from bayesml.errors import blaming, listing
@@ -29,6 +30,38 @@ class FollowsPrior(Protocol):
 
     def under(self, prior: Prior) -> Callable[[Any, Any], Distribution]:
         """The same likelihood for this prior. A `Model` asks when it is made, so the two cannot come apart."""
+
+
+@runtime_checkable
+class ReadsData(Protocol):
+    """A likelihood that finds its own columns and `y`, and whose prior gets its numbers from them, as a formula does."""
+
+    def declare(self, model: Model, X: Any, y: Any, sample_weight: Any, labels: bool) -> tuple[Model, Dataset]:
+        """The model as it is for these data, and the data as it reads them."""
+
+    def left_side(self, X: Any) -> Any:
+        """`y`, from the columns of `X`."""
+
+
+class Omitted(enum.Enum):
+    """The default of `y`, which then is a formula's left side. None says that there are no observations."""
+
+    LEFT_SIDE = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<the formula's left side>"
+
+
+LEFT_SIDE = Omitted.LEFT_SIDE
+
+
+def outcome_in(model: object, X: Any, y: Any) -> Any:
+    """`y` if it was given, and otherwise the left side of the model's formula."""
+    if y is not LEFT_SIDE:
+        return y
+    if not (isinstance(model, Model) and isinstance(model.likelihood, ReadsData)):
+        raise ValueError("y is missing. Only a model from bm.formula finds it among the columns of X.")
+    return model.likelihood.left_side(X)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,6 +132,8 @@ class Model:
                 )
             if isinstance(distribution, Generative):
                 distribution = distribution.given(X)
+            if isinstance(distribution, Censored) and isinstance(X, Table) and X.lacks_flags:
+                distribution = distribution.base
             distribution.value_shape  # noqa: B018  (arguments that do not broadcast fail here)
         return distribution
 

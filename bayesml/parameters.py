@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -166,19 +166,24 @@ def _derived(shape: Shape, declared: dict[str, Parameter]) -> Parameter:
 
 
 def place(
-    prior: Prior, free: Mapping[str, Array], density: Density, centring: Mapping[str, Array] | None = None
+    prior: Prior,
+    free: Mapping[str, Array],
+    density: Density,
+    centring: Mapping[str, Array] | None = None,
+    integrated: Collection[str] = (),
 ) -> tuple[Values, ArrayLike, dict[str, Placed]]:
     """The values at unconstrained numbers, the prior's share of the chosen log density, and how each was placed.
 
     For the posterior, a prior that depends on other parameters is written as its location plus its scale times a free
     number, which removes the funnel of a hierarchical model. `centring`, from 0 to 1, undoes that where data are rich.
-    A mode has no Jacobian, keeps such priors as declared, and leaves a fixed Laplace prior to the optimiser.
+    A mode has no Jacobian, keeps such priors as declared, and leaves a fixed Laplace prior to the optimiser. Entries
+    that will be `integrated` out are always placed as for the posterior.
     """
     terms, placed = [], {}
 
     def choose(name: str, distribution: Distribution) -> ArrayLike:
         dependent = callable(prior[name])
-        if density == "posterior":
+        if density == "posterior" or name in integrated:
             placed[name] = distribution.place(free[name], centring[name] if centring and dependent else None)
             terms.append(placed[name].log_density)
             return distribution.support.off_bounds(placed[name].value)  # a likelihood may take log(1 - p)

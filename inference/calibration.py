@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special, stats
 
 import bayesml as bm
-from bayesml.models.linear.sampler import SplitHMC
+from bayesml.inference.split_hmc import SplitHMC
 
 BINS, KEPT_DRAWS, FALSE_ALARMS = 10, 49, 0.01
 X = np.random.default_rng(0).standard_normal((12, 2)) @ [[1, 0.8], [0, 0.6]] + 0.5

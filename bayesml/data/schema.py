@@ -142,6 +142,12 @@ class Schema:
     allows_any_number: bool = False  # blanks and infinities, in an array
     times: tuple[Hashable, ...] | None = ()  # the columns of dates or durations, or None if a file does not say
     given: tuple[Hashable, ...] | None = None  # the names in the training data, if `columns` are fewer or reordered
+    flags: tuple[Hashable, ...] = ()  # the columns that only say which rows are censored, which prediction can lack
+
+    @property
+    def outcome_labels(self) -> np.ndarray | None:
+        """The labels of `y` that stand for 0 and 1, where they are no classes."""
+        return None
 
     @property
     def table_columns(self) -> tuple[Column, ...]:
@@ -165,7 +171,7 @@ class Schema:
         for name in (names := uses.among(given) if uses else given):
             cells, is_group = source.cells[name], name in groups
             if is_group or name in source.categorical or not holds_numbers(cells):
-                column = Column(name, _learn_levels(source, name, is_group, rows), shows_values=uses is not None)
+                column = Column(name, learn_levels(source, name, is_group, rows), shows_values=uses is not None)
             else:
                 column = Column(name, row_shape=cells.shape[1:] if cells.ndim else None)
             learned.append(column if name in features else replace(column, is_group=is_group, is_feature=False))
@@ -284,6 +290,9 @@ class Schema:
         cells = source.cells
         if cells is None or source.positional or self.is_positional:
             cells = self._by_place(source)
+        if self.lacks_flags(source):  # any value will do, since the likelihood is then used without its flags
+            stand_ins = (column for column in self.table_columns if column.name in self.flags)
+            cells = cells | {one.name: columns.cells_of((one.levels or (0,))[0]) for one in stand_ins}
         if missing := [column.name for column in self.table_columns if column.name not in cells]:
             raise ValueError(f"X lacks the column{'s' if len(missing) > 1 else ''} {listing(missing)}.")
         named = {column.name: cells[column.name] for column in self.table_columns}
@@ -293,6 +302,11 @@ class Schema:
             if not named[column.name].ndim and column.row_shape is not None and (column.levels or not ragged):
                 named[column.name] = _in_rows(named[column.name], 1 if ragged else _count_rows(named, cells))
         return named
+
+    def lacks_flags(self, source: Source) -> bool:
+        """Whether named columns are given without those that flag censored rows."""
+        has_names = source.cells is not None and not (source.positional or self.is_positional)
+        return has_names and bool(self.flags) and not any(name in (source.cells or ()) for name in self.flags)
 
     def _by_place(self, source: Source) -> dict[Hashable, np.ndarray]:
         names, unnamed = self.given_names, list((source.by_column().cells or {}).values())
@@ -332,10 +346,11 @@ class Schema:
             found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
             raise ValueError(f"The columns of X must have the same number of rows: {found}.")
         n_rows = _count_rows(source.by_column().cells or {}) if self.given and not lengths else None
-        return table_of(self.table_columns, arrays, unseen, n_rows), unseen
+        table = table_of(self.table_columns, arrays, unseen, n_rows)
+        return replace(table, lacks_flags=True) if self.lacks_flags(source) else table, unseen
 
 
-def _learn_levels(source: Source, name: Hashable, is_group: bool, rows: np.ndarray | None) -> tuple[Hashable, ...]:
+def learn_levels(source: Source, name: Hashable, is_group: bool, rows: np.ndarray | None) -> tuple[Hashable, ...]:
     """The levels of a column. Plain text must look like levels. A group or a categorical is taken as it is."""
     cells = _one_a_row(name, (source.cells or {})[name])
     levels = levels_in(cells if rows is None or len(cells) == 1 else cells[rows], source.categorical.get(name, ()))

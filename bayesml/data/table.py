@@ -30,6 +30,7 @@ class Reads:
     named: set[Hashable] = field(default_factory=set)  # X[name]
     sought: set[Hashable] = field(default_factory=set)  # name in X
     is_swept: bool = False  # X @ w
+    is_censored: bool = False  # whether it gave a `Censored`, whose flags a prediction can do without
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Table(eqx.Module):
     described: _Described = eqx.field(static=True)
     level_values: tuple[Array | None, ...] = ()  # each row's value, for a column of levels that are numbers or dates
     empty_rows: Array | None = None  # of shape (rows, 0), where no column that is read gives their number
+    lacks_flags: bool = eqx.field(default=False, static=True)  # if so, no row counts as censored
 
     def __getitem__(self, name: Hashable) -> Any:
         """A column as the user's data has it. The library itself reads `encoded`."""

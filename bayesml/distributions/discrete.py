@@ -202,7 +202,9 @@ class OrderedLogistic(Choice):
             raise ValueError(f"OrderedLogistic's cutpoints must rise; got {self.cutpoints}.")
 
     def misreadings(self) -> dict[str, Array]:
-        message = "OrderedLogistic's cutpoints must rise. Give them a prior such as bm.Ordered(bm.Normal(0, 3), shape=2)."
+        message = (
+            "OrderedLogistic's cutpoints must rise. Give them a prior such as bm.Ordered(bm.Normal(0, 3), shape=2)."
+        )
         return {message: jnp.any(jnp.diff(self.cutpoints) < 0)}
 
     @property

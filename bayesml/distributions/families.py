@@ -1,13 +1,31 @@
 """The families of a generalised linear model: how `y` depends on a linear predictor."""
 
+import dataclasses
 import enum
+from typing import Any
 
 import numpy as np
 
 from bayesml.data.dataset import Dataset
 from bayesml.data.moments import Moments
 from bayesml.distributions import Bernoulli, Categorical, Distribution, NegativeBinomial, Normal, Poisson
+from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE
 from bayesml.numerics.arrays import ArrayLike
+
+PREDICTED = ("loc", "logits", "log_rate", "rate")  # or else a distribution's first argument
+
+
+def argument_fields(kind: type[Distribution]) -> dict[str, dataclasses.Field[Any]]:
+    """The arguments of a distribution's class, by name."""
+    return {field.name: field for field in dataclasses.fields(kind) if not field.metadata.get("static")}
+
+
+def predicted_argument(kind: type[Distribution]) -> tuple[str, bool]:
+    """The argument of any distribution that a predictor gives, and whether it must be positive."""
+    if not (fields := argument_fields(kind)):
+        raise ValueError(f"{kind.__name__} has no argument to predict.")
+    name = next((name for name in PREDICTED if name in fields), next(iter(fields)))
+    return name, fields[name].metadata.get("requirement") in (POSITIVE, NOT_NEGATIVE)
 
 
 class Family(enum.Enum):

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from bayesml.data.columns import cells_of, holds_numbers
 from bayesml.inference.methods import Method, read_method
-from bayesml.inference.reading import read_for
-from bayesml.model import Model
+from bayesml.inference.reading import declared_for
+from bayesml.model import LEFT_SIDE, Model, ReadsData, outcome_in
 from bayesml.models import Classifier, Regressor
 from bayesml.models.base import BayesianEstimator
 from bayesml.posterior import Posterior, Predictive
@@ -51,8 +52,21 @@ def as_estimator(model: Any, X: Any, y: Any) -> Any:
         return model
     if model.names_classes or not holds_numbers(cells_of(y)):
         return Classifier(model)
-    data = read_for(model, X, y, None)
-    return (Classifier if hasattr(model.outline(data.axes, data.X), "n_classes") else Regressor)(model)
+    declared, data = declared_for(model, X, y, None)
+    return (Classifier if hasattr(declared.outline(data.axes, data.X), "n_classes") else Regressor)(model)
+
+
+def outcome_for(models: Any, X: Any, y: Any) -> Any:
+    """`y` if it was given, or else the left side that all formulas share among some models, fits or estimators."""
+    if y is not LEFT_SIDE:
+        return y
+    held = map(last_step, models.values() if isinstance(models, Mapping) else [models])
+    declared = (getattr(one, "model", one) for one in held)
+    formulas = [one for one in declared if isinstance(getattr(one, "likelihood", None), ReadsData)]
+    first, *others = (outcome_in(one, X, y) for one in formulas or [None])
+    if not all(np.array_equal(cells_of(first), cells_of(other)) for other in others):
+        raise ValueError("The formulas have different left sides, so their scores cannot be compared.")
+    return first
 
 
 def with_settings(estimator: Any, **settings: Any) -> Any:

@@ -13,11 +13,11 @@ from bayesml.data.dataset import read_targets
 from bayesml.data.labels import class_codes
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
-from bayesml.experiments.arms import as_last_step_sees, posterior_of, predictive_of
+from bayesml.experiments.arms import as_last_step_sees, outcome_for, posterior_of, predictive_of
 from bayesml.experiments.leave_one_out import compare_loo, loo
 from bayesml.experiments.scores import LEVEL, reliability_bins
-from bayesml.inference.reading import read_for
-from bayesml.model import Model
+from bayesml.inference.reading import declared_for
+from bayesml.model import LEFT_SIDE, Model
 from bayesml.numerics.arrays import ArrayLike
 from bayesml.numerics.keys import random_key, read_seed, wrap_key
 from bayesml.numerics.precision import float64
@@ -63,14 +63,14 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
 
 def _unfitted_context(model: Model, X: Any, seed: int) -> Context:
     """What a prediction needs to know of `X`, for a model that has seen no `y`."""
-    data = read_for(model, X, None, None)
+    model, data = declared_for(model, X, None, None)
     shape, by_row = model.outline(data.axes, data.X).value_shape, False
     if model.rows == "independent" and data.X is not None:
         with contextlib.suppress(ValueError):  # it fails for a model that is tied to the number of rows
             other_count = 3 if data.X.shape[0] == 2 else 2
             other_rows = take_rows(data.X, np.zeros(other_count, int))
             by_row = model.outline(data.axes, other_rows).value_shape[:1] == (other_count,)
-    return Context(data.schema, None, shape[1:], seed, by_row, model, Layout.of(model.prior, data.axes))
+    return Context(data.schema, data.classes, shape[1:], seed, by_row, model, Layout.of(model.prior, data.axes))
 
 
 def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predictive:
@@ -79,7 +79,11 @@ def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predic
 
 
 def posterior_predictive(
-    fitted: Any, X: Any, y: Any, statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None, n: int = 1000
+    fitted: Any,
+    X: Any,
+    y: Any = LEFT_SIDE,
+    statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+    n: int = 1000,
 ) -> pd.DataFrame:
     """Statistics of `y` beside their spread over `n` simulated data sets.
 
@@ -90,7 +94,7 @@ def posterior_predictive(
 
     posterior = posterior_of(fitted)
     classes = posterior.representation.context.classes
-    observed = read_targets(y, classes)
+    observed = read_targets(outcome_for(fitted, X, y), posterior.representation.context.labels)
     if classes is not None:
         observed = classes[observed.astype(int)]
         statistics = statistics or {f"share of {label}": _share_of(label) for label in classes.tolist()}
@@ -123,14 +127,14 @@ def _with_error_bars(table: dict[str, np.ndarray], counts: np.ndarray | int) -> 
     return pd.DataFrame(table | bars | {"rows": counts})
 
 
-def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> pd.DataFrame:
+def reliability(fitted: Any, X: Any, y: Any = LEFT_SIDE, bins: int = 10) -> pd.DataFrame:
     """On held-out rows, a classifier's `predicted` probability beside the `observed` share, with its 90% interval.
 
     Bins hold equal numbers of rows. The event is the second of two classes, or else that the top class is right.
     Classifiers from other libraries work too.
     """
     if isinstance(fitted, Posterior):
-        probabilities, classes = fitted.predictive(X).mean, fitted.representation.context.classes
+        probabilities, classes = fitted.predictive(X).mean, fitted.representation.context.labels
         if probabilities.ndim != 2:
             probabilities = np.column_stack([1 - probabilities, probabilities])
         classes = np.arange(probabilities.shape[1]) if classes is None else classes
@@ -138,7 +142,7 @@ def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> pd.DataFrame:
         probabilities, classes = fitted.predict_proba(X), fitted.classes_
     else:
         raise ValueError("reliability is for class probabilities. For a regression, use coverage.")
-    codes = class_codes(classes, y)
+    codes = class_codes(classes, outcome_for(fitted, X, y))
     if len(codes) != len(probabilities) or not (codes < len(classes)).all() or probabilities.min() < 0:
         raise ValueError(
             f"reliability needs class probabilities, and one of the classes {classes.tolist()} for each row."
@@ -147,11 +151,11 @@ def reliability(fitted: Any, X: Any, y: Any, bins: int = 10) -> pd.DataFrame:
     return _with_error_bars({"predicted": predicted, "observed": observed}, counts)
 
 
-def coverage(fitted: Any, X: Any, y: Any, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> pd.DataFrame:
+def coverage(fitted: Any, X: Any, y: Any = LEFT_SIDE, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> pd.DataFrame:
     """The `observed` share of held-out rows inside each `level` of interval, its own 90% interval, and the `width`."""
     predictive = predictive_of(fitted, X)
     lower, upper = np.stack([predictive.interval(level) for level in levels], axis=1)
-    values = read_targets(y, None).reshape(-1, *lower.shape[2:])
+    values = read_targets(outcome_for(fitted, X, y), None).reshape(-1, *lower.shape[2:])
     if X is not None and len(values) != lower.shape[1]:
         raise ValueError(f"X has {lower.shape[1]} rows but y has {len(values)}.")
     inside = ((lower <= values) & (values <= upper)).reshape(len(levels), -1)

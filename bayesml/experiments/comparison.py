@@ -11,10 +11,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import check_consistent_length
 
 from bayesml.errors import NoEstimateError, collected_doubts, listing
-from bayesml.experiments.arms import last_step, read_arms
+from bayesml.experiments.arms import last_step, outcome_for, read_arms
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION, score
 from bayesml.experiments.splits import TrainTestSplit, has_rows, make_splits, rows_of
 from bayesml.inference.methods import Method
+from bayesml.model import LEFT_SIDE
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.progress import progress_bar
 from bayesml.numerics.shards import refuse_if_sharded
@@ -130,7 +131,7 @@ class Comparison:
 def compare(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = LEFT_SIDE,
     methods: Sequence[str | Method] | Mapping[str, Any] | None = None,
     train_sizes: Sequence[float] | None = None,
     cv: Any = 5,
@@ -145,7 +146,7 @@ def compare(
     model : estimator, Pipeline, Model, or dict of them
         What to fit by each method. A dict names the estimators to compare, from any library.
     X, y
-        The data. Everything that is learned, priors included, sees training rows only.
+        The data. A formula needs no `y`. Everything that is learned, priors included, sees training rows only.
     methods : list or dict
         By default "mle", "map" and "auto". A dict gives names to methods, or to estimators (`model` may then be None).
         Differences are taken against the first.
@@ -171,6 +172,7 @@ def compare(
     import pandas as pd
 
     refuse_if_sharded("A comparison")
+    y = outcome_for(methods if model is None else model, X, y)
     arms = read_arms(model, methods, X, y)
     kinds = {is_classifier(arm) for arm in arms.values()}
     if len(kinds) > 1:

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from bayesml.data.schema import read_source
-from bayesml.experiments.arms import as_last_step_sees, posterior_of
+from bayesml.experiments.arms import as_last_step_sees, outcome_for, posterior_of
+from bayesml.model import LEFT_SIDE
 from bayesml.models.naive_bayes.calibration import tempering
 from bayesml.models.naive_bayes.conjugate import LeftOut
 from bayesml.models.naive_bayes.posterior import ConjugatePosterior
@@ -29,13 +30,13 @@ ROUNDING = 1e-12  # log likelihoods that differ by less are the same
 GOOD_K = 0.7  # the greatest Pareto k at which ArviZ trusts a score
 
 
-def loo(fitted: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+def loo(fitted: Any, X: Any, y: Any = LEFT_SIDE, sample_weight: Any = None) -> Any:
     """ArviZ's PSIS leave-one-out estimate of the held-out log density of `y` given `X`, from the training data.
 
     After a weighted fit, pass the same `sample_weight`. The totals are then those of the rows repeated, and `elpd_i`
     holds each row's share of them. Naive Bayes needs no draws: each row is taken out of its counts exactly.
     """
-    return _estimate(fitted, X, y, sample_weight)[0]
+    return _estimate(fitted, X, outcome_for(fitted, X, y), sample_weight)[0]
 
 
 @float64
@@ -127,13 +128,13 @@ def _error_of_total(values: np.ndarray, weights: np.ndarray) -> float:
     return float(np.sqrt(weights @ (values - np.average(values, weights=weights)) ** 2))
 
 
-def compare_loo(fits: Mapping[str, Any], X: Any, y: Any, sample_weight: Any = None) -> pd.DataFrame:
+def compare_loo(fits: Mapping[str, Any], X: Any, y: Any = LEFT_SIDE, sample_weight: Any = None) -> pd.DataFrame:
     """ArviZ's ranking of models that were fitted to the same data, by `loo`."""
     import arviz as az
 
     if not fits:
         raise ValueError("There is nothing to compare: fits is empty.")
-    found = {}
+    y, found = outcome_for(fits, X, y), {}
     for name, fitted in fits.items():
         found[name], weights = _estimate(fitted, X, y, sample_weight)
     if weights is None:

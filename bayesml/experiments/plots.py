@@ -13,6 +13,7 @@ from bayesml.experiments.arms import as_last_step_sees, posterior_of
 from bayesml.experiments.comparison import Comparison
 from bayesml.experiments.curves import MARKERS, feature_of
 from bayesml.experiments.prior_path import PriorPath
+from bayesml.model import LEFT_SIDE
 from bayesml.posterior.bands import axes_or_new, literal
 
 FRAME_INCHES, ROW_INCHES, MARKER_INCHES = 1.2, 0.18, 0.08  # of height: for the axis, each parameter and each fit in it
@@ -66,7 +67,7 @@ def prior_path(path: PriorPath, what: str = "estimates", ax: Axes | None = None)
     return path.plot(what, ax)
 
 
-def reliability(fits: Any, X: Any, y: Any, bins: int = 10, ax: Axes | None = None) -> Axes:
+def reliability(fits: Any, X: Any, y: Any = LEFT_SIDE, bins: int = 10, ax: Axes | None = None) -> Axes:
     """Observed shares against predicted probabilities on held-out rows, for one classifier or a dict of named ones."""
     ax = axes_or_new(ax, height=4.5)
     ax.plot([0, 1], [0, 1], color="0.7", linewidth=0.8)

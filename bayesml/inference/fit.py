@@ -5,13 +5,13 @@ from typing import Any
 
 from bayesml.data.dataset import require_counts
 from bayesml.errors import NoEstimateError, warn_at_caller
-from bayesml.inference import laplace, mode, nuts, variational
+from bayesml.inference import effects, laplace, nuts, variational
 from bayesml.inference.curvature import NEWTON_LIMIT
 from bayesml.inference.methods import Method, PointMethod, read_method
 from bayesml.inference.problem import Engine, OffersEngines, Problem
-from bayesml.inference.reading import read_for
+from bayesml.inference.reading import declared_for
 from bayesml.inference.target import GradientError, Target
-from bayesml.model import Model
+from bayesml.model import LEFT_SIDE, Model, outcome_in
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
 from bayesml.numerics.shards import refuse_if_sharded
@@ -25,7 +25,13 @@ AS_GOOD_AS_SAMPLING, GOOD_ENOUGH = 0.997, 0.8
 
 
 def fit(
-    model: Model, X: Any, y: Any, method: str | Method = "auto", *, sample_weight: Any = None, random_state: Any = 0
+    model: Model,
+    X: Any,
+    y: Any = LEFT_SIDE,
+    method: str | Method = "auto",
+    *,
+    sample_weight: Any = None,
+    random_state: Any = 0,
 ) -> Posterior:
     """Fit a declared model.
 
@@ -34,7 +40,7 @@ def fit(
     model : Model
     X : array, sparse matrix, data frame, dict of arrays or None
     y : array or None
-        With None there are no observations, and the result describes the prior.
+        By default the left side of a formula. With None there are no observations, and the result describes the prior.
     method : str or settings from `bm.inference`
         "mle", "map", "laplace", "vi", "mcmc", "exact", or "auto" for the cheapest that is trustworthy.
     sample_weight : array, optional
@@ -59,7 +65,7 @@ def fit(
     settings, seed = read_method(method), read_seed(random_state)
     if settings.name != "mle":
         require_counts(sample_weight)
-    data = read_for(model, X, y, sample_weight)
+    model, data = declared_for(model, X, outcome_in(model, X, y), sample_weight)
     return solve(Problem(model, data, settings, seed, tally=Tally().plus(data.n_rows, sample_weight)))
 
 
@@ -103,9 +109,9 @@ def _laplace_or_nuts(problem: Problem) -> Posterior:
 
 # The engines for any model, by method.
 ENGINES: dict[str, Engine] = {
-    "mle": mode.fit,
-    "map": mode.fit,
-    "laplace": laplace.fit,
+    "mle": effects.fit_point,
+    "map": effects.fit_point,
+    "laplace": effects.fit_laplace,
     "vi": variational.fit,
     "mcmc": nuts.fit,
     "auto": _laplace_or_nuts,

@@ -7,7 +7,6 @@ import numpy as np
 from bayesml.errors import NoEstimateError, listing
 from bayesml.inference.gaussian import Gaussian, ImportanceCheck, check_weights
 from bayesml.inference.mode import HESSIAN_LIMIT, find_mode
-from bayesml.inference.problem import Problem
 from bayesml.inference.start import checked_start
 from bayesml.inference.target import Target
 from bayesml.numerics.linalg import balanced_normals, cholesky, flat_coordinates
@@ -28,11 +27,6 @@ def draw_and_check(target: Target, gaussian: Gaussian, context: Context) -> tupl
     checked = slice(len(normals) if target.problem.data.n_rows < MANY_ROWS else FEW_CHECKED)
     log_weights = gaussian.log_weights(lambda points: target.evaluate_many(points)[0], normals[checked])
     return Draws(context, target.values(positions)), check_weights(log_weights), log_weights
-
-
-def fit(problem: Problem) -> Posterior:
-    """The engine for `method="laplace"`."""
-    return approximate(Target(problem, "posterior"))
 
 
 def approximate(target: Target) -> Posterior:

@@ -38,8 +38,11 @@ class PointMethod(Method):
     """The settings that MLE and MAP share."""
 
     solver: Literal["auto", "als", "sgd"] = "auto"
+    integrate: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.integrate, bool):
+            raise ValueError(f"integrate must be True or False; got {self.integrate!r}.")
         if self.solver not in ("auto", "als", "sgd"):
             raise ValueError(f'solver must be "auto", "als" or "sgd"; got {self.solver!r}.')
 
@@ -52,6 +55,8 @@ class MLE(PointMethod):
     ----------
     solver : {"auto", "als", "sgd"}
         Alternating least squares or stochastic gradient descent, for a model whose own engine offers the choice.
+    integrate : bool
+        Whether Normal group effects are integrated out. If not, the optimum is over them too.
     """
 
     name = "mle"
@@ -65,6 +70,8 @@ class MAP(PointMethod):
     ----------
     solver : {"auto", "als", "sgd"}
         Alternating least squares or stochastic gradient descent, for a model whose own engine offers the choice.
+    integrate : bool
+        Whether Normal group effects are integrated out. If not, the optimum is over them too.
     """
 
     name = "map"

@@ -12,14 +12,18 @@ import numpy as np
 
 from bayesml.errors import NoEstimateError, listing
 from bayesml.inference.curvature import NEWTON_LIMIT, NewtonObjective, most_exact_objective
+from bayesml.inference.methods import Method
 from bayesml.inference.problem import Problem
 from bayesml.inference.start import checked_start, random_start
 from bayesml.inference.target import COLLAPSED, Target
 from bayesml.numerics.lbfgs import minimize_with_l1
 from bayesml.numerics.linalg import flat_coordinates
 from bayesml.numerics.newton import Optimum, minimize, recedes
+from bayesml.parameters import Density, Layout
 from bayesml.posterior import Posterior
 from bayesml.posterior.draws import Draws
+from bayesml.posterior.posterior import Findings
+from bayesml.posterior.representation import Arrays, Context
 
 HESSIAN_LIMIT = 3000  # unknowns; past this a dense Hessian takes too long to form and decompose
 CHEAP = 1e6  # rows times unknowns, under which many starts take little time
@@ -53,26 +57,49 @@ class ModeSearch(NamedTuple):
     objective: NewtonObjective
 
     @property
-    def is_confirmed(self) -> bool:
-        """Whether another start reached the best value, or none reached any other mode."""
-        rivals = [other.value for other in self.others if other.converged]
-        return not rivals or min(rivals) < self.best.value + SAME
-
-    @property
     def doubts(self) -> tuple[str, ...]:
-        return (() if self.best.converged else (STALLED,)) + (() if self.is_confirmed else (RUGGED,))
+        return doubts_about(self.best, self.others)
+
+
+def doubts_about(best: Optimum, others: list[Optimum]) -> tuple[str, ...]:
+    """An optimum is confirmed if another start reached its value, or if none reached any other mode."""
+    rivals = [other.value for other in others if other.converged]
+    is_confirmed = not rivals or min(rivals) < best.value + SAME
+    return (() if best.converged else (STALLED,)) + (() if is_confirmed else (RUGGED,))
+
+
+def density_for(method: Method) -> Density:
+    return "likelihood" if method.name == "mle" else "mode"
 
 
 def fit(problem: Problem) -> Posterior:
     """The optimum of the likelihood or of the posterior, in the coordinates that the model declares."""
-    target = Target(problem, "likelihood" if problem.method.name == "mle" else "mode")
+    target = Target(problem, density_for(problem.method))
     start, context = checked_start(target)
     found = find_mode(target, start)
     values = target.values(found.best.position[None, None])
+    return point(context, values, target.density, findings_at(target.density, found.best), found.doubts)
+
+
+def findings_at(density: Density, optimum: Optimum) -> Findings:
+    return {"converged": optimum.converged} | (
+        {"log_likelihood": -float(optimum.value)} if density == "likelihood" else {}
+    )
+
+
+def point(
+    context: Context,
+    values: Arrays,
+    density: Density,
+    findings: Findings,
+    doubts: tuple[str, ...],
+    has_spread: bool = False,
+) -> Posterior:
+    """A point estimate. The MLE can predict new levels only if it `has_spread`, a fitted distribution of them."""
     values = {name: value for name, value in values.items() if not np.isnan(value).any()}  # the MLE leaves some out
-    context = replace(context, layout=target.layout.only(list(values)))
-    point = Draws(context, values, is_point=True, has_prior=target.density != "likelihood")
-    return Posterior(point, problem.method.name, {"converged": found.best.converged}, doubts=found.doubts)
+    context, is_mle = replace(context, layout=context.layout.only(list(values))), density == "likelihood"
+    draws = Draws(context, values, is_point=True, has_prior=has_spread or not is_mle)
+    return Posterior(draws, "mle" if is_mle else "map", findings, doubts=doubts)
 
 
 def search(objective: NewtonObjective, first: Optimum, descend: Callable[[np.ndarray], Optimum]) -> ModeSearch:
@@ -131,35 +158,45 @@ def _descend(objective: NewtonObjective, start: np.ndarray) -> Optimum:
 
 
 def _at_bound(target: Target, position: np.ndarray) -> np.ndarray:
-    return _towards_bound(target, position) & (np.abs(position) > AT_BOUND)
+    return towards_bound(target.layout, position) & (np.abs(position) > AT_BOUND)
 
 
-def _towards_bound(target: Target, direction: np.ndarray) -> np.ndarray:
+def towards_bound(layout: Layout, direction: np.ndarray) -> np.ndarray:
     """The coordinates in which this direction leads to a bound of the parameter."""
-    below = target.layout.mask(lambda parameter: parameter.is_bounded_below)
-    return np.where(direction < 0, below, target.layout.mask(lambda parameter: parameter.is_bounded_above))
+    below = layout.mask(lambda parameter: parameter.is_bounded_below)
+    return np.where(direction < 0, below, layout.mask(lambda parameter: parameter.is_bounded_above))
 
 
 def _refuse_collapse(objective: NewtonObjective, stalled: Optimum) -> None:
     """Raise if a search failed to converge because the density rises without limit."""
     target, later = objective.target, minimize(objective, stalled.position, max_steps=PROBE_STEPS)
     moved = (np.abs(later.position - stalled.position) > PROBE_MOVE) & (later.value < stalled.value - 1)
-    collapsed = _towards_bound(target, later.position) & (moved | (np.abs(later.position) > COLLAPSED))
+    collapsed = towards_bound(target.layout, later.position) & (moved | (np.abs(later.position) > COLLAPSED))
     if collapsed.any():
-        names = listing(target.layout.names_at(collapsed))
-        raise NoEstimateError(
-            f"{ESTIMATES[target.density]} does not exist: the density rises without limit as {names} nears its bound. "
-            'This is usual for the scale of a hierarchical prior. Use method="mcmc", which needs no mode.'
-        )
+        raise collapses(target.density, target.layout.names_at(collapsed))
     if moved.any():
-        raise _runs_away(target, moved)
+        raise runs_away(target.density, target.layout.names_at(moved))
 
 
-def _runs_away(target: Target, coordinates: np.ndarray) -> NoEstimateError:
-    names = listing(target.layout.names_at(coordinates), 4)
+def collapses(density: Density, names: list[str]) -> NoEstimateError:
     return NoEstimateError(
-        f"{ESTIMATES[target.density]} does not exist: the fit keeps improving at ever larger values of {names}, as "
-        'when features separate the classes. Under a proper prior, method="map" or "auto" gives an answer.'
+        f"{ESTIMATES[density]} does not exist: the density rises without limit as {listing(names)} nears its bound. "
+        'This is usual for the scale of a hierarchical prior. Use method="mcmc", which needs no mode.'
+    )
+
+
+def runs_away(density: Density, names: list[str]) -> NoEstimateError:
+    return NoEstimateError(
+        f"{ESTIMATES[density]} does not exist: the fit keeps improving at ever larger values of {listing(names, 4)}, "
+        'as when features separate the classes. Under a proper prior, method="map" or "auto" gives an answer.'
+    )
+
+
+def not_unique(density: Density, names: list[str]) -> NoEstimateError:
+    return NoEstimateError(
+        f"{ESTIMATES[density]} is not unique: the data cannot tell apart many values of {listing(names)}. Drop a "
+        "redundant column or parameter, centre any column that is far from zero, or use a proper prior with "
+        'method="map".'
     )
 
 
@@ -172,15 +209,10 @@ def refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
     position, step = optimum.position, optimum.step
     if recedes(optimum, lambda point: float(step @ objective.hessian_times(point, step[None])[0])):
         significant = (step / objective.units(position)) ** 2 > SIGNIFICANT * optimum.decrement
-        if (leaving := significant & has_no_prior & ~_towards_bound(target, step)).any():
-            raise _runs_away(target, leaving)
+        if (leaving := significant & has_no_prior & ~towards_bound(target.layout, step)).any():
+            raise runs_away(target.density, target.layout.names_at(leaving))
     if target.size <= HESSIAN_LIMIT:
         hessian = objective.hessian(position) + np.diag(_penalty(target) + _at_bound(target, position))
         flat = flat_coordinates(hessian, objective.flat) & has_no_prior
         if flat.any():
-            names = listing(target.layout.names_at(flat))
-            raise NoEstimateError(
-                f"{ESTIMATES[target.density]} is not unique: the data cannot tell apart many values of {names}. Drop a "
-                "redundant column or parameter, centre any column that is far from zero, or use a proper prior with "
-                'method="map".'
-            )
+            raise not_unique(target.density, target.layout.names_at(flat))

@@ -1,5 +1,6 @@
 """Reading data for a declared model: the columns that it uses, and no others."""
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,21 @@ from bayesml.data.columns import Column, holds_numbers
 from bayesml.data.dataset import Dataset, read_dataset
 from bayesml.data.schema import Source, Uses, read_source
 from bayesml.data.table import Reads, Table, table_of, traceable
+from bayesml.distributions import Censored
 from bayesml.errors import listing
 from bayesml.inference.problem import LearnsSchema
-from bayesml.model import Model
+from bayesml.model import Model, ReadsData
 from bayesml.numerics.indices import misused_indices
 from bayesml.numerics.precision import float64
+from bayesml.numerics.tracing import trace
 from bayesml.parameters import Layout
+
+
+def declared_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = False) -> tuple[Model, Dataset]:
+    """The model as it is for these data, which only a formula's changes, and the data as it reads them."""
+    if isinstance(model.likelihood, ReadsData):
+        return model.likelihood.declare(model, X, y, sample_weight, labels)
+    return model, read_for(model, X, y, sample_weight, labels)
 
 
 def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = False) -> Dataset:
@@ -57,7 +67,19 @@ def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = Fa
     if reads.is_swept and model.features is None:
         _refuse_ambiguous(data, reads.named)
     named = (reads.named | reads.sought).intersection(names)
-    return data if named <= set(data.table.names) else read(named)
+    data = data if named <= set(data.table.names) else read(named)
+    return replace(data, schema=replace(data.schema, flags=_flag_columns(model, data))) if reads.is_censored else data
+
+
+@float64
+def _flag_columns(model: Model, data: Dataset) -> tuple[Hashable, ...]:
+    """The columns on which only the flags of a `Censored` likelihood depend."""
+    parameters, table = Layout.of(model.prior, data.axes).parameters, traceable(replace(data.table, lacks_flags=True))
+    values = {name: jax.ShapeDtypeStruct(parameter.shape, float) for name, parameter in parameters.items()}
+    used = trace(model.observe, values, table).code.used_arguments
+    uses = jax.tree.unflatten(jax.tree.structure((values, table)), used)[1]
+    by_column = itertools.zip_longest(data.schema.table_columns, uses.arrays, uses.level_values)
+    return tuple(column.name for column, *used in by_column if not (any(used) or column.is_group))
 
 
 @float64
@@ -67,7 +89,7 @@ def _survey(model: Model, data: Dataset, source: Source) -> tuple[Reads, ValueEr
 
     def observe(values: dict[str, jax.Array], X: Table) -> None:
         try:
-            model.observe(values, X)
+            reads.is_censored = isinstance(model.observe(values, X), Censored)
         except ValueError as error:  # carried around JAX, which would keep the arrays of an abandoned trace
             errors.append(error)
 

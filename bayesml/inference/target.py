@@ -1,7 +1,7 @@
 """The energy (minus the log density) of any declared model, compiled as a function of one unconstrained vector."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -61,8 +61,8 @@ class Target:
     the centred one (1). NUTS sets it during warm-up.
     """
 
-    def __init__(self, problem: Problem, density: Density) -> None:
-        self.problem, self.density, self._declared = problem, density, problem.layout
+    def __init__(self, problem: Problem, density: Density, integrated: Collection[str] = ()) -> None:
+        self.problem, self.density, self.integrated, self._declared = problem, density, integrated, problem.layout
         refuse_if_sharded("A fit by the engines for declared models (VI, NUTS, or a prior other than Normal or flat)")
         self._data = jax.device_put((traceable(problem.data.X), problem.data.y, problem.data.weights))
         self.X, self.y, _ = self._data
@@ -90,7 +90,8 @@ class Target:
         """The layout of the MLE, which leaves out the parameters that only the prior uses."""
 
         def log_likelihood(free: dict[str, jax.Array], X: Any, y: jax.Array, _: object) -> jax.Array:
-            return self.problem.model.row_log_likelihoods(place(self.problem.model.prior, free, "likelihood")[0], X, y)
+            values = place(self.problem.model.prior, free, "likelihood", None, self.integrated)[0]
+            return self.problem.model.row_log_likelihoods(values, X, y)
 
         if not self.problem.data.n_rows:
             raise ValueError("The MLE needs at least one row of data.")
@@ -103,7 +104,7 @@ class Target:
         free = self._declared.unpack(jnp.full(self._declared.size, np.nan)) if self.layout is not self._declared else {}
         free |= self.layout.unpack(position)
         centrings = None if centring is None else self.layout.unpack(centring)
-        return place(self.problem.model.prior, free, self.density, centrings)
+        return place(self.problem.model.prior, free, self.density, centrings, self.integrated)
 
     def _energy(self, position: Array, centring: Array, X: Any, y: Array, weights: Array | None) -> jax.Array:
         values, log_density, _ = self.place(position, centring)

@@ -4,6 +4,7 @@ from bayesml.models.declared import Classifier, Regressor
 from bayesml.models.factorization.estimators import MatrixFactorization
 from bayesml.models.gaussian_process.estimators import GaussianProcessClassifier, GaussianProcessRegressor
 from bayesml.models.linear.estimators import LinearRegression, LogisticRegression, PoissonRegression
+from bayesml.models.multilevel.declaration import formula
 from bayesml.models.naive_bayes.estimators import BurstyNaiveBayes, MultinomialNaiveBayes, NaiveBayes
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "NaiveBayes",
     "PoissonRegression",
     "Regressor",
+    "formula",
 ]

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from bayesml.data.dataset import require_cells
 from bayesml.inference.methods import Method
-from bayesml.inference.reading import read_for
-from bayesml.model import Model
+from bayesml.inference.reading import declared_for
+from bayesml.model import LEFT_SIDE, Model, ReadsData, outcome_in
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
 
 
@@ -19,14 +19,20 @@ class Declared(BayesianEstimator):
     method: str | Method = "auto"
     random_state: Any = 0
 
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to an array, sparse matrix or data frame. Without `y`, a formula takes it from `X`."""
+        if y is None and isinstance(getattr(self.model, "likelihood", None), ReadsData):
+            y = outcome_in(self.model, X, LEFT_SIDE)
+        return super().fit(X, y, sample_weight)
+
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         if not isinstance(self.model, Model):
             raise ValueError(f"{type(self).__name__} takes a bm.Model; got {type(self.model).__name__}.")
-        data = read_for(self.model, X, y, sample_weight, labels=self._has_labels)
+        model, data = declared_for(self.model, X, y, sample_weight, labels=self._has_labels)
         require_cells((data.n_rows, math.prod(data.schema.row_shape or ())))
-        if data.targets.shape[1:] == (1,) and len(self.model.outline(data.axes, data.X).value_shape) < 2:
+        if data.targets.shape[1:] == (1,) and len(model.outline(data.axes, data.X).value_shape) < 2:
             data = replace(data, y=data.targets.ravel())
-        return Declaration(self.model, data)
+        return Declaration(model, data)
 
 
 class Regressor(BayesianRegressor, Declared):
@@ -102,7 +108,8 @@ class Classifier(BayesianClassifier, Declared):
         assert data.classes is not None
         dtype: Any = getattr(y, "dtype", None)
         classes = data.classes.tolist()
-        if getattr(dtype, "ordered", False) and [c for c in dtype.categories if c in classes] != classes:
+        has_lost_order = getattr(dtype, "ordered", False) and not isinstance(model.likelihood, ReadsData)
+        if has_lost_order and [c for c in dtype.categories if c in classes] != classes:
             raise ValueError("y is ordered, but the likelihood would see its labels sorted by value. Pass y.cat.codes.")
         likelihood = model.outline(data.axes, data.X)
         count = getattr(likelihood, "n_classes", None)

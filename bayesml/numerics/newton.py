@@ -47,13 +47,14 @@ class Optimum(NamedTuple):
 class Secants:
     """The gradients met so far, which correct an inexact Hessian along the path already taken (as in L-BFGS)."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_pairs: int = SECANT_PAIRS) -> None:
+        self._n_pairs = n_pairs
         self._visited: list[tuple[np.ndarray, np.ndarray]] = []
 
     def corrected(self, position: np.ndarray, gradient: np.ndarray, solve: Operator) -> np.ndarray:
         """The quasi-Newton step, by the two-loop recursion (Nocedal 1980) around `solve`, the inexact H⁻¹."""
         if not self._visited or self._visited[-1][0] is not position:
-            self._visited = [*self._visited[-SECANT_PAIRS:], (position, gradient)]
+            self._visited = [*self._visited[-self._n_pairs :], (position, gradient)]
         changes = [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(self._visited)]
         pairs = [(moved, turned) for moved, turned in changes if moved @ turned > 0]
         step, shares = -gradient, []

@@ -30,6 +30,8 @@ def read_training_rows(context: Context, source: Source, y: Any, sample_weight: 
             "rows with predictive(X, exposure=...).log_density(y)."
         )
     X, unseen = context.schema.encode(source, ragged=context.is_ragged)
+    if isinstance(X, Table) and X.lacks_flags:
+        raise ValueError("X lacks the column that flags censored rows, on which the training rows' likelihood depends.")
     if sample_weight is None:
         targets, tally = context.targets_for(X, y), context.tally
         if tally and tally.is_weighted and not tally.rows != len(targets) == tally.weight:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bayesml.model import Model
+from bayesml.model import Model, ReadsData
 from bayesml.numerics.memory import Unsaved
 from bayesml.numerics.precision import float64
 from bayesml.posterior.convergence import Convergence
@@ -118,6 +118,8 @@ class Posterior:
         """
         from bayesml.posterior.export import to_arviz
 
+        if y is None and X is not None and isinstance(self.model.likelihood, ReadsData):
+            y = self.model.likelihood.left_side(X)
         return to_arviz(self.representation, self._computed("draws"), self.sample_stats, X, y, sample_weight)
 
     def describe(self) -> list[str]:

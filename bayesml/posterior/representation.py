@@ -55,9 +55,14 @@ class DataContext:
         """Whether the columns of `X` may differ in length."""
         return False
 
+    @property
+    def labels(self) -> np.ndarray | None:
+        """The values of `y` that stand for 0, 1 and so on, if it is not read as numbers."""
+        return self.schema.outcome_labels if self.classes is None else self.classes
+
     def targets_for(self, X: Rows, y: Any, kept: np.ndarray | None = None) -> np.ndarray:
         """A user's `y` for these encoded rows, read as the fit read its own. Only `kept` rows need a known class."""
-        targets = read_targets(y, self.classes, kept)
+        targets = read_targets(y, self.labels, kept)
         if not self.y_row_shape:
             targets = one_column(targets)
         if X is not None and self.by_row and len(targets) != X.shape[0]:

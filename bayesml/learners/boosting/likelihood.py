@@ -21,7 +21,8 @@ from bayesml.distributions import (
     StudentT,
     supports,
 )
-from bayesml.distributions.base import NOT_NEGATIVE, POSITIVE, log_density_of
+from bayesml.distributions.base import log_density_of
+from bayesml.distributions.families import argument_fields, predicted_argument
 from bayesml.distributions.location_scale import LocationScale
 from bayesml.errors import blaming, listing
 from bayesml.learners.boosting.loss import best_constant, padded, row_losses
@@ -34,7 +35,6 @@ NAMED = {
     "bernoulli": Bernoulli,
     "categorical": Categorical,
 }
-PREDICTED = ("loc", "logits", "log_rate", "rate")  # or else a distribution's first argument
 DEFAULT_DF = 4.0  # tails heavy enough to resist outliers, with a finite variance
 MIN_SCALE = 1e-9  # in the score's units. It keeps the density of a perfect fit finite.
 LOG_SCALES = (-12.0, -6.0, -3.0, -1.0, 0.0, 2.0)  # starts for the search. The first is also a floor, for a perfect fit.
@@ -71,17 +71,13 @@ class BoostingLikelihood:
                     f"to a distribution, or one of {listing(NAMED)}; got {given!r}."
                 )
             return cls(given)
-        fields = {field.name: field for field in dataclasses.fields(kind) if not field.metadata.get("static")}
-        if not fields:
-            raise ValueError(f"{kind.__name__} has no argument for the trees to predict.")
-        name = next((name for name in PREDICTED if name in fields), next(iter(fields)))
+        fields, (name, is_logarithm) = argument_fields(kind), predicted_argument(kind)
         placeholder: dict[str, Any] = {name: np.ones(n_outputs) if n_outputs > 1 else 1.0}
         if given is kind:
             required = [name for name, field in fields.items() if field.default is dataclasses.MISSING]
             template = given(**{name: DEFAULT_DF if name == "df" else 1.0 for name in required} | placeholder)
         else:  # one of two ways to state an argument, such as probs and logits, gives way to the other
             template = dataclasses.replace(given, **{n: None for n in ("probs", "rate") if n in fields} | placeholder)
-        is_logarithm = fields[name].metadata.get("requirement") in (POSITIVE, NOT_NEGATIVE)
         return cls(template, name, is_logarithm, learns_dispersion=kind is Poisson or given is NegativeBinomial)
 
     def standardised(self, y: np.ndarray, weights: np.ndarray) -> Self:

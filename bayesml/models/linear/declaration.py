@@ -14,6 +14,7 @@ from bayesml.distributions import Distribution, Flat, Laplace, Normal
 from bayesml.distributions.families import Family
 from bayesml.inference.methods import Method
 from bayesml.model import Model
+from bayesml.models.anchored import AnchoredIntercept
 from bayesml.models.base import Declaration
 from bayesml.models.linear import priors
 from bayesml.models.linear.dispersion import learn_dispersion, read_dispersion
@@ -74,7 +75,7 @@ def declare_linear(
     if has_intercept and is_auto(intercept_prior, "intercept_prior"):
         typical = family.typical_predictor(state.target) - state.typical_offset
         at_centre = Normal(typical, INTERCEPT_WIDTH * unit, shape=axes or None)
-        entries["intercept"] = priors.AnchoredIntercept(at_centre, features.mean)
+        entries["intercept"] = AnchoredIntercept(at_centre, features.mean)
     elif has_intercept:
         entries["intercept"] = dataclasses.replace(intercept_prior, shape=axes or None)
     for name in ("coef", "intercept"):

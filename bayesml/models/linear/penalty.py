@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesml.distributions import Normal
+from bayesml.models.anchored import AnchoredIntercept
 from bayesml.models.linear.design import Basis
-from bayesml.models.linear.priors import AnchoredIntercept, LinearPriors
+from bayesml.models.linear.priors import LinearPriors
 
 
 def loc_and_scale(prior: object, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

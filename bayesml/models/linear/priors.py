@@ -14,22 +14,9 @@ from bayesml.distributions import Distribution, Flat, Laplace, MultivariateNorma
 from bayesml.distributions.families import Family
 from bayesml.distributions.supports import Interval
 from bayesml.inference.problem import Problem
-from bayesml.numerics.arrays import Array, ArrayLike
+from bayesml.models.anchored import AnchoredIntercept
+from bayesml.numerics.arrays import ArrayLike
 from bayesml.parameters import broadcasts_to
-
-
-@dataclass(frozen=True, eq=False)
-class AnchoredIntercept:
-    """A Normal prior on the linear predictor at the point `anchor`, stated as a prior on the intercept."""
-
-    at_anchor: Normal
-    anchor: np.ndarray
-
-    def __call__(self, p: Mapping[str, Array]) -> Normal:
-        return Normal(self.at_anchor.loc - self.anchor @ p["coef"], self.at_anchor.scale, shape=self.at_anchor.shape)
-
-    def describe(self) -> str:
-        return f"{self.at_anchor.describe()} at the centre of the data"
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +96,11 @@ def read_priors(problem: Problem, family: Family, has_intercept: bool) -> Linear
     elif set(names) - {"coef", "intercept", family.noise_name} or not _is_prior_on(coef, (FEATURES, *axes), data):
         return None
     if type(intercept) is AnchoredIntercept:
-        is_placed = np.shape(intercept.anchor) == (data.n_features,) and names.index("coef") < names.index("intercept")
+        is_placed = (
+            intercept.coef == "coef"
+            and np.shape(intercept.anchor) == (data.n_features,)
+            and names.index("coef") < names.index("intercept")
+        )
         if not (is_placed and type(intercept.at_anchor) is Normal and _is_prior_on(intercept.at_anchor, axes, data)):
             return None
     elif has_intercept and not _is_prior_on(intercept, axes, data):

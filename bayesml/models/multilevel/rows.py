@@ -1,0 +1,121 @@
+"""The rows' loss, minus the weighted log likelihood, and its derivatives. All come from the distribution itself."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesml.data.dataset import Dataset
+from bayesml.errors import blaming
+from bayesml.model import row_log_densities
+from bayesml.models.multilevel.formula import Formula
+from bayesml.numerics.padding import aligned_zeros, padded_length
+from bayesml.numerics.tracing import Program, jit_with_wide_vectors, trace
+
+POINTS_AT_ONCE = 8
+
+
+class Local(NamedTuple):
+    """The loss near some predictors f. Arrays have the rows last, after one axis for each derivative in f."""
+
+    loss: float
+    gradient: np.ndarray
+    curvature: np.ndarray
+
+
+class Sensitivities(NamedTuple):
+    """Further derivatives. V is half the sum of each row's curvature times its covariance, and φ the arguments."""
+
+    volume_gradient: np.ndarray  # of V in f
+    by_argument: np.ndarray  # the gradient of the loss in φ
+    volume_by_argument: np.ndarray
+    mixed: np.ndarray  # of the loss in f and φ, as (predictors, rows, arguments)
+    argument_curvature: np.ndarray
+
+
+class Rows:
+    """The loss as a function of predictors of (predictors, rows), and of the likelihood's other arguments as a vector."""
+
+    def __init__(self, formula: Formula, data: Dataset, unpack: Callable[[Any], dict[str, Any]], n_arguments: int):
+        self.count, length = data.n_rows, padded_length(data.n_rows)
+
+        def padded(values: np.ndarray) -> np.ndarray:  # the first row, with no weight, is sure to be valid
+            return np.append(values, np.full(length - self.count, values[0]))
+
+        def losses(predictors: jax.Array, arguments: jax.Array, y: jax.Array, by_row: dict[str, Any]) -> jax.Array:
+            with blaming("The likelihood"):
+                likelihood = formula.outcome.at(predictors, unpack(arguments) | by_row)
+            return -row_log_densities(likelihood, y)
+
+        fixed = jax.tree.map(padded, (data.targets, formula.by_row(data.table)))
+        self._shape = len(formula.predictors), length
+        self._program = trace(losses, np.zeros(self._shape), np.ones(n_arguments), fixed=jax.device_put(fixed))
+        self._weights = jax.device_put(np.append(data.row_weights, np.zeros(length - self.count)))
+
+    def _padded(self, values: np.ndarray) -> np.ndarray:
+        padded = aligned_zeros((*values.shape[:-1], self._shape[1]))
+        padded[..., : self.count], padded[..., self.count :] = values, values[..., :1]
+        return padded
+
+    def near(self, predictors: np.ndarray, arguments: np.ndarray) -> Local:
+        loss, *slopes = map(np.asarray, _near(self._program, self._weights, self._padded(predictors), arguments))
+        return Local(float(loss), *(part[..., : self.count] for part in slopes))
+
+    def sensitivities(self, predictors: np.ndarray, arguments: np.ndarray, covariances: np.ndarray) -> Sensitivities:
+        found = _sensitivities(
+            self._program, self._weights, self._padded(predictors), arguments, self._padded(covariances)
+        )
+        by_predictor, plain, volume, mixed, curvature = map(np.asarray, found)
+        return Sensitivities(by_predictor[:, : self.count], plain, volume, mixed[:, : self.count], curvature)
+
+    def losses(self, predictors: np.ndarray, arguments: np.ndarray) -> np.ndarray:
+        """At a few points, for predictors of (predictors, rows, points)."""
+        stacked = np.resize(np.moveaxis(predictors, -1, 0), (POINTS_AT_ONCE, *predictors.shape[:-1]))
+        return np.asarray(_losses(self._program, self._weights, self._padded(stacked), arguments))[
+            : predictors.shape[-1]
+        ]
+
+
+def _for_each_predictor(function: Callable[[jax.Array], jax.Array], predictors: jax.Array) -> jax.Array:
+    """The derivatives of a function of rows that do not mix, in each predictor. One forward pass serves all rows."""
+    units = np.eye(len(predictors))[:, :, None]
+    return jnp.stack([jax.jvp(function, (predictors,), (unit + 0 * predictors,))[1] for unit in units])
+
+
+def _gradient(program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array) -> jax.Array:
+    return jax.grad(lambda at: weights @ program(at, arguments))(predictors)
+
+
+def _curvature(program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array) -> jax.Array:
+    return _for_each_predictor(lambda at: _gradient(program, weights, at, arguments), predictors)
+
+
+@jit_with_wide_vectors
+def _near(program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array) -> tuple[jax.Array, ...]:
+    at = program, weights, predictors, arguments
+    return weights @ program(predictors, arguments), _gradient(*at), _curvature(*at)
+
+
+@jit_with_wide_vectors
+def _sensitivities(
+    program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array, covariances: jax.Array
+) -> tuple[jax.Array, ...]:
+    def volumes(predictors: jax.Array, arguments: jax.Array) -> jax.Array:
+        return jnp.sum(_curvature(program, weights, predictors, arguments) * covariances, (0, 1)) / 2
+
+    def in_arguments(arguments: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
+        by_predictor, by_argument = jax.grad(lambda *at: weights @ program(*at), (0, 1))(predictors, arguments)
+        return (volumes(predictors, arguments).sum(), by_predictor, by_argument), by_argument
+
+    by_predictor = _for_each_predictor(lambda at: volumes(at, arguments), predictors)
+    if not len(arguments):
+        return by_predictor, arguments, arguments, jnp.zeros((*predictors.shape, 0)), jnp.zeros((0, 0))
+    derivatives, by_argument = jax.jacfwd(in_arguments, has_aux=True)(arguments)
+    return by_predictor, by_argument, *derivatives
+
+
+@jit_with_wide_vectors
+def _losses(program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array) -> jax.Array:
+    return program.for_each((predictors,), arguments) @ weights
