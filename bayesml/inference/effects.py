@@ -188,7 +188,8 @@ def fit_laplace(problem: Problem) -> Posterior:
     if outer is None:
         return laplace.approximate(target)
     latent = [name for name in target.layout.spans if name not in outer]
-    return scales.approximate(DenseMarginal(target, latent), problem.rng)
+    marginal = DenseMarginal(target, latent)
+    return scales.integrate(marginal, scales.peak_of(marginal), problem.rng)
 
 
 def _scales_of(target: Target, effects: list[str]) -> set[str] | None:

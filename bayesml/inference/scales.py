@@ -20,6 +20,7 @@ from bayesml.numerics.linalg import scaled_spectrum
 from bayesml.numerics.progress import progress_bar
 from bayesml.posterior import Posterior
 from bayesml.posterior.draws import Draws
+from bayesml.posterior.posterior import Findings
 from bayesml.posterior.representation import DRAWS, require_room_for_draws
 
 TOLERANCE = 1e-2  # on the decrement. The profiles make up for a centre that is a tenth of an sd off.
@@ -70,19 +71,18 @@ def peak_of(marginal: Marginal) -> Peak:
     return Peak(centre, axes, found[1] @ axes)
 
 
-def _draw(conditional: Conditional, count: int, rng: np.random.Generator, weigh: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Latent values as rows, and their log importance weights given ψ, which are zero unless they are to `weigh`."""
-    normals = rng.standard_normal((len(conditional.mode), count))
+def _latents_at(conditional: Conditional, normals: np.ndarray) -> np.ndarray:
     latents = conditional.spread(normals)
     latents += (conditional.mode + conditional.shift)[:, None]
-    return latents.T, np.sum(normals**2, 0) / 2 - conditional.excess(latents) if weigh else np.zeros(count)
+    return latents
 
 
-def check_latents(peak: Peak, rng: np.random.Generator) -> ImportanceCheck:
-    """The importance check of the Gaussian for the latent values, at the peak."""
-    if peak.conditional.is_exact:
+def _check_latents(conditional: Conditional, rng: np.random.Generator) -> ImportanceCheck:
+    """The importance check of the Gaussian for the latent values."""
+    if conditional.is_exact:
         return ImportanceCheck(0.0, 1.0)
-    return check_weights(_draw(peak.conditional, CHECKED_DRAWS, rng, weigh=True)[1])
+    normals = rng.standard_normal((len(conditional.mode), CHECKED_DRAWS))
+    return check_weights(np.sum(normals**2, 0) / 2 - conditional.excess(_latents_at(conditional, normals)))
 
 
 class Profile(NamedTuple):
@@ -117,90 +117,87 @@ class Profile(NamedTuple):
         return self.edges[cells] + (probabilities - self.cumulative[cells]) / densities, np.log(densities)
 
 
-class Integral:
-    """Quasi-random draws of ψ from the proposal, the first of which serve as nodes."""
+class Proposal(NamedTuple):
+    """Quasi-random draws of ψ from the product of its profiles: as many as there is room to draw latent values for."""
 
-    def __init__(self, marginal: Marginal, peak: Peak, rng: np.random.Generator) -> None:
+    positions: np.ndarray
+    standard: np.ndarray  # the same, along the peak's axes
+    log_density: np.ndarray  # of those
+
+    @classmethod
+    def of(cls, marginal: Marginal, peak: Peak, rng: np.random.Generator) -> Proposal:
         from scipy.stats.qmc import Sobol
 
-        self.marginal, self.rng, self.size = marginal, rng, len(peak.conditional.mode)
-        affordable = 2 ** int(math.log2(MOST_NUMBERS / max(self.size, 1)))
-        self.count, dimension = min(math.prod(DRAWS), max(affordable, LEAST_DRAWS)), len(peak.axes)
-        require_room_for_draws(self.count * self.size, 'Use method="map".')
-        self.standard, log_densities = np.empty((2, self.count, dimension))
-        for place, uniforms in enumerate(Sobol(dimension, rng=rng).random(self.count).T):
+        size, dimension = len(peak.conditional.mode), len(peak.axes)
+        count = min(math.prod(DRAWS), max(2 ** int(math.log2(MOST_NUMBERS / max(size, 1))), LEAST_DRAWS))
+        require_room_for_draws(count * size, 'Use method="map".')
+        standard, log_densities = np.empty((2, count, dimension))
+        for place, uniforms in enumerate(Sobol(dimension, rng=rng).random(count).T):
             profile = Profile.scan(marginal, peak.conditional, peak.axes[:, place])
-            self.standard[:, place], log_densities[:, place] = profile.at(uniforms)
-        self.positions = peak.conditional.position + self.standard @ peak.axes.T
-        self.log_proposal = log_densities.sum(1) - np.linalg.slogdet(peak.axes)[1]
-        self.latents = np.empty((self.count, self.size))
-
-    def visit(self, owners: np.ndarray, weigh_latents: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Draw each row of `latents` at the node that owns it. It gives the log weights of the nodes and the draws."""
-        nodes, first = np.unique(owners), np.empty(owners.max() + 1)
-        of_draws = np.zeros(self.count)
-        with progress_bar("integrating", len(nodes)) as bar:
-            for node in nodes:
-                rows, conditional = np.flatnonzero(owners == node), self.marginal.given(self.positions[node])
-                first[node] = -np.inf if conditional is None else -conditional.energy - self.log_proposal[node]
-                if conditional is not None:
-                    self.latents[rows], of_draws[rows] = _draw(conditional, len(rows), self.rng, weigh_latents)
-                bar.update()
-        return first[nodes], of_draws + first[owners]
+            standard[:, place], log_densities[:, place] = profile.at(uniforms)
+        return cls(peak.conditional.position + standard @ peak.axes.T, standard, log_densities.sum(1))
 
     def nearest_among(self, n_nodes: int) -> np.ndarray:
+        """For each draw, the nearest of the first few."""
         nodes = self.standard[:n_nodes]
         return np.argmin(np.sum(nodes**2, 1) - 2 * self.standard @ nodes.T, 1)
 
 
+def _visit(
+    marginal: Marginal, proposal: Proposal, nodes: np.ndarray, latents: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each row of `latents` at its node, one of the proposal's first draws. It gives the nodes' log weights."""
+    log_weights = np.full(nodes.max() + 1, -np.inf)
+    with progress_bar("integrating", len(log_weights)) as bar:
+        for node, position in enumerate(proposal.positions[: len(log_weights)]):
+            if conditional := marginal.given(position):
+                rows, log_weights[node] = (
+                    np.flatnonzero(nodes == node),
+                    -conditional.energy - proposal.log_density[node],
+                )
+                latents[rows] = _latents_at(conditional, rng.standard_normal((latents.shape[1], len(rows)))).T
+            bar.update()
+    return log_weights
+
+
 @np.errstate(invalid="ignore")
-def integrate(marginal: Marginal, peak: Peak, rng: np.random.Generator, weigh_latents: bool = False) -> Posterior:
-    """Draws from the posterior. If it is to `weigh_latents`, their weights correct Laplace's Gaussian too.
+def integrate(marginal: Marginal, peak: Peak, rng: np.random.Generator) -> Posterior:
+    """Draws from the posterior, with doubts if either the integral or the Gaussian fails its check.
 
     Where the trial nodes have even weights, the proposal is the posterior. Then each draw keeps its own ψ, and takes its
     latent values from the nearest node. Otherwise the draws are made at many nodes, and resampled by weight.
     """
-    integral, is_costly = Integral(marginal, peak, rng), marginal.cost > COSTLY
-    count, log_weights = integral.count, np.array([0.0, 1.0])
-    if not weigh_latents:
-        owners = rng.permutation(count)
-        log_weights, _ = integral.visit(integral.nearest_among(TRIAL_NODES[is_costly])[owners], False)
+    proposal, is_costly = Proposal.of(marginal, peak, rng), marginal.cost > COSTLY
+    order = rng.permutation(len(proposal.positions))
+    latents = np.empty((len(order), len(peak.conditional.mode)))
+    log_weights = _visit(marginal, proposal, proposal.nearest_among(TRIAL_NODES[is_costly])[order], latents, rng)
     if np.std(log_weights) < EVEN:
-        check, latents = ImportanceCheck(0.0, float(np.exp(-np.var(log_weights)))), integral.latents
+        of_nodes = ImportanceCheck(0.0, float(np.exp(-np.var(log_weights))))
     else:
-        owners = np.arange(count) % WEIGHTED_NODES[is_costly]
-        of_nodes, of_draws = integral.visit(owners, weigh_latents)
-        log_weights = np.nan_to_num(of_draws if weigh_latents else of_nodes, nan=-np.inf, neginf=-np.inf)
-        check, chosen = check_weights(log_weights), _resampled(of_draws, owners, rng)
-        owners, latents = owners[chosen], integral.latents[chosen]
-    values = marginal.values(integral.positions[owners], latents)
+        nodes = np.arange(len(order)) * WEIGHTED_NODES[is_costly] // len(order)
+        log_weights = _visit(marginal, proposal, nodes, latents, rng)
+        of_nodes, chosen = check_weights(log_weights), resampled(log_weights[nodes], rng)
+        order, latents = nodes[chosen], latents[chosen]
+    of_latents = _check_latents(peak.conditional, rng)
+    both = ImportanceCheck(max(of_nodes.pareto_k, of_latents.pareto_k), of_nodes.efficiency * of_latents.efficiency)
+    findings = both.findings | {"approximation": APPROXIMATION}
+    log_evidence = logsumexp(log_weights, b=1 / len(log_weights)) + np.linalg.slogdet(peak.axes)[1]
+    doubts = of_nodes.doubts("The integral over the scales") + of_latents.doubts("The Laplace approximation")
+    return replace(posterior_from(marginal, proposal.positions[order], latents, findings, log_evidence), doubts=doubts)
+
+
+def resampled(log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling, in which each run of draws gets its due to within one. The order is random."""
+    cumulative = np.cumsum(np.nan_to_num(np.exp(log_weights - np.nanmax(log_weights))))
+    marks = (np.arange(len(cumulative)) + rng.random()) / len(cumulative) * cumulative[-1]
+    return rng.permutation(np.searchsorted(cumulative, marks))
+
+
+def posterior_from(
+    marginal: Marginal, positions: np.ndarray, latents: np.ndarray, findings: Findings, log_evidence: float
+) -> Posterior:
+    """The posterior that these independent draws make."""
+    values = marginal.values(positions, latents)
     draws = {name: value.reshape(DRAWS[0], -1, *value.shape[1:]) for name, value in values.items()}
     is_proper = all(part.is_proper for part in marginal.context.layout.parameters.values())
-    log_evidence = float(logsumexp(log_weights, b=1 / len(log_weights))) if is_proper else None
-    findings = check.findings | {"approximation": APPROXIMATION + ", corrected by importance sampling" * weigh_latents}
-    doubts = check.doubts("The integral over the scales")
-    return Posterior(Draws(marginal.context, draws), "laplace", findings, log_evidence, doubts)
-
-
-def _resampled(log_weights: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling, in which each node gets its due to within one draw. The order is random."""
-    order = np.argsort(owners, kind="stable")
-    cumulative = np.cumsum(np.nan_to_num(np.exp(log_weights[order] - np.nanmax(log_weights))))
-    marks = (np.arange(len(order)) + rng.random()) / len(order) * cumulative[-1]
-    return rng.permutation(order[np.searchsorted(cumulative, marks)])
-
-
-def approximate(marginal: Marginal, rng: np.random.Generator) -> Posterior:
-    """What `method="laplace"` gives, with doubts if either the Gaussian or the integral fails its check."""
-    peak = peak_of(marginal)
-    return with_check(integrate(marginal, peak, rng), check_latents(peak, rng))
-
-
-def with_check(posterior: Posterior, of_latents: ImportanceCheck) -> Posterior:
-    """The posterior, with the check of its Gaussian joined to that of its integral."""
-    found = posterior.findings
-    joined = ImportanceCheck(
-        max(found["pareto_k"], of_latents.pareto_k), found["importance_efficiency"] * of_latents.efficiency
-    )
-    doubts = posterior.doubts + of_latents.doubts("The Laplace approximation")
-    return replace(posterior, findings=found | joined.findings, doubts=doubts)
+    return Posterior(Draws(marginal.context, draws), "laplace", findings, float(log_evidence) if is_proper else None)

@@ -48,8 +48,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarra
     return _allocate_aligned(np.zeros, shape, dtype)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
+    """`np.empty`, at such an address."""
+    return _allocate_aligned(np.empty, shape, dtype)
+
+
 def aligned(values: np.ndarray, length: int, dtype: DTypeLike = float) -> np.ndarray:
     """An aligned copy, padded with rows of zeros."""
-    padded = _allocate_aligned(np.empty, (length, *values.shape[1:]), dtype)
+    padded = aligned_empty((length, *values.shape[1:]), dtype)
     padded[: len(values)], padded[len(values) :] = values, 0
     return padded

@@ -5,21 +5,20 @@ from dataclasses import replace
 
 from bayesml.distributions import Distribution, Flat, MultivariateNormal, Normal
 from bayesml.distributions.location_scale import LocationScale
-from bayesml.inference import integrated, mode, scales
+from bayesml.inference import integrated, mode, nuts, sampling, scales
 from bayesml.inference.methods import MCMC, PointMethod
 from bayesml.inference.problem import Engine, Problem
+from bayesml.inference.split_hmc import SplitHMC
 from bayesml.models.anchored import AnchoredCutpoints, AnchoredIntercept
-from bayesml.models.multilevel import sampler
+from bayesml.models.multilevel import importance
 from bayesml.models.multilevel.coding import INTERCEPT
 from bayesml.models.multilevel.formula import Formula
 from bayesml.models.multilevel.marginal import FormulaMarginal
 from bayesml.models.multilevel.priors import Effects
+from bayesml.models.multilevel.standardised import Standardised
 from bayesml.posterior import Posterior
 
-# Importance efficiencies: of a Gaussian that is kept as it is, of one that is worth correcting, and of a result that
-# is kept, which then has 1,000 effective draws.
-NEARLY_EXACT, WORTH_WEIGHING, ENOUGH = 0.97, 0.5, 0.25
-MOST_WEIGHED_ROWS = 20_000  # each draw's weight is a pass over the rows
+PLAN = sampling.Plan(chains=4, warmup=60, draws=500)
 
 
 def engine_for(problem: Problem, formula: Formula) -> Engine | None:
@@ -56,25 +55,30 @@ def _fit_point(problem: Problem, formula: Formula) -> Posterior:
 
 
 def _fit_laplace(problem: Problem, formula: Formula) -> Posterior:
-    return scales.approximate(FormulaMarginal(problem, formula, "posterior"), problem.rng)
+    marginal = FormulaMarginal(problem, formula, "posterior")
+    return scales.integrate(marginal, scales.peak_of(marginal), problem.rng)
 
 
 def _sample(problem: Problem, formula: Formula) -> Posterior:
     marginal = FormulaMarginal(problem, formula, "posterior")
-    return sampler.sample(problem, marginal, scales.peak_of(marginal))
+    return _chains(problem, marginal, scales.peak_of(marginal))
+
+
+def _chains(problem: Problem, marginal: FormulaMarginal, peak: scales.Peak) -> Posterior:
+    """Split HMC, or NUTS if a default run does not mix."""
+    plan = PLAN.overridden_by(problem.method)
+    standardised = Standardised(marginal, peak, plan.chains)
+    posterior = sampling.sample(functools.partial(SplitHMC, standardised, problem.rng), plan, standardised.size)
+    return nuts.fit(problem) if posterior.doubts and plan.may_extend else posterior
 
 
 def _fit_if_needed(problem: Problem, formula: Formula) -> Posterior:
-    """The integral over the scales, where the Gaussian at each is exact, or near enough to correct. Otherwise draws."""
+    """The integral over the scales where the Gaussian at each is exact, or can be corrected. Otherwise chains."""
     marginal = FormulaMarginal(problem, formula, "posterior")
     peak = scales.peak_of(marginal)
-    check = scales.check_latents(peak, problem.rng)
-    is_small = problem.data.n_rows <= MOST_WEIGHED_ROWS
-    if check.efficiency > (WORTH_WEIGHING if is_small else NEARLY_EXACT):
-        weighs = is_small and not peak.conditional.is_exact
-        posterior = scales.integrate(marginal, peak, problem.rng, weighs)
-        if not posterior.doubts and posterior.findings["importance_efficiency"] > ENOUGH:
-            return posterior if weighs else scales.with_check(posterior, check)
-    posterior = sampler.sample(problem, marginal, peak)
+    found = (scales.integrate if peak.conditional.is_exact else importance.corrected)(marginal, peak, problem.rng)
+    if found and not found.doubts and found.findings["importance_efficiency"] >= importance.LEAST_EFFICIENCY:
+        return found
+    posterior = _chains(problem, marginal, peak)
     choice = "integrating over the scales failed its check, so the posterior was sampled"
     return replace(posterior, findings=posterior.findings | {"choice": choice})

@@ -17,12 +17,13 @@ from bayesml.models.multilevel.coding import INTERCEPT
 from bayesml.models.multilevel.design import Design, Term
 from bayesml.models.multilevel.formula import Formula
 from bayesml.models.multilevel.population import Natural, Population
-from bayesml.models.multilevel.rows import POINTS_AT_ONCE, Local, Rows, Sensitivities
+from bayesml.models.multilevel.rows import Local, Rows, Sensitivities
 from bayesml.numerics.arrow import ArrowFactor
 from bayesml.numerics.linalg import dot
 from bayesml.parameters import Density
 from bayesml.posterior.representation import Arrays
 
+POINTS_AT_ONCE = 8  # one size, so one compilation
 CUBES_PER_ROW = 300  # roughly: a dense factor of size m takes as long as a pass over m³ / 300 rows
 
 
@@ -177,14 +178,14 @@ class FormulaConditional:
         if (factor := self._factor_for(self._local.curvature)) is None:
             return False
         # The 2π of an effect's prior cancels that of its integral. A coefficient's is in the log prior.
-        volumes = [term.n_levels * np.log(np.diag(self.natural.roots[term.name])).sum() for term in self._effect_terms]
+        volumes = [term.n_levels * np.log(np.diag(self.natural.roots[term.name])).sum() for term in self.effect_terms]
         constant = np.sum(~self.marginal.is_outer) * np.log(2 * np.pi) / 2 + self.natural.log_prior
         self.mode, self.factor = mode, factor
         self.energy = float(self._least + factor.log_determinant / 2 + sum(volumes) - constant)
         return bool(np.isfinite(self.energy))
 
     @property
-    def _effect_terms(self) -> list[Term]:
+    def effect_terms(self) -> list[Term]:
         return [term for term in self.design.terms if term.name in self._whiteners]
 
     @cached_property
@@ -225,7 +226,7 @@ class FormulaConditional:
         rough += np.diag(is_logarithm * (found.by_argument @ by_argument))
         rough -= self._prior_curvature[np.ix_(is_outer, is_outer)]
 
-        for term in self._effect_terms:
+        for term in self.effect_terms:
             own_gradient, information = self._scale_slopes(term)
             gradient, rough = gradient + own_gradient, rough + information
         return gradient, rough
@@ -244,17 +245,22 @@ class FormulaConditional:
         information[np.ix_(moves, moves)] = np.einsum("djab,ejba->de", seen, seen) / 2
         return np.einsum("ac,dac->d", excess, changes), information
 
-    def data_shares(self, term: Term) -> np.ndarray:
-        """The share of each latent value's precision, given all the others, that comes from its rows."""
-        blocks = self.design.blocks(self.design.products(self._local.curvature), term)
-        from_rows = np.diagonal(blocks, 0, 1, 2).clip(0)
-        return from_rows / (from_rows + np.diag(self.precisions[term.name]))
+    def information(self, term: Term) -> np.ndarray:
+        """The precision that its rows give each of a term's values, if all the others are known."""
+        return np.diagonal(self.design.blocks(self.design.products(self._local.curvature), term), 0, 1, 2)
+
+    def predictors_at(self, latents: np.ndarray) -> np.ndarray:
+        """For latent values as columns."""
+        predictors = self.design.apply(latents)
+        predictors += self._offset[..., None]
+        return predictors
 
     def spread(self, normals: np.ndarray) -> np.ndarray:
         return self.factor.root_times(normals)
 
     def excess(self, latents: np.ndarray) -> np.ndarray:
-        blocks = (latents[:, start : start + POINTS_AT_ONCE] for start in range(0, latents.shape[1], POINTS_AT_ONCE))
-        predictors = (self._offset[..., None] + self.design.apply(block) for block in blocks)
-        losses = np.concatenate([self.marginal.rows.losses(block, self.natural.arguments) for block in predictors])
-        return losses + np.sum(latents * self._pull(latents), 0) / 2 - self._least
+        count, arguments = latents.shape[1], np.repeat(self.natural.arguments[:, None], POINTS_AT_ONCE, 1)
+        blocks = np.resize(np.arange(count), (-(-count // POINTS_AT_ONCE), POINTS_AT_ONCE))
+        predictors = (self.predictors_at(latents[:, block]) for block in blocks)
+        losses = np.hstack([self.marginal.rows.losses(block, arguments).sum(0) for block in predictors])
+        return losses[:count] + np.sum(latents * self._pull(latents), 0) / 2 - self._least

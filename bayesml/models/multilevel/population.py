@@ -51,7 +51,7 @@ class Population:
             declared = {name: values[name] for name in self.layout.parameters}
             return Natural(coefficients, arguments, roots, jnp.asarray(log_prior, float), declared)
 
-        self._program = trace(natural, np.zeros(self.layout.size))
+        self.program = trace(natural, np.zeros(self.layout.size))
         self.n_arguments = sum(map(math.prod, self._shapes.values()))
 
     def unpack_arguments(self, vector: Any) -> dict[str, Any]:
@@ -60,13 +60,11 @@ class Population:
 
     def at(self, position: np.ndarray) -> tuple[Natural, Natural, np.ndarray]:
         """What the position stands for, the Jacobian of that, and the Hessian of the log prior."""
-        return to_numpy(_linearised(self._program, position))
+        return to_numpy(_linearised(self.program, position))
 
     def values(self, positions: np.ndarray) -> Natural:
         """What each row of `positions` stands for."""
-        return (
-            to_numpy(_at_each(self._program, positions)) if len(positions) > 1 else _stacked(self.at(positions[0])[0])
-        )
+        return to_numpy(_at_each(self.program, positions)) if len(positions) > 1 else _stacked(self.at(positions[0])[0])
 
     def start(self) -> np.ndarray:
         """The position of values that are of the right size for the data. One between two bounds starts midway."""

@@ -11,10 +11,9 @@ from bayesml.data.dataset import Dataset
 from bayesml.errors import blaming
 from bayesml.model import row_log_densities
 from bayesml.models.multilevel.formula import Formula
-from bayesml.numerics.padding import aligned_zeros, padded_length
+from bayesml.numerics.padding import aligned_empty, padded_length
+from bayesml.numerics.precision import to_numpy
 from bayesml.numerics.tracing import Program, jit_with_wide_vectors, trace
-
-POINTS_AT_ONCE = 8
 
 
 class Local(NamedTuple):
@@ -54,9 +53,10 @@ class Rows:
         self._program = trace(losses, np.zeros(self._shape), np.ones(n_arguments), fixed=jax.device_put(fixed))
         self._weights = jax.device_put(np.append(data.row_weights, np.zeros(length - self.count)))
 
-    def _padded(self, values: np.ndarray) -> np.ndarray:
-        padded = aligned_zeros((*values.shape[:-1], self._shape[1]))
-        padded[..., : self.count], padded[..., self.count :] = values, values[..., :1]
+    def _padded(self, values: np.ndarray, axis: int = -1) -> np.ndarray:
+        padded = aligned_empty((*values.shape[:axis], self._shape[1], *values.shape[axis:][1:]))
+        rows, given = padded.swapaxes(0, axis), values.swapaxes(0, axis)
+        rows[: self.count], rows[self.count :] = given, given[0]
         return padded
 
     def near(self, predictors: np.ndarray, arguments: np.ndarray) -> Local:
@@ -71,11 +71,15 @@ class Rows:
         return Sensitivities(by_predictor[:, : self.count], plain, volume, mixed[:, : self.count], curvature)
 
     def losses(self, predictors: np.ndarray, arguments: np.ndarray) -> np.ndarray:
-        """At a few points, for predictors of (predictors, rows, points)."""
-        stacked = np.resize(np.moveaxis(predictors, -1, 0), (POINTS_AT_ONCE, *predictors.shape[:-1]))
-        return np.asarray(_losses(self._program, self._weights, self._padded(stacked), arguments))[
-            : predictors.shape[-1]
-        ]
+        """Each row's, for predictors of (predictors, rows, points), and a column of arguments for each point."""
+        return np.asarray(_losses(self._program, self._weights, self._padded(predictors, 1), arguments))[: self.count]
+
+    def slopes(self, predictors: np.ndarray, arguments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The loss and its two gradients at several points."""
+        loss, (by_row, by_argument) = to_numpy(
+            _slopes(self._program, self._weights, self._padded(predictors, 1), arguments)
+        )
+        return loss, by_row[:, : self.count], by_argument
 
 
 def _for_each_predictor(function: Callable[[jax.Array], jax.Array], predictors: jax.Array) -> jax.Array:
@@ -118,4 +122,9 @@ def _sensitivities(
 
 @jit_with_wide_vectors
 def _losses(program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array) -> jax.Array:
-    return program.for_each((predictors,), arguments) @ weights
+    return jax.vmap(lambda *at: weights * program(*at), -1, -1)(predictors, arguments)
+
+
+@jit_with_wide_vectors
+def _slopes(program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array) -> Any:
+    return jax.vmap(jax.value_and_grad(lambda *at: weights @ program(*at), (0, 1)), -1, -1)(predictors, arguments)
