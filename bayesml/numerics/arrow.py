@@ -12,9 +12,11 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
+from bayesml.numerics.linalg import covariance_root
 from bayesml.numerics.memory import require_room
 
 DENSE_SPEEDUP = 200  # roughly how many multiplications a dense product does in the time of one scattered pair
+SMALL_CORNER = 256  # is inverted, since a triangular solve would spend longer in waking its threads than in working
 BYTES_PER_PAIR, BYTES_PER_DENSE = 32, 32  # with the temporary copies of each
 
 
@@ -116,7 +118,13 @@ class ArrowFactor:
             return self._dense @ vectors
         return self._thin @ vectors[:n_thin] + self._dense @ vectors[n_thin:]
 
+    @cached_property
+    def _corner_root(self) -> np.ndarray:
+        return covariance_root(self._corner) if self.arrow.n_corner else self._corner
+
     def _corner_solve(self, vectors: np.ndarray, transposed: bool) -> np.ndarray:
+        if self.arrow.n_corner <= SMALL_CORNER:
+            return (self._corner_root if transposed else self._corner_root.T) @ vectors
         return scipy.linalg.solve_triangular(self._corner, vectors, int(transposed), lower=True, check_finite=False)
 
     def root_times(self, vectors: np.ndarray) -> np.ndarray:

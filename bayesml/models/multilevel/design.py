@@ -58,6 +58,16 @@ class Design:
         places = [np.empty((2, 0), int)]
         for number, first in enumerate(self.terms):
             places += [self._add_pair(first, second) for second in self.terms[number:]]
+        empty = sp.csr_array((n_rows, 0))
+        parts = [
+            [
+                sp.csr_array(own.scatter if own.first.predictor == number else (n_rows, own.first.size))
+                for own in self._own.values()
+            ]
+            for number in range(n_predictors)
+        ]
+        self._matrix = sp.block_array([[empty, *row] for row in parts], format="csr")
+        self._transpose = self._matrix.T
         grouped = [term for term in self.terms if term.codes is not None]
         n_blocks, width = (grouped[0].n_levels, grouped[0].width) if grouped else (0, 1)
         rows, columns = np.concatenate(places, 1)
@@ -83,15 +93,11 @@ class Design:
 
     def apply(self, latents: np.ndarray) -> np.ndarray:
         """Z x, as (predictors, rows, ...)."""
-        total = np.zeros(self.shape + latents.shape[1:])
-        for name, own in self._own.items():
-            total[own.first.predictor] += own.scatter @ latents[self.spans[name]]
-        return total
+        return (self._matrix @ latents).reshape(self.shape + latents.shape[1:])
 
     def transposed(self, by_row: np.ndarray) -> np.ndarray:
         """Zᵀ r, for r of (predictors, rows, ...)."""
-        parts = [own.gather @ by_row[own.first.predictor] for own in self._own.values()]
-        return np.concatenate([np.empty((0, *by_row.shape[2:])), *parts])
+        return self._transpose @ by_row.reshape(self._matrix.shape[0], *by_row.shape[2:])
 
     def products(self, weights: np.ndarray) -> np.ndarray:
         """The entries of Zᵀ W Z, for W of (predictors, predictors, rows)."""

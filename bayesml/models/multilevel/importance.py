@@ -7,7 +7,6 @@ proposals is then chosen by its weight.
 """
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.special import logsumexp, ndtri
 
 from bayesml.inference import scales
@@ -18,10 +17,11 @@ from bayesml.models.multilevel.standardised import Standardised
 from bayesml.numerics.progress import progress_bar
 from bayesml.posterior import Posterior
 
-PROPOSALS, WIDENING = 6, 1.1  # for each level. A level's tails are its prior's, so they are wider than the Gaussian's.
-CELLS_AT_ONCE, COLUMNS = 2**19, (PROPOSALS, 8 * PROPOSALS, 32 * PROPOSALS)  # rows by columns that stay in the cache
-PILOT, BATCH = 64, 64  # draws between looks at the weights
-ENOUGH, LEAST_EFFICIENCY = 1000, 0.25  # effective draws, and the share of the draws under which chains are quicker
+PROPOSALS, WIDENING = 4, 1.08  # for each level. A level's tails are its prior's, so they are wider than the Gaussian's.
+BATCH, FEW, MANY_ROWS = 64, 4, 2**16  # draws between looks at the weights; and at once, in all but small data
+ENOUGH = 1000  # effective draws
+LEAST_EFFICIENCY, EARLY = 0.25, 4 * BATCH  # under this share chains are quicker; the first draws may fall to half of it
+EPSILON = 1e-15  # keeps a uniform number off 0 and 1, whose normal scores are infinite
 APPROXIMATION = "Laplace's Gaussian at each value of the scales, corrected by importance sampling"
 
 
@@ -30,48 +30,47 @@ class _Proposer:
 
     def __init__(self, marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -> None:
         n_rows = marginal.offsets.shape[1]
-        self.columns = max(count for count in COLUMNS if count * n_rows <= CELLS_AT_ONCE or count == PROPOSALS)
-        self.marginal, self.rng, self.standardised = marginal, rng, Standardised(marginal, peak, self.columns)
-        self.term = self.standardised.independent_term
-        if self.term is not None:
-            self._by_level = sp.csr_array((np.ones(n_rows), (self.term.codes, np.arange(n_rows))))
+        self.count = next((count for count in (BATCH, BATCH // FEW) if count * n_rows <= 2 * MANY_ROWS), FEW)
+        self.marginal, self.rng, self.standardised = marginal, rng, Standardised(marginal, peak, self.count * PROPOSALS)
+        if (term := self.standardised.independent_term) is not None:
+            self._losses_by_level = marginal.rows.by_level(term)
 
     def __call__(self, standard: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        step = self.columns // (1 if self.term is None else PROPOSALS)
-        parts = [
-            self._block(np.resize(standard[at : at + step], (step, standard.shape[1])))
-            for at in range(0, len(standard), step)
-        ]
-        latents, log_weights = (np.concatenate(part)[: len(standard)] for part in zip(*parts, strict=True))
-        return latents, log_weights
+        latents, log_weights = zip(*map(self._block, np.split(standard, len(standard) // self.count)), strict=True)
+        return np.concatenate(latents), np.concatenate(log_weights)
 
     def _block(self, standard: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        normals, term = self.rng.standard_normal((self.marginal.design.size, len(standard))), self.term
+        normals = self.rng.standard_normal((self.marginal.design.size, self.count))
+        points, term = np.repeat(np.vstack([standard.T, normals]), PROPOSALS, 1), self.standardised.independent_term
+        if term is not None:
+            own = self._stratified((term.n_levels, term.width, self.count, PROPOSALS))
+            points[standard.shape[1] :][: term.size] = WIDENING * own.reshape(term.size, -1)
+        latents, arguments, energy, level_priors = self.standardised.transported(points)
+        kept, arguments = latents[:, ::PROPOSALS].copy(), arguments[:, ::PROPOSALS]
+        predictors = self.standardised.at_peak.predictors_at(kept)
         if term is None:
-            latents, _, losses, energy = self.standardised.parts(np.vstack([standard.T, normals]))
-            return latents.T, np.sum(normals**2, 0) / 2 - losses.sum(0) - energy
-        shape = term.n_levels, term.width, len(standard), PROPOSALS
-        strata = (
-            self.rng.permuted(np.broadcast_to(np.arange(PROPOSALS), shape), axis=-1)
-            if term.width > 1
-            else np.arange(PROPOSALS)
-        )
-        own = ndtri(
-            (strata + self.rng.uniform(np.finfo(float).eps, 1 - np.finfo(float).eps, (*shape[:-1], 1))) / PROPOSALS
-        )
-        points = np.repeat(np.vstack([standard.T, normals]), PROPOSALS, 1)
-        points[standard.shape[1] :][: term.size] = WIDENING * own.reshape(term.size, -1)
-        latents, level_priors, losses, energy = self.standardised.parts(points)
-        by_level = np.sum(own**2, 1) / 2 - (self._by_level @ losses + level_priors).reshape(own[:, 0].shape)
+            energy = energy[::PROPOSALS] + self.marginal.rows.losses(predictors, arguments)
+            return kept.T, np.sum(normals**2, 0) / 2 - energy
+        effects = latents[: term.size].reshape(own.shape)
+        losses = self._losses_by_level(predictors, arguments, effects - effects[..., :1])
+        log_means, chosen = self._choice(np.sum(own**2, 1) / 2 - losses - level_priors.reshape(losses.shape))
+        kept[: term.size] = np.take_along_axis(effects, chosen[:, None, :, None], -1).reshape(term.size, -1)
         shared = np.sum(normals[term.size :] ** 2, 0) / 2 - (energy - level_priors.sum(0))[::PROPOSALS]
-        top = np.nan_to_num(by_level, copy=False, nan=-np.inf).max(-1, keepdims=True)
-        cumulative = np.cumsum(np.exp(by_level - top), -1)
-        chosen = np.sum(cumulative < cumulative[..., -1:] * self.rng.random(top.shape), -1)
-        kept = latents[:, ::PROPOSALS].copy()
-        picked = np.take_along_axis(latents[: term.size].reshape(shape), chosen[:, None, :, None], -1)
-        kept[: term.size] = picked.reshape(term.size, -1)
-        means = top[..., 0] + np.log(cumulative[..., -1] / PROPOSALS)
-        return kept.T, shared + means.sum(0) + term.size * np.log(WIDENING)
+        return kept.T, shared + log_means.sum(0) + term.size * np.log(WIDENING)
+
+    def _stratified(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Standard normal numbers, which along the last axis are a Latin hypercube over the second."""
+        strata = np.broadcast_to(np.arange(PROPOSALS), shape).copy()
+        strata[:, 1:] = self.rng.permuted(strata[:, 1:], axis=-1)
+        return ndtri((strata + self.rng.uniform(EPSILON, 1 - EPSILON, (*shape[:-1], 1))) / PROPOSALS)
+
+    def _choice(self, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Along the last axis: the log of the mean weight, and a place chosen by weight."""
+        by_proposal = np.fmax(np.moveaxis(log_weights, -1, 0), -np.inf, order="C")
+        top = by_proposal.max(0)
+        cumulative = np.cumsum(np.exp(by_proposal - top), 0)
+        chosen = np.sum(cumulative < cumulative[-1] * self.rng.random(top.shape), 0)
+        return top + np.log(cumulative[-1] / PROPOSALS), chosen
 
 
 @np.errstate(all="ignore")
@@ -87,7 +86,7 @@ def corrected(marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -
             log_weights = np.append(log_weights, own - proposal.log_density[rows])
             check = check_weights(log_weights)
             bar.update(BATCH)
-            if check.efficiency < LEAST_EFFICIENCY * (1 if count > 4 * PILOT else 0.5):
+            if check.efficiency < LEAST_EFFICIENCY * (1 if count > EARLY else 0.5):
                 return None
             if check.efficiency * count >= ENOUGH and not check.is_poor:
                 break

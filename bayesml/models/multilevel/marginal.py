@@ -262,5 +262,5 @@ class FormulaConditional:
         count, arguments = latents.shape[1], np.repeat(self.natural.arguments[:, None], POINTS_AT_ONCE, 1)
         blocks = np.resize(np.arange(count), (-(-count // POINTS_AT_ONCE), POINTS_AT_ONCE))
         predictors = (self.predictors_at(latents[:, block]) for block in blocks)
-        losses = np.hstack([self.marginal.rows.losses(block, arguments).sum(0) for block in predictors])
+        losses = np.hstack([self.marginal.rows.losses(block, arguments) for block in predictors])
         return losses[:count] + np.sum(latents * self._pull(latents), 0) / 2 - self._least

@@ -1,5 +1,6 @@
 """The rows' loss, minus the weighted log likelihood, and its derivatives. All come from the distribution itself."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from bayesml.data.dataset import Dataset
 from bayesml.errors import blaming
 from bayesml.model import row_log_densities
+from bayesml.models.multilevel.design import Term
 from bayesml.models.multilevel.formula import Formula
 from bayesml.numerics.padding import aligned_empty, padded_length
 from bayesml.numerics.precision import to_numpy
@@ -71,8 +73,18 @@ class Rows:
         return Sensitivities(by_predictor[:, : self.count], plain, volume, mixed[:, : self.count], curvature)
 
     def losses(self, predictors: np.ndarray, arguments: np.ndarray) -> np.ndarray:
-        """Each row's, for predictors of (predictors, rows, points), and a column of arguments for each point."""
-        return np.asarray(_losses(self._program, self._weights, self._padded(predictors, 1), arguments))[: self.count]
+        """For predictors of (predictors, rows, points), and a column of arguments for each point."""
+        return np.asarray(_losses(self._program, self._weights, self._padded(predictors, 1), arguments))
+
+    def by_level(self, term: Term) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
+        """`losses`, summed within each of a term's levels, after each of several changes to its effects at each point.
+
+        The changes are (levels, width, points, changes), and the result has no width.
+        """
+        rows = np.where(np.arange(self._shape[1]) < self.count, np.arange(self._shape[1]), 0)
+        arrays = jax.device_put((np.take(term.codes, rows), term.values[rows], np.eye(self._shape[0])[term.predictor]))
+        compiled = functools.partial(_level_losses, self._program, self._weights, arrays)
+        return lambda predictors, *others: np.asarray(compiled(self._padded(predictors, 1), *others))
 
     def slopes(self, predictors: np.ndarray, arguments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The loss and its two gradients at several points."""
@@ -122,7 +134,24 @@ def _sensitivities(
 
 @jit_with_wide_vectors
 def _losses(program: Program, weights: jax.Array, predictors: jax.Array, arguments: jax.Array) -> jax.Array:
-    return jax.vmap(lambda *at: weights * program(*at), -1, -1)(predictors, arguments)
+    return jax.vmap(lambda *at: weights @ program(*at), -1)(predictors, arguments)
+
+
+@jit_with_wide_vectors
+def _level_losses(
+    program: Program,
+    weights: jax.Array,
+    term: tuple[jax.Array, ...],
+    predictors: jax.Array,
+    arguments: jax.Array,
+    changes: jax.Array,
+) -> jax.Array:
+    (codes, values, which), (n_levels, width, *points) = term, changes.shape
+    flat = changes.reshape(n_levels, width, -1)
+    moved = sum(flat[:, place][codes] * values[:, place, None] for place in range(width))
+    predictors, arguments = (jnp.repeat(part, points[1], -1) for part in (predictors, arguments))
+    losses = jax.vmap(program, -1, -1)(predictors + which[:, None, None] * moved, arguments)
+    return jax.ops.segment_sum(weights[:, None] * losses, codes, n_levels).reshape(n_levels, *points)
 
 
 @jit_with_wide_vectors

@@ -57,7 +57,7 @@ class Standardised:
     def __init__(self, marginal: FormulaMarginal, peak: Peak, chains: int) -> None:
         at_peak, design = peak.conditional, marginal.design
         assert isinstance(at_peak, FormulaConditional)
-        self.marginal, self.context, self._at_peak, self._chains = marginal, marginal.context, at_peak, chains
+        self.marginal, self.context, self.at_peak, self._chains = marginal, marginal.context, at_peak, chains
         self.n_joint, self.size = len(peak.axes), len(peak.axes) + design.size
         maps = [TermMap.of(at_peak, term) for term in reversed(at_peak.effect_terms)]
         # Given all else, this term's effects at one level depend on that level's coordinates alone.
@@ -75,7 +75,7 @@ class Standardised:
 
     def _references(self, points: np.ndarray) -> np.ndarray:
         found = self._centre + self._along @ points[: self.n_joint]
-        found[self.n_joint :] += self._at_peak.spread(points[self.n_joint :])
+        found[self.n_joint :] += self.at_peak.spread(points[self.n_joint :])
         return found
 
     def _latents(self, references: np.ndarray) -> np.ndarray:
@@ -84,17 +84,16 @@ class Standardised:
         blocks = np.resize(np.arange(count), (-(-count // self._chains), self._chains))
         return np.hstack([_forward(self._transport, references[:, block])[0] for block in blocks])[:, :count]
 
-    def parts(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The latent values, the prior's energy by level, the rows' losses, and all the energy but those losses."""
-        latents, arguments, energy, by_level = to_numpy(_forward(self._transport, self._references(points)))
-        return latents, by_level, self.marginal.rows.losses(self._at_peak.predictors_at(latents), arguments), energy
+    def transported(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
+        """What `_Transport` gives at each of these points."""
+        return to_numpy(_forward(self._transport, self._references(points)))
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         references, design = self._references(points), self.marginal.design
         latents, arguments, energy, _ = to_numpy(_forward(self._transport, references))
-        loss, by_row, in_arguments = self.marginal.rows.slopes(self._at_peak.predictors_at(latents), arguments)
+        loss, by_row, in_arguments = self.marginal.rows.slopes(self.at_peak.predictors_at(latents), arguments)
         gradient = np.asarray(_backward(self._transport, references, design.transposed(by_row), in_arguments))
-        in_latents = self._at_peak.factor.root_transposed_times(gradient[self.n_joint :])
+        in_latents = self.at_peak.factor.root_transposed_times(gradient[self.n_joint :])
         return energy + loss, np.concatenate([self._along.T @ gradient, in_latents])
 
     def values(self, points: np.ndarray) -> Arrays:
