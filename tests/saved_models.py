@@ -40,6 +40,7 @@ CASES = ESTIMATORS | {
     "factorization-map": bm.MatrixFactorization(2, method="map"),
     "LinearBlend": bm.LinearBlend([lambda X: X["a"]]),
     "grouped": bm.Regressor(GROUPED, method=BRIEFLY),
+    "formula": bm.Regressor(bm.formula("~ s(a, k=5) + log1p(abs(c)) + (b | city)"), method="map"),
 }
 OWN_CODE = {"Regressor": LINE, "Classifier": SOFTMAX, "grouped": GROUPED}
 

@@ -159,7 +159,7 @@ class Distribution(eqx.Module):
     def quantile(self, probability: ArrayLike) -> jax.Array:
         """The least value at which the cdf reaches this probability."""
         centre = jnp.zeros(self.value_shape)
-        return invert_cdf(self.cdf, probability, self.support.bounds, centre, 1.0, is_discrete(self.support))
+        return invert_cdf(self.cdf, probability, self.support.bounds, centre, 1.0, self.support)
 
     def sample(self, key: jax.Array, shape: Shape) -> jax.Array:
         """Random values, in an array of this whole shape."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 
-from bayesml.distributions.supports import Integers, Support
+from bayesml.distributions.supports import Integers, Support, WithAtom
 from bayesml.numerics.arrays import ArrayLike
 
 SECANT_STEPS = 8  # enough for a smooth cdf. After them every other step is a bisection, which cannot stall.
@@ -35,14 +35,15 @@ def invert_cdf(
     bounds: tuple[ArrayLike, ArrayLike],
     centre: ArrayLike,
     spread: ArrayLike,
-    discrete: bool,
+    support: Support,
 ) -> jax.Array:
     """The least value at which `cdf` reaches `probability`. `centre` and `spread` are hints, and may be infinite.
 
     It takes secant steps on the normal scale, where most distribution functions are nearly straight, inside a bracket
     that it halves when those stall. A row stops on its own, so its result does not depend on the other rows.
+    `support` says only what kind of values there are.
     """
-    target = ndtri(probability)
+    target, discrete = ndtri(probability), is_discrete(support)
     origin = jnp.where(jnp.isfinite(centre), centre, 0.0)
     unit = jnp.where(jnp.isfinite(spread) & (spread > 0), spread, 1.0)
     guess, low, high = (part.astype(float) for part in jnp.broadcast_arrays(origin + unit * target, *bounds))
@@ -71,8 +72,10 @@ def invert_cdf(
         following = jnp.where(search.done | hit, point, jnp.where(closed, high, following))
         return _Bracket(search.iteration + 1, following, low, high, point, excess, search.done | hit | closed)
 
-    start = confined(guess, low, high, 0)
-    first = _Bracket(0, start, low, high, guess, jnp.zeros_like(guess), jnp.zeros(guess.shape, bool))
+    zero, is_zero = jnp.zeros_like(guess), jnp.zeros(guess.shape, bool)
+    if isinstance(support, WithAtom):  # a search would only creep towards the jump
+        is_zero = (cdf(zero - jnp.finfo(zero.dtype).tiny) < probability) & (probability <= cdf(zero))
+    first = _Bracket(0, jnp.where(is_zero, 0, confined(guess, low, high, 0)), low, high, guess, zero, is_zero)
     return jax.lax.while_loop(lambda search: (search.iteration < MAX_STEPS) & ~search.done.all(), advance, first).point
 
 

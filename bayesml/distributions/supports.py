@@ -133,6 +133,10 @@ class Interval(Support):
         return located.value, log_determinant
 
 
+class WithAtom(Interval):
+    """Real numbers, among which zero has a probability of its own."""
+
+
 class Integers(Interval):
     """Whole numbers between two bounds, inclusive."""
 

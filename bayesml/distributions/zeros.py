@@ -19,7 +19,7 @@ from bayesml.distributions.composite import Derived, Truncated, where_inside
 from bayesml.distributions.discrete import trial_chances
 from bayesml.distributions.inversion import is_discrete
 from bayesml.distributions.special import Chances
-from bayesml.distributions.supports import Shape, Support
+from bayesml.distributions.supports import Integers, Shape, Support, WithAtom
 from bayesml.numerics.arrays import ArrayLike
 
 
@@ -48,7 +48,9 @@ class WithZeros(Derived):
     def support(self) -> Support:
         within = scalar_support(self.base)
         low = None if within.low is None else within.low * (within.low < 0)
-        return type(within)(low, None if within.high is None else within.high * (within.high > 0))
+        return (Integers if is_discrete(within) else WithAtom)(
+            low, None if within.high is None else within.high * (within.high > 0)
+        )
 
     def log_density(self, value: ArrayLike) -> jax.Array:
         rest, chances = self._rest, self._chances

@@ -18,6 +18,7 @@ LOOSE = 1e-4  # a last step's squared length in the start's sds, or a logarithm'
 LEVEL = 1e-4  # a change of energy that counts as none
 OFFSETS = np.arange(1, 30, 2)  # in a logarithm: far enough to leave any plateau, in steps too short to miss a valley
 FLAT = 1e-11  # in a Hessian scaled to a unit diagonal
+FAR = 4  # sds, at which the energy of a true optimum has risen by 8
 MAX_RESTARTS = 5
 UNDERFLOW = 800  # exp(-800) is exactly zero
 
@@ -51,10 +52,25 @@ def _ends_reached(marginal: Marginal, summit: Summit) -> tuple[np.ndarray, np.nd
         if (better := ahead.better if behind.better is None else behind.better) is not None:
             return ends, better
         ends[place] = onward[place] * (int(behind.rises) - int(ahead.rises))
-    moving = np.where(~is_bounded & (step**2 * np.abs(np.diag(summit.first_curvature)) > LOOSE), step, 0)
-    if moving.any() and not _probe(marginal, optimum, moving, OFFSETS[:3]).rises:
-        ends += np.sign(moving)
-    return ends, None
+    return ends + _receding(marginal, summit), None
+
+
+def _without_prior(marginal: Marginal) -> np.ndarray:
+    """The unbounded coordinates that only the data hold in place."""
+    layout = marginal.layout
+    return layout.mask(lambda part: marginal.density == "likelihood" or not part.is_proper) & ~bounded_in(layout)
+
+
+def _receding(marginal: Marginal, summit: Summit) -> np.ndarray:
+    """The sign of each coordinate whose steps stay long, if the energy does not rise for several sds further on."""
+    optimum = summit.optimum
+    is_long = optimum.step**2 * np.abs(np.diag(summit.first_curvature)) > LOOSE
+    if not (step := optimum.step * (is_long & _without_prior(marginal))).any():
+        return step
+    further = marginal.given(
+        optimum.position + FAR * step / np.sqrt(max(abs(step @ summit.curvature @ step), TOLERANCE**2))
+    )
+    return np.sign(step) * (further is None or further.energy < optimum.value + 1)
 
 
 def _settled(marginal: Marginal, start: np.ndarray) -> tuple[Summit, np.ndarray] | None:
@@ -80,7 +96,7 @@ def _refuse_missing(marginal: Marginal, summit: Summit, ends: np.ndarray) -> Non
         raise mode.runs_away(density, layout.names_at(leaving))
     if at_bound.any() and not summit.optimum.converged:
         raise mode.collapses(density, layout.names_at(at_bound))
-    has_no_prior = layout.mask(lambda part: density == "likelihood" or not part.is_proper) & ~bounded_in(layout)
+    has_no_prior = _without_prior(marginal)
     values, vectors, _ = scaled_spectrum(summit.curvature[np.ix_(has_no_prior, has_no_prior)])
     flat = np.zeros_like(has_no_prior)
     flat[has_no_prior] = np.sum(vectors[:, np.abs(values) < FLAT] ** 2, 1) > LOOSE

@@ -25,7 +25,7 @@ SECANT_PAIRS, MAX_STEPS = 12, 100  # ψ is short, so a long memory is cheap; a s
 DAMPED_STEP = 2.0  # in a logarithm or logit: the step that damping allows where there is no curvature
 
 
-class Conditional(Protocol):
+class LatentGaussian(Protocol):
     """Laplace's Gaussian for the latent values at one `position` of ψ. Latent values are the columns of matrices."""
 
     position: np.ndarray
@@ -60,7 +60,7 @@ class Marginal(Protocol):
 
     def starts(self) -> list[np.ndarray]: ...
 
-    def given(self, position: np.ndarray) -> Conditional | None:
+    def given(self, position: np.ndarray) -> LatentGaussian | None:
         """None where the latent values have no mode."""
 
     def values(self, positions: np.ndarray, latents: np.ndarray) -> Arrays:

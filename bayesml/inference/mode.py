@@ -57,6 +57,10 @@ class ModeSearch(NamedTuple):
     objective: NewtonObjective
 
     @property
+    def is_confirmed(self) -> bool:
+        return RUGGED not in self.doubts
+
+    @property
     def doubts(self) -> tuple[str, ...]:
         return doubts_about(self.best, self.others)
 

@@ -15,8 +15,8 @@ from scipy.special import logsumexp
 
 from bayesml.inference.curvature import LEAST_CURVATURE
 from bayesml.inference.gaussian import ImportanceCheck, check_weights
-from bayesml.inference.marginal import Conditional, Marginal, climb, no_latent_mode
-from bayesml.numerics.linalg import scaled_spectrum
+from bayesml.inference.marginal import LatentGaussian, Marginal, climb, no_latent_mode
+from bayesml.numerics.linalg import balanced_normals, scaled_spectrum
 from bayesml.numerics.progress import progress_bar
 from bayesml.posterior import Posterior
 from bayesml.posterior.draws import Draws
@@ -32,20 +32,22 @@ EVEN = 0.08  # the sd of log weights. It bounds the error of any mean, in sds, t
 REACH, FURTHEST, GRID = 5.0, 128, 512  # a profile runs to 5 Gaussian sds, within 128 of the Hessian's, in 512 cells
 STRAIGHT = 0.03  # relative. A profile that is this near a Gaussian's at two sds is taken for one.
 MOST_NUMBERS, LEAST_DRAWS = 2**26, 1024  # fewer draws are kept of so many latent values, to save memory
+WIDENING, FEW_AXES = 0.8, 4  # the power 1 - 0.8 / √d, from four axes on, costs about a quarter of the efficiency
 CHECKED_DRAWS = 256
+MOST_BIAS = 0.25  # in sds of a scale: about twice the error with which the check measures it
 APPROXIMATION = "the scales were integrated numerically, with a Gaussian for the other parameters at each"
 
 
 class Peak(NamedTuple):
     """The mode of the marginal, with a Gaussian there."""
 
-    conditional: Conditional
+    conditional: LatentGaussian
     axes: np.ndarray  # a root of the covariance of ψ, as near to diagonal as any, since skew lies along coordinates
     drift: np.ndarray  # of the latent mode, along each of the axes
 
 
 def differenced_hessian(
-    marginal: Marginal, centre: Conditional, steps: np.ndarray
+    marginal: Marginal, centre: LatentGaussian, steps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The Hessian of M and the Jacobian of the latent mode, by forward differences."""
     gradient, columns, drifts = centre.slopes()[0], [], []
@@ -71,28 +73,38 @@ def peak_of(marginal: Marginal) -> Peak:
     return Peak(centre, axes, found[1] @ axes)
 
 
-def _latents_at(conditional: Conditional, normals: np.ndarray) -> np.ndarray:
+def _latents_at(conditional: LatentGaussian, normals: np.ndarray) -> np.ndarray:
     latents = conditional.spread(normals)
     latents += (conditional.mode + conditional.shift)[:, None]
     return latents
 
 
-def _check_latents(conditional: Conditional, rng: np.random.Generator) -> ImportanceCheck:
-    """The importance check of the Gaussian for the latent values."""
-    if conditional.is_exact:
-        return ImportanceCheck(0.0, 1.0)
-    normals = rng.standard_normal((len(conditional.mode), CHECKED_DRAWS))
-    return check_weights(np.sum(normals**2, 0) / 2 - conditional.excess(_latents_at(conditional, normals)))
+def _check_latents(marginal: Marginal, peak: Peak, rng: np.random.Generator) -> tuple[ImportanceCheck, float]:
+    """The importance check of the Gaussian for the latent values, and the worst bias of a scale, in sds.
+
+    The mean weight is the factor by which Laplace's integral errs. The slope of its logarithm in ψ is that bias.
+    """
+    if peak.conditional.is_exact:
+        return ImportanceCheck(0.0, 1.0), 0.0
+    normals = balanced_normals(CHECKED_DRAWS, len(peak.conditional.mode), rng).T
+
+    def log_weights(conditional: LatentGaussian) -> np.ndarray:
+        return np.sum(normals**2, 0) / 2 - conditional.excess(_latents_at(conditional, normals))
+
+    at_peak = log_weights(peak.conditional)
+    beside = filter(None, (marginal.given(peak.conditional.position + axis) for axis in peak.axes.T))
+    biases = (abs(logsumexp(log_weights(conditional)) - logsumexp(at_peak)) for conditional in beside)
+    return check_weights(at_peak), float(max(biases, default=0))
 
 
 class Profile(NamedTuple):
     """The density along one axis, which is constant within each cell of a grid."""
 
     edges: np.ndarray
-    cumulative: np.ndarray
+    rises: np.ndarray  # in energy, at each cell
 
     @classmethod
-    def scan(cls, marginal: Marginal, centre: Conditional, axis: np.ndarray) -> Profile:
+    def scan(cls, marginal: Marginal, centre: LatentGaussian, axis: np.ndarray) -> Profile:
         """It interpolates the signed root of twice the rise in energy, which for a Gaussian is the distance itself."""
         points = [(0.0, 0.0)]
         for sign in (-1, 1):
@@ -106,15 +118,19 @@ class Profile(NamedTuple):
                 points.append((sign * distance * REACH / root, sign * REACH))
         distances, roots = np.transpose(sorted(points))
         edges = np.sinh(np.linspace(*np.arcsinh(distances[[0, -1]]), GRID + 1))
-        heights = np.exp(-(PchipInterpolator(distances, roots)((edges[1:] + edges[:-1]) / 2) ** 2) / 2)
-        cumulative = np.append(0, np.cumsum(heights * np.diff(edges)))
-        return cls(edges, cumulative / cumulative[-1])
+        return cls(edges, PchipInterpolator(distances, roots)((edges[1:] + edges[:-1]) / 2) ** 2 / 2)
 
-    def at(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The quantiles, and their log density."""
-        cells = np.searchsorted(self.cumulative, probabilities, "right") - 1
-        densities = np.diff(self.cumulative)[cells] / np.diff(self.edges)[cells]
-        return self.edges[cells] + (probabilities - self.cumulative[cells]) / densities, np.log(densities)
+    def at(self, probabilities: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray]:
+        """The quantiles of the density raised to this power, and their log density."""
+        heights = np.exp(-power * self.rises)
+        heights /= heights @ np.diff(self.edges)
+        cumulative = np.append(0, np.cumsum(heights * np.diff(self.edges)))
+        cells = np.searchsorted(cumulative[:-1], probabilities, "right") - 1
+        return self.edges[cells] + (probabilities - cumulative[cells]) / heights[cells], np.log(heights[cells])
+
+
+def profiles_of(marginal: Marginal, peak: Peak) -> list[Profile]:
+    return [Profile.scan(marginal, peak.conditional, axis) for axis in peak.axes.T]
 
 
 class Proposal(NamedTuple):
@@ -125,7 +141,8 @@ class Proposal(NamedTuple):
     log_density: np.ndarray  # of those
 
     @classmethod
-    def of(cls, marginal: Marginal, peak: Peak, rng: np.random.Generator) -> Proposal:
+    def of(cls, peak: Peak, profiles: list[Profile], rng: np.random.Generator, is_widened: bool) -> Proposal:
+        """One that will be weighted is widened, since a marginal is wider than a profile where scales interact."""
         from scipy.stats.qmc import Sobol
 
         size, dimension = len(peak.conditional.mode), len(peak.axes)
@@ -133,8 +150,8 @@ class Proposal(NamedTuple):
         require_room_for_draws(count * size, 'Use method="map".')
         standard, log_densities = np.empty((2, count, dimension))
         for place, uniforms in enumerate(Sobol(dimension, rng=rng).random(count).T):
-            profile = Profile.scan(marginal, peak.conditional, peak.axes[:, place])
-            standard[:, place], log_densities[:, place] = profile.at(uniforms)
+            power = 1 - WIDENING / max(dimension, FEW_AXES) ** 0.5 if is_widened else 1
+            standard[:, place], log_densities[:, place] = profiles[place].at(uniforms, power)
         return cls(peak.conditional.position + standard @ peak.axes.T, standard, log_densities.sum(1))
 
     def nearest_among(self, n_nodes: int) -> np.ndarray:
@@ -167,22 +184,28 @@ def integrate(marginal: Marginal, peak: Peak, rng: np.random.Generator) -> Poste
     Where the trial nodes have even weights, the proposal is the posterior. Then each draw keeps its own ψ, and takes its
     latent values from the nearest node. Otherwise the draws are made at many nodes, and resampled by weight.
     """
-    proposal, is_costly = Proposal.of(marginal, peak, rng), marginal.cost > COSTLY
+    profiles, is_costly = profiles_of(marginal, peak), marginal.cost > COSTLY
+    proposal = Proposal.of(peak, profiles, rng, is_widened=False)
     order = rng.permutation(len(proposal.positions))
     latents = np.empty((len(order), len(peak.conditional.mode)))
     log_weights = _visit(marginal, proposal, proposal.nearest_among(TRIAL_NODES[is_costly])[order], latents, rng)
     if np.std(log_weights) < EVEN:
         of_nodes = ImportanceCheck(0.0, float(np.exp(-np.var(log_weights))))
     else:
+        proposal = Proposal.of(peak, profiles, rng, is_widened=True)
         nodes = np.arange(len(order)) * WEIGHTED_NODES[is_costly] // len(order)
         log_weights = _visit(marginal, proposal, nodes, latents, rng)
         of_nodes, chosen = check_weights(log_weights), resampled(log_weights[nodes], rng)
         order, latents = nodes[chosen], latents[chosen]
-    of_latents = _check_latents(peak.conditional, rng)
+    of_latents, bias = _check_latents(marginal, peak, rng)
     both = ImportanceCheck(max(of_nodes.pareto_k, of_latents.pareto_k), of_nodes.efficiency * of_latents.efficiency)
     findings = both.findings | {"approximation": APPROXIMATION}
     log_evidence = logsumexp(log_weights, b=1 / len(log_weights)) + np.linalg.slogdet(peak.axes)[1]
     doubts = of_nodes.doubts("The integral over the scales") + of_latents.doubts("The Laplace approximation")
+    if bias > MOST_BIAS and not of_latents.is_poor:
+        doubts += (
+            f'The Laplace approximation misplaces a scale by about {bias:.1f} sds. Use method="auto" or "mcmc".',
+        )
     return replace(posterior_from(marginal, proposal.positions[order], latents, findings, log_evidence), doubts=doubts)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesml.distributions import Categorical, Distribution, Generative
 from bayesml.distributions.discrete import Choice
-from bayesml.distributions.inversion import invert_cdf, is_discrete
+from bayesml.distributions.inversion import invert_cdf
 from bayesml.distributions.supports import Shape
 from bayesml.model import row_log_densities
 from bayesml.numerics.arrays import Array, ArrayLike
@@ -86,8 +86,8 @@ class PredictiveMixture(eqx.Module):
     def quantile(self, probability: ArrayLike) -> Array:
         stacked = self.components()[0]
         lows, highs = jax.vmap(lambda likelihood: jax.tree.map(jnp.asarray, likelihood.support.bounds))(stacked)
-        bounds, discrete = (lows.min(0), highs.max(0)), is_discrete(jax.tree.map(lambda leaf: leaf[0], stacked).support)
-        return invert_cdf(self.cdf, probability, bounds, self.mean(), jnp.sqrt(self.variance()), discrete)
+        bounds, support = (lows.min(0), highs.max(0)), jax.tree.map(lambda leaf: leaf[0], stacked).support
+        return invert_cdf(self.cdf, probability, bounds, self.mean(), jnp.sqrt(self.variance()), support)
 
 
 class EqualMixture(PredictiveMixture):

@@ -11,7 +11,9 @@ _DRAW_SHAPE = (4, 1024)  # the chains and draws that every closed form gave
 # The fields that format 2 adds, with the values under which a model behaves as it did.
 _ADDED: dict[str, dict[str, Any]] = {
     **{f"data.{kind}Column": {"is_feature": True, "shows_values": False} for kind in ("", "Id", "Binned", "Flag")},
-    "data.Schema": {"given": None},
+    "data.Schema": {"given": None, "flags": ()},
+    **{f"method.{name}": {"integrate": True} for name in ("MLE", "MAP")},
+    "linear.AnchoredIntercept": {"coef": "coef"},
     "fit.Model": {"features": None},
     "fit.Context": {"tally": None},
     "method.MCMC": {"target_accept": None, "max_depth": None, "init": None},

@@ -20,6 +20,7 @@ from bayesml.estimator import Estimator
 from bayesml.learners.boosting.blend import Blend
 from bayesml.learners.boosting.predictor import Boosted
 from bayesml.learners.perceptron.base import PerceptronFit
+from bayesml.models.multilevel.formula import Formula
 from bayesml.numerics.precision import float64
 from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import shape_of, walk
@@ -82,7 +83,9 @@ def _probe_model(posterior: Posterior, version: int) -> Results:
             terms[of_likelihood] = jnp.where(is_unknown, jnp.nan, jnp.stack(each))
         return terms
 
-    if type(model.likelihood) in NAMES:
+    if type(model.likelihood) in NAMES and not (
+        isinstance(model.likelihood, Formula) and own_code_in(model.likelihood)
+    ):
         return call_compiled(trace(densities)) | {of_likelihood: None}
     # A likelihood may index by a column, or take as many rows as some parameter has entries.
     lengths = [ROWS, *sorted({size for part in context.layout.parameters.values() for size in part.shape})]

@@ -15,7 +15,7 @@ from bayesml.inference.methods import METHODS
 from bayesml.learners.boosting import bins, blend, calibration, forest, likelihood, predictor, spread
 from bayesml.learners.perceptron import base, rule
 from bayesml.model import Model
-from bayesml.models import factorization, gaussian_process, linear, naive_bayes
+from bayesml.models import anchored, factorization, gaussian_process, linear, multilevel, naive_bayes
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior, convergence, draws, representation
 
@@ -34,6 +34,7 @@ class Record:
 
 
 _COLUMN = "name levels row_shape is_group allows_blanks allows_infinities is_feature shows_values"
+_SCHEMA = "columns row_shape is_positional more_axes allows_any_number times given flags"
 _CONTEXT = "schema classes y_row_shape seed by_row"
 _PUBLIC = [("distribution", distributions), ("kernel", kernels), ("estimator", models), ("estimator", learners)]
 
@@ -45,7 +46,7 @@ RECORDS: dict[str, Record] = {
         if inspect.isclass(kind := getattr(package, name))
     },
     **{f"method.{kind.__name__}": Record(kind) for kind in METHODS.values()},
-    "data.Schema": Record(schema.Schema, "columns row_shape is_positional more_axes allows_any_number times given"),
+    "data.Schema": Record(schema.Schema, _SCHEMA),
     "data.Column": Record(columns.Column, _COLUMN),
     "data.IdColumn": Record(factorization.likelihood.IdColumn, _COLUMN),
     "data.BinnedColumn": Record(naive_bayes.columns.BinnedColumn, f"{_COLUMN} edges"),
@@ -65,7 +66,7 @@ RECORDS: dict[str, Record] = {
     "fit.Convergence": Record(convergence.Convergence, "ess_bulk ess_tail r_hat"),
     "linear.Family": Record(Family, "BERNOULLI CATEGORICAL POISSON GAUSSIAN NEGATIVE_BINOMIAL"),
     "linear.LinearLikelihood": Record(linear.likelihood.LinearLikelihood, "family has_intercept has_exposure"),
-    "linear.AnchoredIntercept": Record(linear.priors.AnchoredIntercept, "at_anchor anchor"),
+    "linear.AnchoredIntercept": Record(anchored.AnchoredIntercept, "at_anchor anchor coef"),
     "linear.DependentCoefficients": Record(linear.priors.DependentCoefficients, "prior shape"),
     "linear.ScaledToColumns": Record(linear.declaration.ScaledToColumns, "scale"),
     "linear.GaussianCoefficients": Record(
@@ -86,6 +87,20 @@ RECORDS: dict[str, Record] = {
     "linear.Quadratic": Record(linear.state.Quadratic, "origin value gradient curvature weight"),
     "linear.Moments": Record(moments.Moments, "weight mean variance"),
     "linear.Extremes": Record(moments.Extremes, "ends resting zeros"),
+    "formula.Likelihood": Record(multilevel.likelihood.FormulaLikelihood, "texts outcome trials censored predictors"),
+    "formula.Schema": Record(multilevel.schema.FormulaSchema, f"{_SCHEMA} raw predictors passed_on labels"),
+    "formula.Outcome": Record(multilevel.outcome.Outcome, "source has_scale zeros ranks"),
+    "formula.Predictor": Record(
+        multilevel.predictor.LinearPredictor, "prefix has_intercept fixed offsets groups smooths"
+    ),
+    "formula.Group": Record(multilevel.predictor.Group, "factors coding correlated"),
+    "formula.Coding": Record(multilevel.coding.Coding, "products"),
+    "formula.Factor": Record(multilevel.coding.Factor, "expression column omits_first"),
+    "formula.Smooth": Record(multilevel.smooth.Smooth, "expression low span knots coefficients line"),
+    "formula.Rule": Record(multilevel.priors.Rule, "text"),
+    "formula.Effects": Record(multilevel.priors.Effects, "sd width shape per corr correlated"),
+    "formula.Shaped": Record(multilevel.priors.Shaped, "prior shape per"),
+    "formula.AnchoredCutpoints": Record(anchored.AnchoredCutpoints, "at_anchor anchor"),
     "counts.Likelihood": Record(naive_bayes.likelihood.NaiveBayesLikelihood, "schema features temperature correction"),
     "counts.Features": Record(
         naive_bayes.features.FeatureFamilies, "has_words is_bursty categorical gaussian poisson skipped"

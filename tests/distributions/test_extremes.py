@@ -297,6 +297,29 @@ CASES = {
         lambda a, b, y: b - (a.exp() + b.exp() + 1).ln(),
         whole=(-1,),
     ),
+    "OrderedLogistic": Case(
+        lambda f, low, gap: bm.OrderedLogistic(f, jnp.stack([low, low + gap])),
+        lambda rng: (score(rng, 2), rng.normal(), decades(rng, -3, 2), 1),
+        lambda f, low, gap, y: (1 / (1 + (f - low - gap).exp()) - 1 / (1 + (f - low).exp())).ln(),
+        whole=(-1,),
+    ),
+    "ZeroInflated": Case(
+        lambda rate, t: bm.ZeroInflated(bm.Poisson(rate), logits=t),
+        lambda rng: (decades(rng, -9, 2), score(rng, 2), rng.integers(2)),
+        lambda rate, t, y: ((POISSON.density(rate, y).exp() + (y == 0) * t.exp()) / (1 + t.exp())).ln(),
+        whole=(-1,),
+    ),
+    "Hurdle": Case(
+        lambda rate, t: bm.Hurdle(bm.Poisson(rate), logits=t),
+        lambda rng: (decades(rng, -9, 2), score(rng, 2), 2 * rng.integers(2)),
+        lambda rate, t, y: (POISSON.density(rate, y) - (1 - (-rate).exp()).ln() if y else t) - (1 + t.exp()).ln(),
+        whole=(-1,),
+    ),
+    "Censored": Case(
+        lambda loc: bm.Censored(bm.Normal(loc), right=True),
+        lambda rng: (rng.normal(), score(rng)),
+        lambda loc, x: exact.normal_tails(x - loc)[1].ln(),
+    ),
     "Generative": Case(
         lambda t, loc: bm.Generative(bm.Bernoulli(logits=t), bm.Normal(jnp.array([[0], [loc]]))).given(np.ones((1, 1))),
         lambda rng: (score(rng, 5), score(rng, 5), 1),

@@ -22,7 +22,7 @@ AFFORDABLE_GRADIENT = 3e6  # multiplications. Under this, sampling takes seconds
 MOST_SAMPLED = 100  # coefficients of a classifier. More slow the chains, and make each logit more nearly Gaussian
 
 
-class _Standardised:
+class _StandardisedLinear:
     """The posterior in the coordinates that make Laplace's Gaussian standard."""
 
     def __init__(self, fit: LinearFit, gaussian: Gaussian) -> None:
@@ -49,7 +49,7 @@ def _sample(fit: LinearFit, approximation: Posterior, gaussian: Gaussian) -> Pos
     if isinstance(method, MCMC) and method.asks_for_nuts:
         return dataclasses.replace(nuts.fit(fit.problem), state=approximation.state)
     plan = PLAN.overridden_by(method)
-    start = functools.partial(SplitHMC, _Standardised(fit, gaussian), fit.problem.rng)
+    start = functools.partial(SplitHMC, _StandardisedLinear(fit, gaussian), fit.problem.rng)
     posterior = sampling.sample(start, plan, fit.objective.size)
     if posterior.doubts and plan.may_extend and not fit.objective.penalty.has_gauge and not is_sharded():
         posterior = nuts.fit(fit.problem)

@@ -18,7 +18,7 @@ from bayesml.models.multilevel.expressions import label_of
 from bayesml.models.multilevel.formula import Formula
 from bayesml.models.multilevel.identification import unexplained_sds
 from bayesml.models.multilevel.outcome import Units
-from bayesml.models.multilevel.predictor import Predictor
+from bayesml.models.multilevel.predictor import LinearPredictor
 from bayesml.models.multilevel.priors import Effects, Rule, describe_effects
 from bayesml.models.multilevel.syntax import RightSide
 
@@ -98,7 +98,7 @@ def defaults_for(formula: Formula, data: Dataset) -> dict[str, Default]:
 
 
 def _fixed(
-    predictor: Predictor, data: Dataset, weights: np.ndarray, units: Units, is_ordered: bool
+    predictor: LinearPredictor, data: Dataset, weights: np.ndarray, units: Units, is_ordered: bool
 ) -> Iterator[tuple[str, Default]]:
     matrix, is_centred = np.asarray(predictor.array(data.table, "coef")), predictor.has_intercept or is_ordered
     anchor, coef = np.average(matrix, 0, weights), predictor.named("coef")
@@ -120,7 +120,9 @@ def _fixed(
         yield predictor.named(INTERCEPT), Default(prior, (), units.centre)
 
 
-def _varying(predictor: Predictor, data: Dataset, weights: np.ndarray, unit: float) -> Iterator[tuple[str, Default]]:
+def _varying(
+    predictor: LinearPredictor, data: Dataset, weights: np.ndarray, unit: float
+) -> Iterator[tuple[str, Default]]:
     for group in predictor.groups:
         sd, corr, width = predictor.named("sd", group), None, group.coding.width
         sizes, unexplained = unexplained_sds(np.asarray(predictor.array(data.table, "effect", group)), weights)

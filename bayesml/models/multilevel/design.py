@@ -46,7 +46,7 @@ class _Pair(NamedTuple):
     entries: slice
 
 
-class Design:
+class LatentDesign:
     """Terms in the order that makes the Hessian an arrow: the largest group, the other groups, then dense terms."""
 
     def __init__(self, terms: list[Term], n_predictors: int, n_rows: int) -> None:

@@ -15,7 +15,7 @@ from bayesml.models.multilevel.coding import INTERCEPT
 from bayesml.models.multilevel.formula import Formula
 from bayesml.models.multilevel.marginal import FormulaMarginal
 from bayesml.models.multilevel.priors import Effects
-from bayesml.models.multilevel.standardised import Standardised
+from bayesml.models.multilevel.standardised import StandardisedFormula
 from bayesml.posterior import Posterior
 
 PLAN = sampling.Plan(chains=4, warmup=60, draws=500)
@@ -67,7 +67,7 @@ def _sample(problem: Problem, formula: Formula) -> Posterior:
 def _chains(problem: Problem, marginal: FormulaMarginal, peak: scales.Peak) -> Posterior:
     """Split HMC, or NUTS if a default run does not mix."""
     plan = PLAN.overridden_by(problem.method)
-    standardised = Standardised(marginal, peak, plan.chains)
+    standardised = StandardisedFormula(marginal, peak, plan.chains)
     posterior = sampling.sample(functools.partial(SplitHMC, standardised, problem.rng), plan, standardised.size)
     return nuts.fit(problem) if posterior.doubts and plan.may_extend else posterior
 

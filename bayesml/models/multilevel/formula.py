@@ -19,7 +19,7 @@ from bayesml.models.multilevel.expressions import (
     require_filled,
 )
 from bayesml.models.multilevel.outcome import Outcome
-from bayesml.models.multilevel.predictor import Predictor
+from bayesml.models.multilevel.predictor import LinearPredictor
 from bayesml.models.multilevel.syntax import RightSide, read_formula
 from bayesml.numerics.arrays import Array
 
@@ -32,7 +32,7 @@ class Formula:
     outcome: Outcome
     trials: str | float | None = None
     censored: str | None = None
-    predictors: tuple[Predictor, ...] = ()
+    predictors: tuple[LinearPredictor, ...] = ()
 
     @property
     def left(self) -> str | None:

@@ -8,7 +8,7 @@ from bayesml import distributions as d
 from bayesml.data.dataset import Dataset
 from bayesml.errors import NoEstimateError, listing
 from bayesml.models.multilevel.formula import Formula
-from bayesml.models.multilevel.predictor import Group, Predictor
+from bayesml.models.multilevel.predictor import Group, LinearPredictor
 from bayesml.numerics.linalg import flat_coordinates, scaled_spectrum
 
 COLLINEAR = 1e-11  # an eigenvalue of columns' correlations. Below it, a column is others' sum to five digits.
@@ -58,7 +58,9 @@ def require_identified(formula: Formula, data: Dataset, checked: set[str]) -> No
                 raise _refuse(f"the group term of {group.name!r}", reason, sd)
 
 
-def _fault_of(predictor: Predictor, group: Group, data: Dataset, is_centred: bool, has_own_noise: bool) -> str | None:
+def _fault_of(
+    predictor: LinearPredictor, group: Group, data: Dataset, is_centred: bool, has_own_noise: bool
+) -> str | None:
     weights = data.row_weights
     codes, n_levels = np.asarray(data.table.encoded(group.name)), len(data.axes[group.name])
     fixed, terms = (np.asarray(predictor.array(data.table, *key)) for key in [("coef",), ("effect", group)])

@@ -13,13 +13,13 @@ from bayesml.inference import scales
 from bayesml.inference.gaussian import check_weights
 from bayesml.inference.scales import Peak
 from bayesml.models.multilevel.marginal import FormulaMarginal
-from bayesml.models.multilevel.standardised import Standardised
+from bayesml.models.multilevel.standardised import StandardisedFormula
 from bayesml.numerics.progress import progress_bar
 from bayesml.posterior import Posterior
 
 PROPOSALS, WIDENING = 4, 1.08  # for each level. A level's tails are its prior's, so they are wider than the Gaussian's.
 BATCH, FEW, MANY_ROWS = 64, 4, 2**16  # draws between looks at the weights; and at once, in all but small data
-ENOUGH = 1000  # effective draws
+ENOUGH, ENOUGH_IF_CHEAP, CHEAP_ROWS = 1000, 2500, 2000  # effective draws: errors of 0.03 sds, and of 0.02
 LEAST_EFFICIENCY, EARLY = 0.25, 4 * BATCH  # under this share chains are quicker; the first draws may fall to half of it
 EPSILON = 1e-15  # keeps a uniform number off 0 and 1, whose normal scores are infinite
 APPROXIMATION = "Laplace's Gaussian at each value of the scales, corrected by importance sampling"
@@ -31,7 +31,11 @@ class _Proposer:
     def __init__(self, marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -> None:
         n_rows = marginal.offsets.shape[1]
         self.count = next((count for count in (BATCH, BATCH // FEW) if count * n_rows <= 2 * MANY_ROWS), FEW)
-        self.marginal, self.rng, self.standardised = marginal, rng, Standardised(marginal, peak, self.count * PROPOSALS)
+        self.marginal, self.rng, self.standardised = (
+            marginal,
+            rng,
+            StandardisedFormula(marginal, peak, self.count * PROPOSALS),
+        )
         if (term := self.standardised.independent_term) is not None:
             self._losses_by_level = marginal.rows.by_level(term)
 
@@ -76,8 +80,12 @@ class _Proposer:
 @np.errstate(all="ignore")
 def corrected(marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -> Posterior | None:
     """The posterior, or None as soon as the weights prove too uneven."""
-    proposal, propose = scales.Proposal.of(marginal, peak, rng), _Proposer(marginal, peak, rng)
+    proposal, propose = (
+        scales.Proposal.of(peak, scales.profiles_of(marginal, peak), rng, is_widened=True),
+        _Proposer(marginal, peak, rng),
+    )
     latents, log_weights, count = [], np.empty(0), 0
+    enough = ENOUGH_IF_CHEAP if marginal.offsets.shape[1] <= CHEAP_ROWS else ENOUGH
     with progress_bar("weighing draws") as bar:
         while count < len(proposal.standard):
             rows = slice(count, count := count + BATCH)
@@ -88,7 +96,7 @@ def corrected(marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -
             bar.update(BATCH)
             if check.efficiency < LEAST_EFFICIENCY * (1 if count > EARLY else 0.5):
                 return None
-            if check.efficiency * count >= ENOUGH and not check.is_poor:
+            if check.efficiency * count >= enough and not check.is_poor:
                 break
     if check.is_poor:
         return None

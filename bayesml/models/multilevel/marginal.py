@@ -14,7 +14,7 @@ import numpy as np
 from bayesml.inference.marginal import latent_mode
 from bayesml.inference.problem import Problem
 from bayesml.models.multilevel.coding import INTERCEPT
-from bayesml.models.multilevel.design import Design, Term
+from bayesml.models.multilevel.design import LatentDesign, Term
 from bayesml.models.multilevel.formula import Formula
 from bayesml.models.multilevel.population import Natural, Population
 from bayesml.models.multilevel.rows import Local, Rows, Sensitivities
@@ -39,7 +39,7 @@ class FormulaMarginal:
         self.is_outer, self.places = np.ones(population.layout.size, bool), dict[str, np.ndarray]()
         self._jacobian = population.at(np.zeros(len(self.is_outer)))[1]  # constant, as far as coefficients go
         terms = self._effect_terms(problem, formula) + (self._fixed_terms(formula) if density == "posterior" else [])
-        spans, self.design = population.layout.spans, Design(terms, *self.offsets.shape)
+        spans, self.design = population.layout.spans, LatentDesign(terms, *self.offsets.shape)
         self.layout = population.layout.only([name for name, span in spans.items() if self.is_outer[span].all()])
         self.is_proper = population.layout.mask(lambda part: part.is_proper)
         self.cost = len(table) * len(terms) + self.design.arrow.n_corner**3 / CUBES_PER_ROW

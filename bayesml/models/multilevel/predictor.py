@@ -79,7 +79,7 @@ class Group(NamedTuple):
         return codes[places], unseen
 
 
-class Predictor(NamedTuple):
+class LinearPredictor(NamedTuple):
     """A right side, with what it learned from the training rows. `prefix` starts the name of each of its parameters.
 
     In a table, the numbers that multiply a parameter stand under that parameter's name in a tuple, which can be no
@@ -94,7 +94,9 @@ class Predictor(NamedTuple):
     smooths: tuple[Smooth, ...]
 
     @classmethod
-    def learn(cls, prefix: str, side: RightSide, source: Source, weights: np.ndarray, has_cutpoints: bool) -> Predictor:
+    def learn(
+        cls, prefix: str, side: RightSide, source: Source, weights: np.ndarray, has_cutpoints: bool
+    ) -> LinearPredictor:
         """Cutpoints take the place of an intercept."""
         factor_of = functools.cache(lambda expression: Factor.learn(expression, source))
         groups = []

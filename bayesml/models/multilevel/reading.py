@@ -17,7 +17,7 @@ from bayesml.models.multilevel.expressions import require_columns, require_fille
 from bayesml.models.multilevel.formula import Formula
 from bayesml.models.multilevel.identification import require_identified
 from bayesml.models.multilevel.outcome import Outcome
-from bayesml.models.multilevel.predictor import Predictor
+from bayesml.models.multilevel.predictor import LinearPredictor
 from bayesml.models.multilevel.priors import Rule, Shaped, with_shape
 from bayesml.models.multilevel.schema import FormulaSchema
 from bayesml.numerics.precision import float64
@@ -50,7 +50,7 @@ def declare(model: Model, formula: Formula, X: Any, y: Any, sample_weight: Any, 
         raise ValueError("X has no rows.")
     used, weights = Source(cells, source.categorical), data.row_weights if data.n_rows else np.ones(n_rows)
     predictors = formula.predictors or tuple(
-        Predictor.learn(prefix, side, used, weights, has_cutpoints=outcome.is_ordered and not prefix)
+        LinearPredictor.learn(prefix, side, used, weights, has_cutpoints=outcome.is_ordered and not prefix)
         for prefix, side in formula.sides.items()
     )
     formula = replace(formula, outcome=outcome, predictors=predictors)

@@ -11,7 +11,7 @@ from bayesml.data.columns import Column
 from bayesml.data.schema import FEATURES, Schema, Source, Unseen
 from bayesml.data.table import Table, table_of
 from bayesml.models.multilevel.expressions import Cells, require_filled
-from bayesml.models.multilevel.predictor import Group, Predictor
+from bayesml.models.multilevel.predictor import Group, LinearPredictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,13 +19,18 @@ class FormulaSchema(Schema):
     """`columns` describes the table that the likelihood sees, and `raw` the user's columns from which it is made."""
 
     raw: Schema = field(default_factory=Schema)
-    predictors: tuple[Predictor, ...] = ()
+    predictors: tuple[LinearPredictor, ...] = ()
     passed_on: dict[str, str] = field(default_factory=dict)  # the user's column for each further argument, by role
     labels: np.ndarray | None = None
 
     @classmethod
     def of(
-        cls, raw: Schema, predictors: tuple[Predictor, ...], passed_on: dict[str, str], source: Source, n_rows: int
+        cls,
+        raw: Schema,
+        predictors: tuple[LinearPredictor, ...],
+        passed_on: dict[str, str],
+        source: Source,
+        n_rows: int,
     ) -> tuple[FormulaSchema, Table]:
         """The schema of these training rows, and their table."""
         axes: dict[Hashable, list[Any]] = {name: labels for one in predictors for name, labels in one.axes.items()}

@@ -51,7 +51,7 @@ def _backward(transport: _Transport, points: jax.Array, in_latents: jax.Array, i
     return backward((in_latents, in_arguments, jnp.ones(points.shape[1])))[0]
 
 
-class Standardised:
+class StandardisedFormula:
     """ψ is the peak's plus its axes times q_ψ. The reference values are their mean plus R q_x, and a drift in q_ψ."""
 
     def __init__(self, marginal: FormulaMarginal, peak: Peak, chains: int) -> None:
