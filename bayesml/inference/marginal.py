@@ -133,6 +133,8 @@ class MarginalObjective:
         self._rough.clear()
         root = descent_root(self.curvatures[-1] + np.diag(self._is_bounded * np.abs(gradient) / DAMPED_STEP))
         step = self._secants.corrected(position, gradient, lambda vector: root @ (vector @ root))
+        if np.abs(step[self._is_bounded]).max(initial=0) > MAX_BOUNDED_STEP:  # on a plateau, the secants are rounding
+            step, self._secants = -root @ (gradient @ root), Secants(SECANT_PAIRS)
         return step / max(1.0, np.abs(step[self._is_bounded]).max(initial=0) / MAX_BOUNDED_STEP)
 
 
