@@ -13,7 +13,9 @@ STUDIES = {
     "memory": ("Memory", "memory"),
     "calls": ("The widest gaps", "calls"),
 }
-VERSIONS = "jax numpy scikit-learn glum numpyro nutpie smurff myfm scikit-surprise lightgbm xgboost ngboost"
+VERSIONS = (
+    "jax numpy scikit-learn glum numpyro nutpie smurff myfm scikit-surprise lightgbm xgboost ngboost gpboost bambi"
+)
 
 parser = argparse.ArgumentParser(description="Time bayesml beside its peers, and rewrite docs/benchmarks.md.")
 parser.add_argument("names", nargs="*", default=[""], help=f"prefixes of: {', '.join([*JOBS, *STUDIES])}")

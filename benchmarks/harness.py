@@ -55,6 +55,8 @@ def measure(job, contender):
     fit, runs = job.contenders[contender](), []
     for run in range(1 + job.warm_runs):
         data = job.data(run)
+        if hasattr(fit, "prepare"):  # a peer in another process reads the data before the clock starts
+            fit.prepare(data)
         time.sleep(0.2)  # BLAS threads spin for a moment after making the data
         result, seconds, memory = _timed(fit, data)
         runs.append({"seconds": seconds, "memory": memory, "quality": float(job.quality(result, data))})

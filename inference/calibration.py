@@ -1,4 +1,4 @@
-"""Simulation-based calibration (Talts et al. 2018): python -m inference.calibration [replications]
+"""Simulation-based calibration (Talts et al. 2018): python -m inference.calibration [replications] [word]
 
 Draw parameters from the prior and data from the likelihood, then fit. If the engine is right, the truth's rank among
 the posterior draws is uniform. The rank of the log likelihood is tested too, since it also sees errors in correlations.
@@ -71,6 +71,29 @@ GROUPS = bm.Model(
 )
 
 
+PAIR = np.arange(80) // 2
+
+
+def _formula(likelihood, method, groups, **prior):
+    """The truth's "coef" multiplies the rows' one column, and "effect_g" has a value for each of the `groups`."""
+    prior |= {"coef": bm.Normal(0, 1), "intercept": bm.Normal(0, 1), "sd_g": bm.HalfNormal(1.5)}
+    rows, model = (
+        {"x": np.cos(np.arange(len(groups))), "g": groups},
+        bm.formula("~ x + (1 | g)", likelihood, prior=prior),
+    )
+
+    def truth(rng):
+        found = {"coef": rng.normal(size=1), "intercept": rng.normal(), "sd_g": abs(rng.normal(0, 1.5))}
+        found |= {"noise": abs(rng.normal())} if "noise" in prior else {}
+        return found | {"effect_g": rng.normal(0, found["sd_g"], groups.max() + 1)}
+
+    def distribution(p):
+        f = p["intercept"] + p["coef"] * rows["x"] + p["effect_g"][groups]
+        return stats.norm(f, p["noise"]) if likelihood is bm.Normal else stats.bernoulli(special.expit(f))
+
+    return Case(truth, distribution, lambda y, seed: bm.fit(model, rows, y, method, random_state=seed))
+
+
 def _words_truth(rng):
     return {"class_share": rng.dirichlet([1, 1]), "words": rng.dirichlet([0.5] * 3, 2)}
 
@@ -121,6 +144,14 @@ CASES = {
         lambda p: stats.poisson(np.exp(_predictor(p))),
         _estimator(bm.PoissonRegression, SHORT, dispersion=0),
     ),
+    "formula, integral over scales": _formula(bm.Normal, "laplace", GROUP, noise=bm.HalfNormal(1)),
+    "formula, importance sampling": _formula(bm.Bernoulli, "auto", PAIR),
+    "formula, split HMC": _formula(bm.Bernoulli, bm.inference.MCMC(draws=75, warmup=30), PAIR),
+    "integral over scales, by hand": Case(
+        _groups_truth,
+        lambda p: stats.norm(p["effect"][GROUP], 0.5),
+        lambda y, seed: bm.fit(GROUPS, {"group": GROUP}, y, "laplace", random_state=seed),
+    ),
     "NUTS, groups": Case(
         _groups_truth,
         lambda p: stats.norm(p["effect"][GROUP], 0.5),
@@ -169,7 +200,8 @@ def broken_sampler():
     return mock.patch.object(SplitHMC, "_remainder", doubled)
 
 
-def main(replications=500):
+def main(replications=500, word=""):
+    """Run the engines whose names hold the word."""
     print("| engine | adjusted p-value | ranks |\n|---|---|---|")
 
     def is_uniform(name, case):
@@ -178,7 +210,7 @@ def main(replications=500):
         print(f"| {name} | {p:.2g} | {'uniform' if verdict else 'not uniform'} |", flush=True)
         return verdict
 
-    verdicts = [is_uniform(name, case) for name, case in CASES.items()]
+    verdicts = [is_uniform(name, case) for name, case in CASES.items() if word in name]
     with broken_sampler():
         verdicts.append(not is_uniform("split HMC, broken on purpose", CASES["split HMC, logistic"]))
     sys.exit(not all(verdicts))

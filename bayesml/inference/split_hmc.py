@@ -18,7 +18,7 @@ from bayesml.inference.sampling import Run, tuned_log_step
 from bayesml.posterior.representation import Arrays, Context
 
 QUARTER_TURN = np.pi / 2
-TARGET_ACCEPTANCE, DIVERGENCE = 0.8, 1000  # as in Stan. The second is an error in the energy
+DIVERGENCE = 1000  # an error in the energy, as in Stan
 DIVERGENCE_WEIGHT = 2  # in tuning, a divergence counts as this many further rejections
 LEAST_STEP, MAX_STEPS = 1e-3, 32  # bound the cost of a draw where the Gaussian is no help; NUTS then takes over
 JITTER = 0.2  # of each chain's step, so that no length resonates
@@ -39,6 +39,8 @@ class Standardised(Protocol):
     context: Context
     size: int
     n_joint: int
+    turns: tuple[float, float]  # the shortest trajectory and the longest, in quarter turns
+    target_acceptance: float
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The energy and its gradient."""
@@ -80,7 +82,8 @@ class SplitHMC:
     def _transition(self) -> dict[str, np.ndarray]:
         """Move every chain by about a quarter turn, and return the statistics of the move."""
         chains = self.position.shape[1]
-        steps = min(int(QUARTER_TURN / self.step + self.rng.random()) or 1, MAX_STEPS)  # rounded at random
+        turn = QUARTER_TURN * np.interp(chance := self.rng.random(), (0, 1), self.target.turns)
+        steps = min(int(turn / self.step + chance) or 1, MAX_STEPS)  # rounded at random
         angle = self.step * self.rng.uniform(1 - JITTER, 1 + JITTER, chains)
         if self.rng.random() < SHORT_CHANCE:
             angle *= SHORT_STEP
@@ -111,7 +114,7 @@ class SplitHMC:
             positions.append(self.position)
             if tuning:
                 acceptance = stats[-1]["acceptance_rate"].mean() - DIVERGENCE_WEIGHT * stats[-1]["diverging"].mean()
-                step = np.exp(tuned_log_step(np.log(self.step), acceptance - TARGET_ACCEPTANCE, iteration))
+                step = np.exp(tuned_log_step(np.log(self.step), acceptance - self.target.target_acceptance, iteration))
                 self.step = float(np.clip(step, LEAST_STEP, QUARTER_TURN))
         return np.stack(positions, -1), {name: np.stack([each[name] for each in stats], 1) for name in stats[0]}
 

@@ -25,6 +25,8 @@ MOST_SAMPLED = 100  # coefficients of a classifier. More slow the chains, and ma
 class _StandardisedLinear:
     """The posterior in the coordinates that make Laplace's Gaussian standard."""
 
+    turns, target_acceptance = (1.0, 1.0), 0.8  # the second as in Stan
+
     def __init__(self, fit: LinearFit, gaussian: Gaussian) -> None:
         self.objective, self.context = fit.objective, fit.problem.context(fit.layout)
         self.centre, self.root = gaussian.mean[:, None], gaussian.root

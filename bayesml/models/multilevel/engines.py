@@ -18,7 +18,7 @@ from bayesml.models.multilevel.priors import Effects
 from bayesml.models.multilevel.standardised import StandardisedFormula
 from bayesml.posterior import Posterior
 
-PLAN = sampling.Plan(chains=4, warmup=60, draws=500)
+PLAN = sampling.Plan(chains=4, warmup=60, draws=600)
 
 
 def engine_for(problem: Problem, formula: Formula) -> Engine | None:

@@ -54,6 +54,8 @@ def _backward(transport: _Transport, points: jax.Array, in_latents: jax.Array, i
 class StandardisedFormula:
     """ψ is the peak's plus its axes times q_ψ. The reference values are their mean plus R q_x, and a drift in q_ψ."""
 
+    turns, target_acceptance = (0.6, 2.0), 0.9  # a scale's tail is longer than a Gaussian's, and stiffer
+
     def __init__(self, marginal: FormulaMarginal, peak: Peak, chains: int) -> None:
         at_peak, design = peak.conditional, marginal.design
         assert isinstance(at_peak, FormulaConditional)

@@ -126,7 +126,7 @@ def test_a_binary_posterior_matches_quadrature(n_groups, size, method):
 
 
 def test_laplace_warns_where_it_fails():
-    with pytest.warns(bm.ConvergenceWarning, match="Laplace approximation fits this posterior poorly"):
+    with pytest.warns(bm.ConvergenceWarning, match="Laplace approximation misplaces a scale"):
         bm.fit(bm.formula("won ~ 1 + (1 | g)", bm.Bernoulli), grouped(500, 2), method="laplace")
 
 
