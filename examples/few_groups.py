@@ -7,7 +7,7 @@ import pandas as pd
 import bayesml as bm
 
 CLINICS, PATIENTS, TRUE_SD, NOISE = 5, 6, 4.0, 8.0
-SEED = 0
+SEED = 8  # the first at which the MLE collapses, as it does in a quarter of such samples
 
 rng = np.random.default_rng(SEED)
 clinic = np.repeat(list("ABCDE"), PATIENTS)

@@ -7,7 +7,6 @@ import numpy as np
 from bayesml.errors import listing
 from bayesml.inference import mode
 from bayesml.inference.marginal import Marginal, MarginalObjective, Summit, bounded_in, climb, no_latent_mode
-from bayesml.inference.target import COLLAPSED
 from bayesml.numerics.lbfgs import minimize_with_l1
 from bayesml.numerics.linalg import scaled_spectrum
 from bayesml.numerics.newton import Optimum
@@ -79,9 +78,8 @@ def _settled(marginal: Marginal, start: np.ndarray) -> tuple[Summit, np.ndarray]
     for _ in range(MAX_RESTARTS):
         if better is None or (summit := climb(marginal, better, TOLERANCE)) is None:
             break
-        if not summit.optimum.converged:  # it may be falling without limit
-            moved = summit.optimum.position - start
-            return summit, np.sign(moved) * (np.abs(moved) > COLLAPSED)
+        if not summit.optimum.converged:
+            return summit, summit.escapes
         ends, better = _ends_reached(marginal, summit)
         if better is None:
             return summit, ends

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bayesml.inference.curvature import MAX_BOUNDED_STEP, descent_root
+from bayesml.inference.target import COLLAPSED
 from bayesml.numerics.linalg import dot
 from bayesml.numerics.newton import Optimum, Secants, minimize
 from bayesml.parameters import Density, Layout
@@ -25,7 +26,7 @@ SECANT_PAIRS, MAX_STEPS = 12, 100  # ψ is short, so a long memory is cheap; a s
 DAMPED_STEP = 2.0  # in a logarithm or logit: the step that damping allows where there is no curvature
 
 
-class LatentGaussian(Protocol):
+class GivenScales(Protocol):
     """Laplace's Gaussian for the latent values at one `position` of ψ. Latent values are the columns of matrices."""
 
     position: np.ndarray
@@ -60,7 +61,7 @@ class Marginal(Protocol):
 
     def starts(self) -> list[np.ndarray]: ...
 
-    def given(self, position: np.ndarray) -> LatentGaussian | None:
+    def given(self, position: np.ndarray) -> GivenScales | None:
         """None where the latent values have no mode."""
 
     def values(self, positions: np.ndarray, latents: np.ndarray) -> Arrays:
@@ -110,6 +111,7 @@ class Summit(NamedTuple):
     optimum: Optimum
     first_curvature: np.ndarray
     curvature: np.ndarray
+    escapes: np.ndarray  # the sign of each logarithm or logit that ran far without converging, and otherwise zero
 
 
 class MarginalObjective:
@@ -142,7 +144,12 @@ def climb(marginal: Marginal, start: np.ndarray, tolerance: float) -> Summit | N
     """The mode of the marginal, or None if it has no density at the start."""
     objective = MarginalObjective(marginal)
     optimum = minimize(objective, start, tolerance, MAX_STEPS)
-    return Summit(optimum, objective.curvatures[0], objective.curvatures[-1]) if objective.curvatures else None
+    if not objective.curvatures:
+        return None
+    moved = (optimum.position - start) * bounded_in(marginal.layout) * (not optimum.converged)
+    return Summit(
+        optimum, objective.curvatures[0], objective.curvatures[-1], np.sign(moved) * (np.abs(moved) > COLLAPSED)
+    )
 
 
 def no_latent_mode() -> ValueError:

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.special import logsumexp
 
+from bayesml.errors import NoEstimateError, listing
 from bayesml.inference.curvature import LEAST_CURVATURE
 from bayesml.inference.gaussian import ImportanceCheck, check_weights
-from bayesml.inference.marginal import LatentGaussian, Marginal, climb, no_latent_mode
+from bayesml.inference.marginal import GivenScales, Marginal, climb, no_latent_mode
 from bayesml.numerics.linalg import balanced_normals, scaled_spectrum
 from bayesml.numerics.progress import progress_bar
 from bayesml.posterior import Posterior
@@ -41,13 +42,13 @@ APPROXIMATION = "the scales were integrated numerically, with a Gaussian for the
 class Peak(NamedTuple):
     """The mode of the marginal, with a Gaussian there."""
 
-    conditional: LatentGaussian
+    conditional: GivenScales
     axes: np.ndarray  # a root of the covariance of ψ, as near to diagonal as any, since skew lies along coordinates
     drift: np.ndarray  # of the latent mode, along each of the axes
 
 
 def differenced_hessian(
-    marginal: Marginal, centre: LatentGaussian, steps: np.ndarray
+    marginal: Marginal, centre: GivenScales, steps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The Hessian of M and the Jacobian of the latent mode, by forward differences."""
     gradient, columns, drifts = centre.slopes()[0], [], []
@@ -62,6 +63,13 @@ def differenced_hessian(
 
 def peak_of(marginal: Marginal) -> Peak:
     summits = [summit for start in marginal.starts() if (summit := climb(marginal, start, TOLERANCE))]
+    for summit in summits:
+        if (collapsed := summit.escapes < 0).any():
+            raise NoEstimateError(
+                f"The posterior does not exist: its density rises without limit as "
+                f"{listing(marginal.layout.names_at(collapsed))} nears 0, as when the model fits y exactly. Give that a "
+                "known value, or a prior that keeps it off zero."
+            )
     best = min(summits, key=lambda summit: summit.optimum.value, default=None)
     if best is None or (centre := marginal.given(best.optimum.position)) is None:
         raise no_latent_mode()
@@ -73,7 +81,7 @@ def peak_of(marginal: Marginal) -> Peak:
     return Peak(centre, axes, found[1] @ axes)
 
 
-def _latents_at(conditional: LatentGaussian, normals: np.ndarray) -> np.ndarray:
+def _latents_at(conditional: GivenScales, normals: np.ndarray) -> np.ndarray:
     latents = conditional.spread(normals)
     latents += (conditional.mode + conditional.shift)[:, None]
     return latents
@@ -88,7 +96,7 @@ def _check_latents(marginal: Marginal, peak: Peak, rng: np.random.Generator) -> 
         return ImportanceCheck(0.0, 1.0), 0.0
     normals = balanced_normals(CHECKED_DRAWS, len(peak.conditional.mode), rng).T
 
-    def log_weights(conditional: LatentGaussian) -> np.ndarray:
+    def log_weights(conditional: GivenScales) -> np.ndarray:
         return np.sum(normals**2, 0) / 2 - conditional.excess(_latents_at(conditional, normals))
 
     at_peak = log_weights(peak.conditional)
@@ -104,7 +112,7 @@ class Profile(NamedTuple):
     rises: np.ndarray  # in energy, at each cell
 
     @classmethod
-    def scan(cls, marginal: Marginal, centre: LatentGaussian, axis: np.ndarray) -> Profile:
+    def scan(cls, marginal: Marginal, centre: GivenScales, axis: np.ndarray) -> Profile:
         """It interpolates the signed root of twice the rise in energy, which for a Gaussian is the distance itself."""
         points = [(0.0, 0.0)]
         for sign in (-1, 1):
@@ -119,6 +127,10 @@ class Profile(NamedTuple):
         distances, roots = np.transpose(sorted(points))
         edges = np.sinh(np.linspace(*np.arcsinh(distances[[0, -1]]), GRID + 1))
         return cls(edges, PchipInterpolator(distances, roots)((edges[1:] + edges[:-1]) / 2) ** 2 / 2)
+
+    @property
+    def mean(self) -> float:
+        return np.average(self.edges[1:] + self.edges[:-1], weights=np.exp(-self.rises) * np.diff(self.edges)) / 2
 
     def at(self, probabilities: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray]:
         """The quantiles of the density raised to this power, and their log density."""

@@ -38,7 +38,7 @@ class Arrow:
         self.corner_places = rows[self.in_corner] - edge, columns[self.in_corner] - edge
         in_border = np.flatnonzero((rows < edge) & (columns >= edge))
         is_thin = columns[in_border] - edge < n_thin
-        n_pairs = np.sum((np.bincount(rows[in_border[is_thin]] // width) / width) ** 2)
+        n_pairs = float(np.sum((np.bincount(rows[in_border[is_thin]] // width) / width) ** 2))
         if DENSE_SPEEDUP * n_pairs >= n_blocks * n_thin**2:
             n_thin, n_pairs, is_thin = 0, 0, np.zeros_like(is_thin)
         needed = BYTES_PER_PAIR * n_pairs + BYTES_PER_DENSE * (self.n_corner**2 + edge * (self.n_corner - n_thin))

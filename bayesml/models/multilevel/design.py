@@ -78,10 +78,10 @@ class LatentDesign:
         levels = np.arange(first.n_levels)
         if second is first:
             scatter, others = first.scattered(first.codes, first.n_levels), levels
-        elif second.codes is None:
+        elif first.codes is None or second.codes is None:
             scatter, others = self._own[first.name].scatter, 0 * levels
         else:
-            met, cells = np.unique(first.codes * np.int64(second.n_levels) + second.codes, return_inverse=True)
+            met, cells = np.unique(first.codes * second.n_levels + second.codes, return_inverse=True)
             scatter, (levels, others) = first.scattered(cells, len(met)), divmod(met, second.n_levels)
         rows = self.spans[first.name].start + levels[:, None, None] * first.width + np.arange(first.width)[:, None]
         columns = self.spans[second.name].start + others[:, None, None] * second.width + np.arange(second.width)

@@ -21,6 +21,8 @@ PROPOSALS, WIDENING = 4, 1.08  # for each level. A level's tails are its prior's
 BATCH, FEW, MANY_ROWS = 64, 4, 2**16  # draws between looks at the weights; and at once, in all but small data
 ENOUGH, ENOUGH_IF_CHEAP, CHEAP_ROWS = 1000, 2500, 2000  # effective draws: errors of 0.03 sds, and of 0.02
 LEAST_EFFICIENCY, EARLY = 0.25, 4 * BATCH  # under this share chains are quicker; the first draws may fall to half of it
+# In sds of a scale. Where Laplace errs by more, a level's weights have tails so heavy that a sample hides them.
+MOST_MOVED = 0.3
 EPSILON = 1e-15  # keeps a uniform number off 0 and 1, whose normal scores are infinite
 APPROXIMATION = "Laplace's Gaussian at each value of the scales, corrected by importance sampling"
 
@@ -80,10 +82,8 @@ class _Proposer:
 @np.errstate(all="ignore")
 def corrected(marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -> Posterior | None:
     """The posterior, or None as soon as the weights prove too uneven."""
-    proposal, propose = (
-        scales.Proposal.of(peak, scales.profiles_of(marginal, peak), rng, is_widened=True),
-        _Proposer(marginal, peak, rng),
-    )
+    profiles, propose = scales.profiles_of(marginal, peak), _Proposer(marginal, peak, rng)
+    proposal = scales.Proposal.of(peak, profiles, rng, is_widened=True)
     latents, log_weights, count = [], np.empty(0), 0
     enough = ENOUGH_IF_CHEAP if marginal.offsets.shape[1] <= CHEAP_ROWS else ENOUGH
     with progress_bar("weighing draws") as bar:
@@ -98,9 +98,10 @@ def corrected(marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -
                 return None
             if check.efficiency * count >= enough and not check.is_poor:
                 break
-    if check.is_poor:
-        return None
     chosen = scales.resampled(log_weights, rng)
+    moved = proposal.standard[chosen].mean(0) - [profile.mean for profile in profiles]
+    if check.is_poor or (np.abs(moved) > MOST_MOVED * proposal.standard[chosen].std(0)).any():
+        return None
     constant = np.linalg.slogdet(peak.axes)[1] + propose.standardised.log_volume
     findings = check.findings | {"effective_draws": round(check.efficiency * count), "approximation": APPROXIMATION}
     log_evidence = logsumexp(np.nan_to_num(log_weights, nan=-np.inf), b=1 / count) + constant

@@ -119,8 +119,8 @@ class LinearPredictor(NamedTuple):
     @property
     def axes(self) -> dict[Hashable, list[str]]:
         """The labels of the coefficients, and of each group's terms."""
-        by_group = {self.named("terms", group): group.coding.names for group in self.groups}
-        return {self.named(FEATURES): self.fixed.names, **by_group}
+        by_group = [(self.named("terms", group), group.coding.names) for group in self.groups]
+        return dict([(self.named(FEATURES), self.fixed.names), *by_group])
 
     def arrays(self, cells: Cells, n_rows: int) -> dict[Hashable, np.ndarray]:
         """Its columns of the table, apart from the groups' codes."""

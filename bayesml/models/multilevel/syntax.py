@@ -188,7 +188,7 @@ def read_formula(text: str) -> tuple[str | None, RightSide]:
             raise reader.error("The left side is one column or function of columns, as in I(a + b).", 0)
         (left,) = reader.expressions(products[0])
     has_intercept, products = reader.expanded(tilde + 1, len(text))
-    fixed, offsets, smooths, groups = [], [], {}, list[GroupTerm]()
+    fixed, offsets, smooths, groups = list[tuple[str, ...]](), [], {}, list[GroupTerm]()
     for product in products:
         meaning = reader.meanings.get(product[0]) if len(product) == 1 else None
         if isinstance(meaning, tuple):

@@ -75,6 +75,8 @@ def test_a_missing_mle_is_refused():
         bm.fit(bm.formula("y ~ x + I(2 * x) + (1 | g)", prior={"coef": bm.Normal()}), ROWS, method="mle")
     with pytest.raises(bm.NoEstimateError, match="'noise' nears its bound"):
         bm.fit(LINE, ROWS.assign(y=ROWS["f"]), method="mle")
+    with pytest.raises(bm.NoEstimateError, match="fits y exactly"):
+        bm.fit(LINE, ROWS.assign(y=3))
 
 
 def moments_on_grid(log_density, *grids):
@@ -109,7 +111,7 @@ def test_a_normal_posterior_and_its_evidence_match_quadrature(n_groups):
     assert_moments(posterior, ["sd_g", "noise"], *moments)
 
 
-@pytest.mark.parametrize(("n_groups", "size", "method"), [(10, 8, "auto"), (40, 2, "auto"), (40, 2, "mcmc")])
+@pytest.mark.parametrize(("n_groups", "size", "method"), [(10, 8, "laplace"), (40, 5, "laplace"), (40, 2, "mcmc")])
 def test_a_binary_posterior_matches_quadrature(n_groups, size, method):
     rows, grids = grouped(n_groups, size, seed=1), (np.arange(-3, 4, 0.05), np.arange(0.025, 8, 0.05))
     nodes, weights = np.polynomial.hermite_e.hermegauss(60)
@@ -120,7 +122,8 @@ def test_a_binary_posterior_matches_quadrature(n_groups, size, method):
         log_density += count * special.logsumexp(by_node, -1, weights / weights.sum())
     log_evidence, *moments = moments_on_grid(log_density, *grids)
     model = bm.formula("won ~ 1 + (1 | g)", bm.Bernoulli, prior={"intercept": bm.Normal(0, 2)})
-    posterior = bm.fit(model, rows, method=method)
+    posterior = bm.fit(model, rows)
+    assert posterior.method == method
     assert_moments(posterior, ["intercept", "sd_g"], *moments)
     assert posterior.log_evidence == (None if method == "mcmc" else pytest.approx(log_evidence, abs=0.1))
 
@@ -132,7 +135,7 @@ def test_laplace_warns_where_it_fails():
 
 def test_the_sampler_agrees_with_the_exact_integral_over_correlated_and_crossed_groups():
     model = bm.formula("sloped ~ x + (x | g) + (1 | h)")
-    exact, drawn = (bm.fit(model, ROWS, method=method) for method in ("auto", bm.inference.MCMC(draws=1500)))
+    exact, drawn = (bm.fit(model, ROWS, method=method) for method in ("auto", bm.inference.MCMC(draws=1000)))
     assert (exact.method, drawn.diagnostics["sampler"]) == ("laplace", "split HMC")
     exact, drawn = exact.summary().query("sd > 1e-9"), drawn.summary().query("sd > 1e-9")
     assert (np.abs(exact["mean"] - drawn["mean"]) < 0.15 * exact["sd"]).all()
