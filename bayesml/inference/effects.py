@@ -83,6 +83,9 @@ class DenseMarginal:
         further = [random_start(self.target) for _ in range(FURTHER_STARTS * (self.cost < mode.CHEAP))]
         return [start[~self.is_latent] for start in [self._start, *further]]
 
+    def names_at(self, coordinates: np.ndarray) -> list[str]:
+        return self.layout.names_at(coordinates)
+
     def joined(self, positions: np.ndarray, latents: np.ndarray) -> np.ndarray:
         """The target's positions, from their two parts along a last axis."""
         whole = np.empty((*latents.shape[:-1], self.target.size))

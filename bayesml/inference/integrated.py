@@ -133,9 +133,9 @@ def point_at(marginal: Marginal, optimum: Optimum, ends: np.ndarray, doubts: tup
     if ends.any():
         is_one_sided = layout.mask(lambda part: part.is_bounded_below != part.is_bounded_above)
         exact = marginal.values((optimum.position + UNDERFLOW * ends * is_one_sided)[None], latents)
-        values |= {name: exact[name] for name in layout.spans}
+        values |= {name: exact[name] for name in layout.spans if np.isfinite(exact[name]).all()}
         findings["boundary"] = (
-            f"the estimate of {listing(layout.names_at(ends != 0))} is at the edge of its range (for a scale, 0). The "
+            f"the estimate of {listing(marginal.names_at(ends != 0))} is at the edge of its range (0 for a scale, ±1 for a correlation). The "
             'data cannot rule that out, which does not make it true: method="map" or "auto" stays inside.'
         )
     # New levels follow the groups' fitted spread, unless some parameter with a level of its own has no such prior.

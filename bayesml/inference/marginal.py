@@ -61,6 +61,9 @@ class Marginal(Protocol):
 
     def starts(self) -> list[np.ndarray]: ...
 
+    def names_at(self, coordinates: np.ndarray) -> list[str]:
+        """The parameters that reach a bound when these coordinates of ψ do."""
+
     def given(self, position: np.ndarray) -> GivenScales | None:
         """None where the latent values have no mode."""
 

@@ -45,8 +45,7 @@ class FormulaMarginal:
         self.cost = len(table) * len(terms) + self.design.arrow.n_corner**3 / CUBES_PER_ROW
         self._recent = np.zeros(self.design.size)
 
-    @staticmethod
-    def _effect_terms(problem: Problem, formula: Formula) -> list[Term]:
+    def _effect_terms(self, problem: Problem, formula: Formula) -> list[Term]:
         terms, table = [], problem.data.table
         for number, predictor in enumerate(formula.predictors):
             for owner in (*predictor.groups, *predictor.smooths):
@@ -56,6 +55,8 @@ class FormulaMarginal:
                 if owner.name in table.names:
                     codes, levels = np.asarray(table.encoded(owner.name)), problem.data.axes[owner.name]
                     term = term._replace(codes=codes, n_levels=len(levels))
+                if basis := self.population.bases.get(term.name):
+                    term = term._replace(values=term.values @ basis.matrix)
                 terms.append(term)
         return terms
 
@@ -80,6 +81,12 @@ class FormulaMarginal:
 
     def starts(self) -> list[np.ndarray]:
         return [self.population.start()[self.is_outer]]
+
+    def names_at(self, coordinates: np.ndarray) -> list[str]:
+        """Of a group's orthogonal terms, only the last has a declared sd. If another's is 0, a correlation is ±1."""
+        effects = [basis.effects for basis in self.population.bases.values()]
+        meant = {label: str(one.corr) for one in effects for label in self.layout.labels(one.sd)[:-1]}
+        return list(dict.fromkeys(meant.get(name, name) for name in self.layout.names_at(coordinates)))
 
     def widened(self, positions: np.ndarray, latents: np.ndarray | None = None) -> np.ndarray:
         """The population's positions, along a last axis. Latent coefficients are zero unless `latents` has them."""
@@ -106,6 +113,8 @@ class FormulaMarginal:
         for name, part in self.context.layout.parameters.items():
             if name not in found:
                 found[name] = latents[:, self.design.spans[name]].reshape(len(latents), *part.shape)
+            if basis := self.population.bases.get(name):
+                found[name] = found[name] @ basis.matrix.T
         return {name: found[name] for name in self.context.layout.parameters}
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.inference.problem import Problem
+from bayesml.models.multilevel.bases import orthogonal_terms
 from bayesml.models.multilevel.coding import INTERCEPT
 from bayesml.models.multilevel.defaults import defaults_for
 from bayesml.models.multilevel.formula import Formula
@@ -16,6 +17,7 @@ from bayesml.numerics.precision import to_numpy
 from bayesml.numerics.tracing import Program, jit_for_rare_use, trace
 from bayesml.parameters import Density, place
 
+SHRINKAGE = 1e-7  # of correlations. The engine inverts their matrix, and so keeps nine digits at ±1.
 START_STEPS = 6  # of Gauss-Newton. One is exact for a logarithm; cutpoints take a few.
 
 
@@ -26,7 +28,10 @@ class Natural(NamedTuple):
     arguments: Any  # of the likelihood, as one vector
     roots: dict[str, Any]  # of the covariance of each entry of effects
     log_prior: Any
-    values: dict[str, Any]
+    placed: dict[
+        str, Any
+    ]  # the parameters, with a group's sds and correlations in its orthogonal terms, if it has those
+    values: dict[str, Any]  # and as they are declared
 
 
 class Population:
@@ -37,19 +42,24 @@ class Population:
         self.effects = {name: entry for name, entry in problem.model.prior.items() if type(entry) is Effects}
         prior = {name: entry for name, entry in problem.model.prior.items() if name not in self.effects}
         self.layout = problem.layout.only([name for name in problem.layout.parameters if name in prior])
+        self.bases = dict(orthogonal_terms(problem, formula))
+        stand_ins = {name: entry for basis in self.bases.values() for name, entry in basis.stand_ins.items()}
         self._shapes: dict[str, tuple[int, ...]] = {}
 
         def natural(position: jax.Array) -> Natural:
-            values, log_prior, _ = place(prior, self.layout.unpack(position), density)
+            values, log_prior, _ = place(prior | stand_ins, self.layout.unpack(position), density)
             self._shapes = {name: jnp.shape(values[name]) for name in formula.outcome.parameters}
             coefficients = [
                 jnp.append(values.get(one.named("coef"), np.zeros(0)), values.get(one.named(INTERCEPT), 0.0))
                 for one in formula.predictors
             ]
             arguments = jnp.concatenate([np.zeros(0), *(jnp.ravel(values[name]) for name in self._shapes)])
-            roots = {name: entry.root(values) for name, entry in self.effects.items()}
-            declared = {name: values[name] for name in self.layout.parameters}
-            return Natural(coefficients, arguments, roots, jnp.asarray(log_prior, float), declared)
+            roots = {name: entry.root(values, SHRINKAGE) for name, entry in self.effects.items()}
+            placed = declared = {name: values[name] for name in self.layout.parameters}
+            for basis in self.bases.values():
+                own, log_ratio = basis.declared(prior, values, density)
+                declared, log_prior = declared | own, log_prior + log_ratio
+            return Natural(coefficients, arguments, roots, jnp.asarray(log_prior, float), placed, declared)
 
         self.program = trace(natural, np.zeros(self.layout.size))
         self.n_arguments = sum(map(math.prod, self._shapes.values()))
@@ -77,8 +87,8 @@ class Population:
             natural, jacobian, _ = self.at(position)
             gaps, slopes = [], []
             for name in names:
-                value, typical = np.ravel(natural.values[name]), np.ravel(defaults[name].typical)
-                by_position = jacobian.values[name].reshape(len(value), -1)
+                value, typical = np.ravel(natural.placed[name]), np.ravel(defaults[name].typical)
+                by_position = jacobian.placed[name].reshape(len(value), -1)
                 is_logged = defaults[name].is_positive
                 gaps.append(np.log(typical / value) if is_logged else typical - value)
                 slopes.append(by_position / value[:, None] if is_logged else by_position)

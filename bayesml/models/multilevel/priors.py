@@ -12,6 +12,8 @@ import numpy as np
 from bayesml.distributions import Distribution, MultivariateNormal, Normal
 from bayesml.numerics.arrays import Array
 
+ROUNDING = 1e-14  # in a correlation
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -41,11 +43,12 @@ class Effects:
     correlated: tuple[int, ...] = ()
     is_integrated = True  # a smooth has no `per`, by which other effects are known
 
-    def root(self, p: Mapping[str, Array]) -> jax.Array:
-        """The Cholesky factor of a vector's covariance."""
+    def root(self, p: Mapping[str, Array], shrinkage: float = ROUNDING) -> jax.Array:
+        """The Cholesky factor of a vector's covariance. Correlations are shrunk a little, so that ±1 has one too."""
         factor = jnp.eye(self.width)
         if self.corr:
-            factor = factor.at[np.ix_(self.correlated, self.correlated)].set(jnp.linalg.cholesky(p[self.corr]))
+            shrunk = (1 - shrinkage) * p[self.corr] + shrinkage * np.eye(len(self.correlated))
+            factor = factor.at[np.ix_(self.correlated, self.correlated)].set(jnp.linalg.cholesky(shrunk))
         return jnp.reshape(p[self.sd], (-1, 1)) * factor
 
     def __call__(self, p: Mapping[str, Array]) -> Distribution:

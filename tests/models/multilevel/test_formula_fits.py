@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 
 import bayesml as bm
 from bayesml.models.multilevel.likelihood import FormulaLikelihood
@@ -303,3 +303,41 @@ def test_a_saved_formula_needs_no_model_unless_it_has_code(tmp_path):
     assert bm.load(path, model=own).method == "mle"
     with pytest.raises(ValueError, match="own code"):
         bm.load(path)
+
+
+def test_a_slope_on_a_column_far_from_zero_keeps_its_declared_prior():
+    """Beside the same integral in the declared coordinates. Only the orthogonal ones cope with years."""
+    model, near = bm.formula("sloped ~ x + (x | g)"), ROWS.assign(x=ROWS["x"] + 1.5)
+    turned = bm.fit(model, near)
+    with mock.patch("bayesml.models.multilevel.population.orthogonal_terms", return_value=[]):
+        declared = bm.fit(model, near, method="laplace")
+    assert turned.log_evidence == pytest.approx(declared.log_evidence, abs=0.1)
+    turned, declared = turned.summary().query("sd > 1e-9"), declared.summary().query("sd > 1e-9")
+    assert (np.abs(turned["mean"] - declared["mean"]) < 0.15 * declared["sd"]).all()
+    years = bm.fit(model, ROWS.assign(x=2000 + 5 * ROWS["x"]))
+    assert years.method == "laplace"
+    assert 5 * years.estimate["sd_g"][1] == pytest.approx(turned["mean"]["sd_g[x]"], rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_singular_covariance_is_found_wherever_the_column_lies(seed):
+    """Slopes that do not vary, against a direct search over Cholesky factors. The MLE does not depend on the offset."""
+    rows = grouped(seed=seed).assign(y=lambda rows: rows["y"] - rows["f"] * (seed % 2))
+    X, y, same = (
+        np.column_stack([np.ones(96), rows["x"]]),
+        rows["y"].to_numpy(),
+        np.equal.outer(*2 * [rows["g"].values]),
+    )
+
+    def deviance(at):
+        loadings = X @ [[at[0], 0], at[1:]]
+        factor = np.linalg.cholesky(np.eye(96) + same * (loadings @ loadings.T))
+        squares = np.linalg.lstsq(*(linalg.solve_triangular(factor, part, lower=True) for part in (X, y)))[1].item()
+        return np.log(np.diag(factor)).sum() + 48 * (1 + np.log(2 * np.pi * squares / 96))
+
+    best = optimize.minimize(deviance, [0.5, 0, 0.5], method="BFGS", jac="3-point")
+    for offset in (0, 2000):
+        fitted = bm.fit(bm.formula("y ~ x + (x | g)"), rows.assign(x=rows["x"] + offset), method="mle")
+        assert fitted.diagnostics["log_likelihood"] == pytest.approx(-best.fun, abs=2e-4)
+        assert ("boundary" in fitted.diagnostics) == (abs(best.x[0] * best.x[2]) < 1e-4)
+    assert fitted.predictive({"x": 2000.0, "g": [99]}).sd < 2 * y.std()
