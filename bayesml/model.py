@@ -34,7 +34,7 @@ class FollowsPrior(Protocol):
 
 @runtime_checkable
 class ReadsData(Protocol):
-    """A likelihood that finds its own columns and `y`, and whose prior gets its numbers from them, as a formula does."""
+    """A likelihood that finds its own columns and `y`, and whose prior gets its numbers from them: a formula."""
 
     def declare(self, model: Model, X: Any, y: Any, sample_weight: Any, labels: bool) -> tuple[Model, Dataset]:
         """The model as it is for these data, and the data as it reads them."""

@@ -1,4 +1,4 @@
-"""A formula's default posterior beside long runs of NUTS on the same model: python -m inference.multilevel [NAME ...]"""
+"""A formula's default posterior beside long NUTS on the same model: python -m inference.multilevel [NAME ...]"""
 
 import sys
 
@@ -47,7 +47,7 @@ def fit(name, method):
 
 
 def misses(name):
-    """What ran; the worst errors of a mean and an sd, first apart from the effects and then in them; and the verdict."""
+    """What ran; the worst errors of a mean and an sd, outside the effects and then in them; and the verdict."""
     posterior, reference = fit(name, "auto"), fit(name, NUTS).summary().query("sd > 1e-9")
     ours = posterior.summary().loc[reference.index]
     errors = pd.DataFrame(

@@ -135,8 +135,8 @@ def point_at(marginal: Marginal, optimum: Optimum, ends: np.ndarray, doubts: tup
         exact = marginal.values((optimum.position + UNDERFLOW * ends * is_one_sided)[None], latents)
         values |= {name: exact[name] for name in layout.spans if np.isfinite(exact[name]).all()}
         findings["boundary"] = (
-            f"the estimate of {listing(marginal.names_at(ends != 0))} is at the edge of its range (0 for a scale, ±1 for a correlation). The "
-            'data cannot rule that out, which does not make it true: method="map" or "auto" stays inside.'
+            f"the estimate of {listing(marginal.names_at(ends != 0))} is at the edge of its range: 0 for a scale, "
+            '±1 for a correlation. The data allow that, which does not make it true. method="auto" stays inside.'
         )
     # New levels follow the groups' fitted spread, unless some parameter with a level of its own has no such prior.
     context = marginal.context

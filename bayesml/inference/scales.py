@@ -1,7 +1,7 @@
 """The posterior by numerical integration over a few scales ψ, with Laplace's Gaussian for all else at each ψ.
 
-As in INLA (Rue, Martino and Chopin 2009), the marginal energy M(ψ) is scanned along the axes of its Hessian. The product
-of those profiles is the proposal for quasi-random nodes, at each of which M is computed and latent values are drawn.
+As in INLA (Rue, Martino and Chopin 2009), the marginal energy M(ψ) is scanned along the axes of its Hessian. The
+product of those profiles is the proposal for quasi-random nodes, at each of which M is computed and latent values are drawn.
 The nodes' importance weights then make the integral exact, as far as M is.
 """
 
@@ -67,7 +67,7 @@ def peak_of(marginal: Marginal) -> Peak:
         if (collapsed := summit.escapes < 0).any():
             raise NoEstimateError(
                 f"The posterior does not exist: its density rises without limit as "
-                f"{listing(marginal.layout.names_at(collapsed))} nears 0, as when the model fits y exactly. Give that a "
+                f"{listing(marginal.names_at(collapsed))} nears 0, as when the model fits y exactly. Give that a "
                 "known value, or a prior that keeps it off zero."
             )
     best = min(summits, key=lambda summit: summit.optimum.value, default=None)
@@ -125,7 +125,7 @@ class Profile(NamedTuple):
             if root < REACH:
                 points.append((sign * distance * REACH / root, sign * REACH))
         distances, roots = np.transpose(sorted(points))
-        edges = np.sinh(np.linspace(*np.arcsinh(distances[[0, -1]]), GRID + 1))
+        edges = np.sinh(np.linspace(np.arcsinh(distances[0]), np.arcsinh(distances[-1]), GRID + 1))
         return cls(edges, PchipInterpolator(distances, roots)((edges[1:] + edges[:-1]) / 2) ** 2 / 2)
 
     @property
@@ -193,8 +193,8 @@ def _visit(
 def integrate(marginal: Marginal, peak: Peak, rng: np.random.Generator) -> Posterior:
     """Draws from the posterior, with doubts if either the integral or the Gaussian fails its check.
 
-    Where the trial nodes have even weights, the proposal is the posterior. Then each draw keeps its own ψ, and takes its
-    latent values from the nearest node. Otherwise the draws are made at many nodes, and resampled by weight.
+    Where the trial nodes have even weights, the proposal is the posterior. Then each draw keeps its own ψ, and takes
+    its latent values from the nearest node. Otherwise the draws are made at many nodes, and resampled by weight.
     """
     profiles, is_costly = profiles_of(marginal, peak), marginal.cost > COSTLY
     proposal = Proposal.of(peak, profiles, rng, is_widened=False)

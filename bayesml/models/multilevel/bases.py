@@ -1,8 +1,8 @@
 """Coordinates in which a group's correlated terms are orthogonal over the rows.
 
-A slope on a column that is far from zero, such as a year, has a correlation near ±1 with its intercept. The posterior of
+A slope on a column that is far from zero, such as a year, has a correlation near ±1 with its intercept. The density of
 the sds and the correlation is then a thin, curved ridge. So the engine works with effects u' for the columns Z T, where
-u = T u'. The prior stays as declared. With k terms, a posterior moves to the sds s' and correlations of u' by the factor
+u = T u'. The prior stays as declared. With k terms, a posterior in the sds s' and correlations of u' gains the factor
 
     |T| ^ (k + 1) · Π (s' / s) ^ k,
 

@@ -56,7 +56,7 @@ class Factor(NamedTuple):
             name = self.column.name
             raise NoEstimateError(
                 f"Column {name!r} has levels that the training data lacked ({listing(unseen)}), so they have no "
-                f"coefficient. It had {listing(self.column.level_names)}. A group term, (1 | {name}), predicts new ones."
+                f"coefficient. It had {listing(self.column.level_names)}. A group term, (1 | {name}), takes new ones."
             )
         return codes[:, None] == np.arange(self.omits_first, len(self.column.level_names))
 

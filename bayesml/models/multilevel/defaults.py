@@ -116,8 +116,8 @@ def _fixed(
         yield "cutpoints", Default(prior, at_anchor.shape, equal_shares)
     elif predictor.has_intercept:
         at_anchor = d.Normal(units.centre, WIDTH * units.unit)
-        prior = AnchoredIntercept(at_anchor, anchor, coef) if predictor.fixed.products else at_anchor
-        yield predictor.named(INTERCEPT), Default(prior, (), units.centre)
+        intercept = AnchoredIntercept(at_anchor, anchor, coef) if predictor.fixed.products else at_anchor
+        yield predictor.named(INTERCEPT), Default(intercept, (), units.centre)
 
 
 def _varying(

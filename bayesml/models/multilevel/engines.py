@@ -24,7 +24,7 @@ PLAN = sampling.Plan(chains=4, warmup=60, draws=600)
 def engine_for(problem: Problem, formula: Formula) -> Engine | None:
     """The fast engine needs the formula's own effects, and no other entry that depends on the rest."""
     prior, method = problem.model.prior, problem.method
-    owners = [(one, owner) for one in formula.predictors for owner in (*one.groups, *one.smooths)]
+    owners = [(one, owner) for one in formula.predictors for owner in one.varying]
     effects = {predictor.named("effect", owner) for predictor, owner in owners}
     others = [entry for name, entry in prior.items() if name not in effects]
     is_ours = all(type(prior[name]) is Effects for name in effects)

@@ -124,8 +124,8 @@ def numbers_of(expression: str, cells: Cells) -> np.ndarray:
     if not (is_finite := np.isfinite(values)).all():
         count, row = np.sum(~is_finite), np.argmin(is_finite)
         raise ValueError(
-            f"{label_of(expression)} is {values[row]} in row {row}, and not finite in {count:,} of the rows. Look for a "
-            "logarithm, root or division at zero or below."
+            f"{label_of(expression)} is {values[row]} in row {row}, and not finite in {count:,} of the rows. Look for "
+            "a logarithm, root or division at zero or below."
         )
     return values
 

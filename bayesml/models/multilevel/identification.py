@@ -54,8 +54,8 @@ def require_identified(formula: Formula, data: Dataset, checked: set[str]) -> No
         has_own_noise &= not predictor.prefix and ("noise" in checked or "noise" not in formula.outcome.parameters)
         for group in predictor.groups:
             sd = predictor.named("sd", group)
-            if sd in checked and (reason := _fault_of(predictor, group, data, is_centred, has_own_noise)):
-                raise _refuse(f"the group term of {group.name!r}", reason, sd)
+            if sd in checked and (fault := _fault_of(predictor, group, data, is_centred, has_own_noise)):
+                raise _refuse(f"the group term of {group.name!r}", fault, sd)
 
 
 def _fault_of(
@@ -63,7 +63,8 @@ def _fault_of(
 ) -> str | None:
     weights = data.row_weights
     codes, n_levels = np.asarray(data.table.encoded(group.name)), len(data.axes[group.name])
-    fixed, terms = (np.asarray(predictor.array(data.table, *key)) for key in [("coef",), ("effect", group)])
+    fixed = np.asarray(predictor.array(data.table, "coef"))
+    terms = np.asarray(predictor.array(data.table, "effect", group))
     if n_levels < 2:
         return "it has one level"
     if has_own_noise and np.bincount(codes, weights).max() <= 1:

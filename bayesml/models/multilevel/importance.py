@@ -23,7 +23,7 @@ ENOUGH, ENOUGH_IF_CHEAP, CHEAP_ROWS = 1000, 2500, 2000  # effective draws: error
 LEAST_EFFICIENCY, EARLY = 0.25, 4 * BATCH  # under this share chains are quicker; the first draws may fall to half of it
 # In sds of a scale. Where Laplace errs by more, a level's weights have tails so heavy that a sample hides them.
 MOST_MOVED = 0.3
-EPSILON = 1e-15  # keeps a uniform number off 0 and 1, whose normal scores are infinite
+EPSILON = 1e-12  # keeps a uniform number off 0 and 1, whose normal scores are infinite
 APPROXIMATION = "Laplace's Gaussian at each value of the scales, corrected by importance sampling"
 
 
@@ -46,7 +46,7 @@ class _Proposer:
         return np.concatenate(latents), np.concatenate(log_weights)
 
     def _block(self, standard: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        normals = self.rng.standard_normal((self.marginal.design.size, self.count))
+        normals = ndtri(self._uniforms(self.marginal.design.size))
         points, term = np.repeat(np.vstack([standard.T, normals]), PROPOSALS, 1), self.standardised.independent_term
         if term is not None:
             own = self._stratified((term.n_levels, term.width, self.count, PROPOSALS))
@@ -64,6 +64,11 @@ class _Proposer:
         shared = np.sum(normals[term.size :] ** 2, 0) / 2 - (energy - level_priors.sum(0))[::PROPOSALS]
         return kept.T, shared + log_means.sum(0) + term.size * np.log(WIDENING)
 
+    def _uniforms(self, size: int) -> np.ndarray:
+        """As (size, draws). They are a Latin hypercube, which nearly halves the error of a posterior mean."""
+        strata = self.rng.permuted(np.tile(np.arange(self.count), (size, 1)), axis=1)
+        return (strata + self.rng.uniform(EPSILON, 1 - EPSILON, strata.shape)) / self.count
+
     def _stratified(self, shape: tuple[int, ...]) -> np.ndarray:
         """Standard normal numbers, which along the last axis are a Latin hypercube over the second."""
         strata = np.broadcast_to(np.arange(PROPOSALS), shape).copy()
@@ -75,7 +80,7 @@ class _Proposer:
         by_proposal = np.fmax(np.moveaxis(log_weights, -1, 0), -np.inf, order="C")
         top = by_proposal.max(0)
         cumulative = np.cumsum(np.exp(by_proposal - top), 0)
-        chosen = np.sum(cumulative < cumulative[-1] * self.rng.random(top.shape), 0)
+        chosen = np.sum(cumulative < cumulative[-1] * self._uniforms(len(top)), 0)
         return top + np.log(cumulative[-1] / PROPOSALS), chosen
 
 

@@ -48,7 +48,7 @@ class FormulaMarginal:
     def _effect_terms(self, problem: Problem, formula: Formula) -> list[Term]:
         terms, table = [], problem.data.table
         for number, predictor in enumerate(formula.predictors):
-            for owner in (*predictor.groups, *predictor.smooths):
+            for owner in predictor.varying:
                 term = Term(
                     predictor.named("effect", owner), number, np.asarray(predictor.array(table, "effect", owner))
                 )
@@ -92,8 +92,8 @@ class FormulaMarginal:
         """The population's positions, along a last axis. Latent coefficients are zero unless `latents` has them."""
         whole = np.zeros((*positions.shape[:-1], len(self.is_outer)))
         whole[..., self.is_outer] = positions
-        for name, places in self.places.items() if latents is not None else ():
-            whole[..., places] = latents[..., self.design.spans[name]]
+        for name, places in self.places.items():
+            whole[..., places] = 0 if latents is None else latents[..., self.design.spans[name]]
         return whole
 
     @np.errstate(all="ignore")
@@ -229,7 +229,7 @@ class FormulaConditional:
         mixed = found.mixed @ by_argument
         response = np.einsum("abi,bid->aid", curvature, slopes) + mixed
         whitened = self.factor.root_transposed_times(self.design.transposed(response))
-        rough = np.tensordot(slopes, response, 2 * [(0, 1)]) + np.tensordot(mixed, slopes, 2 * [(0, 1)])
+        rough = np.tensordot(slopes, response, ((0, 1), (0, 1))) + np.tensordot(mixed, slopes, ((0, 1), (0, 1)))
         rough += by_argument.T @ found.argument_curvature @ by_argument - whitened.T @ whitened
         is_logarithm = self.marginal.layout.mask(lambda part: part.is_bounded_below and not part.is_bounded_above)
         rough += np.diag(is_logarithm * (found.by_argument @ by_argument))

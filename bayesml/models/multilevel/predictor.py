@@ -112,6 +112,11 @@ class LinearPredictor(NamedTuple):
             prefix, side.fixed.has_intercept and not has_cutpoints, fixed, side.offsets, tuple(groups), tuple(smooths)
         )
 
+    @property
+    def varying(self) -> list[Group | Smooth]:
+        """The terms that have effects."""
+        return [*self.groups, *self.smooths]
+
     def named(self, kind: str, owner: Group | Smooth | None = None) -> str:
         """The name of a parameter, such as "coef", or "sd_Subject" for a group or a smooth."""
         return self.prefix + kind + ("" if owner is None else f"_{owner.name}")

@@ -43,7 +43,7 @@ class Effects:
     correlated: tuple[int, ...] = ()
     is_integrated = True  # a smooth has no `per`, by which other effects are known
 
-    def root(self, p: Mapping[str, Array], shrinkage: float = ROUNDING) -> jax.Array:
+    def root(self, p: Mapping[str, Any], shrinkage: float = ROUNDING) -> jax.Array:
         """The Cholesky factor of a vector's covariance. Correlations are shrunk a little, so that ±1 has one too."""
         factor = jnp.eye(self.width)
         if self.corr:

@@ -37,7 +37,7 @@ class Sensitivities(NamedTuple):
 
 
 class Rows:
-    """The loss as a function of predictors of (predictors, rows), and of the likelihood's other arguments as a vector."""
+    """The loss as a function of predictors of (predictors, rows), and of a vector of the other arguments."""
 
     def __init__(self, formula: Formula, data: Dataset, unpack: Callable[[Any], dict[str, Any]], n_arguments: int):
         self.count, length = data.n_rows, padded_length(data.n_rows)
@@ -81,8 +81,9 @@ class Rows:
 
         The changes are (levels, width, points, changes), and the result has no width.
         """
+        assert term.codes is not None
         rows = np.where(np.arange(self._shape[1]) < self.count, np.arange(self._shape[1]), 0)
-        arrays = jax.device_put((np.take(term.codes, rows), term.values[rows], np.eye(self._shape[0])[term.predictor]))
+        arrays = jax.device_put((term.codes[rows], term.values[rows], np.eye(self._shape[0])[term.predictor]))
         compiled = functools.partial(_level_losses, self._program, self._weights, arrays)
         return lambda predictors, *others: np.asarray(compiled(self._padded(predictors, 1), *others))
 

@@ -9,6 +9,7 @@ import numpy as np
 from bayesml.inference.scales import Peak
 from bayesml.models.multilevel.marginal import FormulaConditional, FormulaMarginal
 from bayesml.models.multilevel.transport import TermMap
+from bayesml.numerics.arrays import Array
 from bayesml.numerics.precision import to_numpy
 from bayesml.numerics.tracing import Program, jit_for_loops
 from bayesml.posterior.representation import Arrays
@@ -21,8 +22,8 @@ class _Transport(NamedTuple):
 
     population: Program
     maps: list[TermMap]
-    outer: jax.Array  # the places of ψ in the population's position
-    coefficients: jax.Array  # and the places of latent coefficients: there, and among the latent values
+    outer: Array  # the places of ψ in the population's position
+    coefficients: Array  # and the places of latent coefficients: there, and among the latent values
 
     def __call__(self, point: jax.Array) -> tuple[jax.Array, ...]:
         """The latent values, the likelihood's arguments, and the energy of the prior with that of the map.
@@ -42,7 +43,7 @@ class _Transport(NamedTuple):
 
 @jit_for_loops
 def _forward(transport: _Transport, points: jax.Array) -> tuple[jax.Array, ...]:
-    return jax.vmap(transport, -1, -1)(points)
+    return jax.vmap(transport.__call__, -1, -1)(points)
 
 
 @jit_for_loops
