@@ -35,6 +35,6 @@ for color, method in enumerate(["mle", "map"]):
 left.axvline(TRUE_SD, color="black", linestyle=":", label="truth")
 left.set(xlabel="sd between clinics", ylabel="posterior density")
 left.legend(frameon=False)
-bm.plots.coefficients(fits, "effect_clinic", ax=right)
+bm.plots.coefficients(fits, "effect_clinic", ax=right).get_legend().remove()  # the colours are those on the left
 figure.savefig("few_groups.png", dpi=110)
 print("\nSaved few_groups.png")

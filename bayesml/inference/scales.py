@@ -1,8 +1,8 @@
 """The posterior by numerical integration over a few scales ψ, with Laplace's Gaussian for all else at each ψ.
 
 As in INLA (Rue, Martino and Chopin 2009), the marginal energy M(ψ) is scanned along the axes of its Hessian. The
-product of those profiles is the proposal for quasi-random nodes, at each of which M is computed and latent values are drawn.
-The nodes' importance weights then make the integral exact, as far as M is.
+product of those profiles is the proposal for quasi-random nodes, at each of which M is computed and latent values are
+drawn. The nodes' importance weights then make the integral exact, as far as M is.
 """
 
 import math

@@ -23,6 +23,8 @@ from bayesml.models.multilevel.predictor import LinearPredictor
 from bayesml.models.multilevel.syntax import RightSide, read_formula
 from bayesml.numerics.arrays import Array
 
+UNITS = "A unit is the sd of y, or about 1 under a link. A fit's model has these rules as numbers."
+
 
 @dataclass(frozen=True, eq=False)
 class Formula:
@@ -79,4 +81,5 @@ class Formula:
         lines = [self.outcome.describe(self.trials, self.censored)]
         lines += [f"y = {label_of(self.left)}"] if self.left else []
         pairs = zip(self.outcome.prefixes, self.texts, strict=True)
-        return "\n  ".join(lines + [f"{prefix}f = {text.rpartition('~')[2].strip()}" for prefix, text in pairs])
+        lines += [f"{prefix}f = {text.partition('~')[2].strip()}" for prefix, text in pairs]
+        return "\n  ".join(lines if self.predictors else [*lines, UNITS])
