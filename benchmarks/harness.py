@@ -1,6 +1,7 @@
 """Each contender runs in a fresh process: one cold fit, then warm fits on new data of the same shape."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -101,13 +102,13 @@ def compared(name, job):
             ratios = ["worse fit", "worse fit"]
         elif not contender.startswith(OURS):
             ratios = [times(found["cold"] / ours["cold"]), times(found["cost"] / ours["cost"])]
-        digits = ".0f" if job.per_quality else ".4f"
+        digits = ".0f" if "ESS" in job.quality_name else ".4f"
         yield {
             "job": name,
             "contender": contender,
             "cold, s": f"{found['cold']:.3g}",
             "warm, s": f"{found['warm']:.3g}",
-            "quality": f"{job.quality_name} {found['quality']:{digits}}",
+            "quality": "a point" if math.isnan(found["quality"]) else f"{job.quality_name} {found['quality']:{digits}}",
             "peak MiB": f"{found['memory']:.0f}",
             "cold ratio": ratios[0],
             "warm ratio": ratios[1],

@@ -16,7 +16,9 @@ from bayesml.numerics.linalg import covariance_root
 from bayesml.numerics.memory import require_room
 
 DENSE_SPEEDUP = 200  # roughly how many multiplications a dense product does in the time of one scattered pair
-SMALL_CORNER = 256  # is inverted, since a triangular solve would spend longer in waking its threads than in working
+# Up to this size the corner is left to NumPy, and inverted. SciPy's triangular routines do less work, but have threads
+# of their own, which contend with NumPy's for longer than that saves.
+SMALL_CORNER = 800
 BYTES_PER_PAIR, BYTES_PER_DENSE = 32, 32  # with the temporary copies of each
 
 
@@ -90,7 +92,11 @@ class ArrowFactor:
         corner[n_thin:, n_thin:] = -(self._dense.T @ self._dense)
         rows, columns = arrow.corner_places
         corner[rows, columns] = corner[columns, rows] = corner[rows, columns] + entries[arrow.in_corner]
-        self._corner = scipy.linalg.cholesky(corner.T, lower=True, overwrite_a=True, check_finite=False)
+        self._is_small = arrow.n_corner <= SMALL_CORNER
+        if self._is_small:
+            self._corner = np.linalg.cholesky(corner)
+        else:
+            self._corner = scipy.linalg.cholesky(corner.T, lower=True, overwrite_a=True, check_finite=False)
         pivots = np.log(np.diag(self._corner)).sum() - np.log(np.diagonal(self._whiten, 0, 1, 2)).sum()
         self.log_determinant = 2 * float(pivots)
 
@@ -122,8 +128,15 @@ class ArrowFactor:
     def _corner_root(self) -> np.ndarray:
         return covariance_root(self._corner) if self.arrow.n_corner else self._corner
 
+    def _corner_inverse(self) -> np.ndarray:
+        if self._is_small:
+            return self._corner_root @ self._corner_root.T
+        lower = scipy.linalg.lapack.dpotri(self._corner, lower=True)[0]  # the other triangle holds zeros
+        lower[np.diag_indices(len(lower))] /= 2
+        return lower + lower.T
+
     def _corner_solve(self, vectors: np.ndarray, transposed: bool) -> np.ndarray:
-        if self.arrow.n_corner <= SMALL_CORNER:
+        if self._is_small:
             return (self._corner_root if transposed else self._corner_root.T) @ vectors
         return scipy.linalg.solve_triangular(self._corner, vectors, int(transposed), lower=True, check_finite=False)
 
@@ -151,9 +164,7 @@ class ArrowFactor:
         """H⁻¹ where H has entries: S⁻¹ in the corner, -L⁻ᵀ Ĉ S⁻¹ in the border, L⁻ᵀ (I + Ĉ S⁻¹ Ĉᵀ) L⁻¹ in a block."""
         arrow, n_thin, unwhiten = self.arrow, self.arrow.n_thin, self._whiten.mT
         found, shape = np.empty(arrow.n_entries), (arrow.n_blocks, arrow.width, arrow.n_corner - n_thin)
-        corner = scipy.linalg.lapack.dpotri(self._corner, lower=True)[0] if arrow.n_corner else self._corner
-        corner = corner + corner.T  # the other triangle held zeros
-        corner.flat[:: arrow.n_corner + 1] /= 2
+        corner = self._corner_inverse()
         found[arrow.in_corner] = corner[arrow.corner_places]
         dense = self._border_times(corner[:, n_thin:])
         found[arrow.in_dense] = -self._by_block(unwhiten, dense)[arrow.dense_places]

@@ -66,5 +66,5 @@ def orthogonal_terms(problem: Problem, formula: Formula) -> Iterator[tuple[str, 
                 continue
             columns = np.asarray(predictor.array(data.table, "effect", group))
             products = (columns.T * data.row_weights) @ columns
-            if np.isinf(sd.support.bounds[1]).all() and (factor := cholesky(products, LEAST_PIVOT)) is not None:
+            if np.all(sd.support.bounds[1] == np.inf) and (factor := cholesky(products, LEAST_PIVOT)) is not None:
                 yield name, OrthogonalTerms(effects, covariance_root(factor) * np.sqrt(np.diag(products)))

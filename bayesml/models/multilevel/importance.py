@@ -21,8 +21,9 @@ PROPOSALS, WIDENING = 4, 1.08  # for each level. A level's tails are its prior's
 BATCH, FEW, MANY_ROWS = 64, 4, 2**16  # draws between looks at the weights; and at once, in all but small data
 ENOUGH, ENOUGH_IF_CHEAP, CHEAP_ROWS = 1000, 2500, 2000  # effective draws: errors of 0.03 sds, and of 0.02
 LEAST_EFFICIENCY, EARLY = 0.25, 4 * BATCH  # under this share chains are quicker; the first draws may fall to half of it
-# In sds of a scale. Where Laplace errs by more, a level's weights have tails so heavy that a sample hides them.
-MOST_MOVED = 0.3
+# The weights may move a scale by so many sds: times the root of the number of levels, and within these limits. Where
+# Laplace errs by more for each level, its weights have tails so heavy that a sample hides them.
+MOST_MOVED, MOVED_LIMITS = 0.025, (0.3, 0.8)
 EPSILON = 1e-12  # keeps a uniform number off 0 and 1, whose normal scores are infinite
 APPROXIMATION = "Laplace's Gaussian at each value of the scales, corrected by importance sampling"
 
@@ -105,7 +106,8 @@ def corrected(marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -
                 break
     chosen = scales.resampled(log_weights, rng)
     moved = proposal.standard[chosen].mean(0) - [profile.mean for profile in profiles]
-    if check.is_poor or (np.abs(moved) > MOST_MOVED * proposal.standard[chosen].std(0)).any():
+    allowed = np.clip(MOST_MOVED * np.sqrt(marginal.design.arrow.n_blocks), *MOVED_LIMITS)
+    if check.is_poor or (np.abs(moved) > allowed * proposal.standard[chosen].std(0)).any():
         return None
     constant = np.linalg.slogdet(peak.axes)[1] + propose.standardised.log_volume
     findings = check.findings | {"effective_draws": round(check.efficiency * count), "approximation": APPROXIMATION}

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesml.distributions import Gamma, HalfFlat
 from bayesml.inference.problem import Problem
 from bayesml.models.multilevel.bases import orthogonal_terms
 from bayesml.models.multilevel.coding import INTERCEPT
@@ -44,6 +45,9 @@ class Population:
         self.layout = problem.layout.only([name for name in problem.layout.parameters if name in prior])
         self.bases = dict(orthogonal_terms(problem, formula))
         stand_ins = {name: entry for basis in self.bases.values() for name, entry in basis.stand_ins.items()}
+        if density == "likelihood":  # only a prior's support counts, and a Gamma's density is slow to trace
+            is_positive = {name for name, entry in prior.items() if type(entry) is Gamma}
+            stand_ins |= {name: HalfFlat(shape=self.layout.parameters[name].shape) for name in is_positive}
         self._shapes: dict[str, tuple[int, ...]] = {}
 
         def natural(position: jax.Array) -> Natural:
