@@ -185,6 +185,7 @@ def _visit(
                     -conditional.energy - proposal.log_density[node],
                 )
                 latents[rows] = _latents_at(conditional, rng.standard_normal((latents.shape[1], len(rows)))).T
+            del conditional  # its factor may be large
             bar.update()
     return log_weights
 

@@ -106,13 +106,15 @@ class ArrowFactor:
         self._cells = np.einsum("cab,cb->ca", self._whiten[arrow.cell_blocks], entries[arrow.in_thin])
         thin = self._cells.ravel(), arrow.thin_rows.ravel(), arrow.column_starts
         self._thin = sp.csc_array(thin, (arrow.edge, arrow.n_thin))
-        shape = len(self._cells), arrow.n_corner**2
-        self._pairs = [
-            sp.csr_array((part.take(arrow.partners), arrow.pair_places, arrow.pair_starts), shape)
-            for part in self._cells.T
-        ]
-        first, *others = (pairs.T @ -part for pairs, part in zip(self._pairs, self._cells.T, strict=True))
+        first, *others = (self._pairs(part).T @ -part for part in self._cells.T)
         return sum(others, first).reshape(arrow.n_corner, arrow.n_corner)
+
+    def _pairs(self, cells: np.ndarray) -> sp.csr_array:
+        """For each cell, its block's cells at their pairs' places in S. It is too large to keep."""
+        arrow = self.arrow
+        return sp.csr_array(
+            (cells[arrow.partners], arrow.pair_places, arrow.pair_starts), (len(cells), arrow.n_corner**2)
+        )
 
     def _by_block(self, blocks: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         if self.arrow.width == 1:  # NumPy's product of many small matrices is several times slower
@@ -170,7 +172,7 @@ class ArrowFactor:
         found[arrow.in_dense] = -self._by_block(unwhiten, dense)[arrow.dense_places]
         blocks = np.eye(arrow.width) + np.einsum("jac,jbc->jab", dense.reshape(shape), self._dense.reshape(shape))
         if n_thin:
-            cells = np.column_stack([pairs @ corner.ravel("K") for pairs in self._pairs])
+            cells = np.column_stack([self._pairs(part) @ corner.ravel("K") for part in self._cells.T])
             beside = self._dense.reshape(shape)[arrow.cell_blocks]
             cells += np.einsum("cad,cd->ca", beside, corner[:, n_thin:][arrow.cell_columns])
             found[arrow.in_thin] = -np.einsum("cab,cb->ca", unwhiten[arrow.cell_blocks], cells)

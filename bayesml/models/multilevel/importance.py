@@ -19,7 +19,7 @@ from bayesml.posterior import Posterior
 
 PROPOSALS, WIDENING = 4, 1.08  # for each level. A level's tails are its prior's, so they are wider than the Gaussian's.
 BATCH, FEW, MANY_ROWS = 64, 4, 2**16  # draws between looks at the weights; and at once, in all but small data
-ENOUGH, ENOUGH_IF_CHEAP, CHEAP_ROWS = 1000, 2500, 2000  # effective draws: errors of 0.03 sds, and of 0.02
+ROW_BUDGET, ENOUGH = 8e6, (500, 2500)  # effective draws times rows, within these limits: errors of 0.04 to 0.02 sds
 LEAST_EFFICIENCY, EARLY = 0.25, 4 * BATCH  # under this share chains are quicker; the first draws may fall to half of it
 # The weights may move a scale by so many sds: times the root of the number of levels, and within these limits. Where
 # Laplace errs by more for each level, its weights have tails so heavy that a sample hides them.
@@ -91,7 +91,7 @@ def corrected(marginal: FormulaMarginal, peak: Peak, rng: np.random.Generator) -
     profiles, propose = scales.profiles_of(marginal, peak), _Proposer(marginal, peak, rng)
     proposal = scales.Proposal.of(peak, profiles, rng, is_widened=True)
     latents, log_weights, count = [], np.empty(0), 0
-    enough = ENOUGH_IF_CHEAP if marginal.offsets.shape[1] <= CHEAP_ROWS else ENOUGH
+    enough = np.clip(ROW_BUDGET / marginal.offsets.shape[1], *ENOUGH)
     with progress_bar("weighing draws") as bar:
         while count < len(proposal.standard):
             rows = slice(count, count := count + BATCH)
