@@ -18,9 +18,10 @@ from bayesml.inference.curvature import descent_root, most_exact_objective
 from bayesml.inference.gaussian import Gaussian
 from bayesml.inference.marginal import bounded_in, latent_mode
 from bayesml.inference.methods import PointMethod
-from bayesml.inference.problem import Problem
+from bayesml.inference.problem import OffersEngines, Problem
 from bayesml.inference.start import checked_start, random_start
 from bayesml.inference.target import Target
+from bayesml.model import ReadsData
 from bayesml.numerics.linalg import cholesky, flat_coordinates
 from bayesml.numerics.newton import Optimum
 from bayesml.numerics.precision import is_traced
@@ -37,7 +38,9 @@ RIDGE, RIDGE_STEP = 1e-3, 1e-4  # among scales: a scaled curvature that counts a
 
 def effects_in(problem: Problem) -> list[str]:
     """The entries with a value for each level whose prior is Normal, and depends on other parameters."""
-    prior, found = problem.model.prior, []
+    prior, likelihood, found = problem.model.prior, problem.model.likelihood, list[str]()
+    if isinstance(likelihood, OffersEngines) and not isinstance(likelihood, ReadsData):
+        return found  # a ready-made model's methods mean the same on every engine
 
     def note(name: str, distribution: Distribution) -> jax.Array:
         is_by_level = distribution.per is not None or getattr(prior[name], "is_integrated", False)

@@ -11,7 +11,7 @@ from bayesml.inference.methods import Method, PointMethod, read_method
 from bayesml.inference.problem import Engine, OffersEngines, Problem
 from bayesml.inference.reading import declared_for
 from bayesml.inference.target import GradientError, Target
-from bayesml.model import LEFT_SIDE, Model, outcome_in
+from bayesml.model import LEFT_SIDE, Model, ReadsData, outcome_in
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
 from bayesml.numerics.shards import refuse_if_sharded
@@ -61,6 +61,8 @@ def fit(
     """
     if not isinstance(model, Model):
         raise ValueError(f"fit takes a bm.Model, not {type(model).__name__}. An estimator has its own fit(X, y).")
+    if isinstance(y, str | Method) and isinstance(model.likelihood, ReadsData):
+        raise ValueError(f"The third argument of fit is y. To choose a method, write method={y!r}.")
     refuse_if_sharded("bm.fit")
     settings, seed = read_method(method), read_seed(random_state)
     if settings.name != "mle":

@@ -115,6 +115,14 @@ def parameter_for(argument: str) -> str:
     return {"scale": "noise", "total_count": "trials"}.get(argument, argument)
 
 
+def _own_link(kind: type[Distribution]) -> tuple[Callable[[Array], Array], str]:
+    """From the predictor to the argument that it gives, for a class that is not in `FORMS`, and that in words."""
+    name, is_positive = predicted_argument(kind)
+    if is_positive or name in ("rate", "scale"):
+        return jnp.exp, "exp(f)"
+    return (jax.nn.sigmoid, "sigmoid(f)") if name == "probs" else (jnp.asarray, "f")
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """A distribution's class, or a function of the predictor, and what is wrapped around it.
@@ -166,10 +174,9 @@ class Outcome:
 
     def _base(self, predictor: Array, arguments: dict[str, Any]) -> Distribution:
         if kind := self._own_class:
-            predicted, is_positive = predicted_argument(kind)
+            predicted, (link, _) = predicted_argument(kind)[0], _own_link(kind)
             given = {name: arguments.get(parameter_for(name)) for name in argument_fields(kind)}
-            linked = jnp.exp(predictor) if is_positive else predictor
-            return kind(**given | {predicted: jax.nn.sigmoid(predictor) if predicted == "probs" else linked})
+            return kind(**given | {predicted: link(predictor)})
         found = (FORMS[self.source].build if self.source in FORMS else self.source)(predictor, **arguments)
         if not isinstance(found, Distribution):
             raise ValueError(f"it must return a distribution, such as bm.Normal(...), not {type(found).__name__}.")
@@ -218,8 +225,10 @@ class Outcome:
         if self.source in FORMS:
             text = FORMS[self.source].wording.format(f="f", **names)
         else:
-            is_positive = self._own_class and predicted_argument(self._own_class)[1]
-            parts = ["exp(f)" if is_positive else "f", *(names[name] for name in self.arguments)]
+            parts = [
+                _own_link(self._own_class)[1] if self._own_class else "f",
+                *(names[name] for name in self.arguments),
+            ]
             text = f"{getattr(self.source, '__name__', 'likelihood')}({', '.join(parts)})"
         text = f"{self.zeros.__name__}({text}, logits=zero_f)" if self.zeros else text
         return text if censored is None else f"Censored({text}, right={censored})"
