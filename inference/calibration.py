@@ -1,9 +1,11 @@
-"""Simulation-based calibration (Talts et al. 2018): python -m inference.calibration [replications] [word]
+"""Simulation-based calibration (Talts et al. 2018): python -m inference.calibration [replications] [pattern]
 
 Draw parameters from the prior and data from the likelihood, then fit. If the engine is right, the truth's rank among
 the posterior draws is uniform. The rank of the log likelihood is tested too, since it also sees errors in correlations.
 """
 
+import contextlib
+import re
 import sys
 import warnings
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from scipy import special, stats
 
 import bayesml as bm
 from bayesml.inference.split_hmc import SplitHMC
+from bayesml.models.multilevel import engines
 
 BINS, KEPT_DRAWS, FALSE_ALARMS = 10, 49, 0.01
 X = np.random.default_rng(0).standard_normal((12, 2)) @ [[1, 0.8], [0, 0.6]] + 0.5
@@ -91,7 +94,13 @@ def _formula(likelihood, method, groups, **prior):
         f = p["intercept"] + p["coef"] * rows["x"] + p["effect_g"][groups]
         return stats.norm(f, p["noise"]) if likelihood is bm.Normal else stats.bernoulli(special.expit(f))
 
-    return Case(truth, distribution, lambda y, seed: bm.fit(model, rows, y, method, random_state=seed))
+    def fit(y, seed):
+        """Data sets on which "auto" would fall back on chains are left out, since those have a case of their own."""
+        chains = mock.Mock(side_effect=LookupError) if method == "auto" else engines._chains
+        with mock.patch.object(engines, "_chains", chains), contextlib.suppress(LookupError):
+            return bm.fit(model, rows, y, method, random_state=seed)
+
+    return Case(truth, distribution, fit)
 
 
 def _words_truth(rng):
@@ -145,7 +154,7 @@ CASES = {
         _estimator(bm.PoissonRegression, SHORT, dispersion=0),
     ),
     "formula, integral over scales": _formula(bm.Normal, "laplace", GROUP, noise=bm.HalfNormal(1)),
-    "formula, importance sampling": _formula(bm.Bernoulli, "auto", PAIR),
+    "formula, importance sampling": _formula(bm.Bernoulli, "auto", np.arange(320) // 8),
     "formula, split HMC": _formula(bm.Bernoulli, bm.inference.MCMC(draws=75, warmup=30), PAIR),
     "integral over scales, by hand": Case(
         _groups_truth,
@@ -200,8 +209,8 @@ def broken_sampler():
     return mock.patch.object(SplitHMC, "_remainder", doubled)
 
 
-def main(replications=500, word=""):
-    """Run the engines whose names hold the word."""
+def main(replications=500, pattern=""):
+    """Run the engines whose names match the pattern."""
     print("| engine | adjusted p-value | ranks |\n|---|---|---|")
 
     def is_uniform(name, case):
@@ -210,7 +219,7 @@ def main(replications=500, word=""):
         print(f"| {name} | {p:.2g} | {'uniform' if verdict else 'not uniform'} |", flush=True)
         return verdict
 
-    verdicts = [is_uniform(name, case) for name, case in CASES.items() if word in name]
+    verdicts = [is_uniform(name, case) for name, case in CASES.items() if re.search(pattern, name)]
     with broken_sampler():
         verdicts.append(not is_uniform("split HMC, broken on purpose", CASES["split HMC, logistic"]))
     sys.exit(not all(verdicts))

@@ -297,11 +297,11 @@ def test_a_start_on_a_plateau(rng):
     assert abs(bm.fit(model, year, y, "mle").estimate["middle"] - 1990) < 1
 
 
-def test_the_mle_of_a_hierarchy_uses_no_prior():
+def test_the_joint_mle_of_a_hierarchy_uses_no_prior():
     model = bm.Model(
         {"mu": bm.Normal(), "e": lambda p: bm.Normal(p["mu"], 1, per="g")}, lambda p, X: bm.Normal(p["e"][X["g"]], 1)
     )
-    posterior = bm.fit(model, {"g": [0, 0, 1]}, [1, 3, 7], "mle")
+    posterior = bm.fit(model, {"g": [0, 0, 1]}, [1, 3, 7], bm.inference.MLE(integrate=False))
     assert_allclose(posterior.summary()["estimate"], [2, 7])
     with pytest.raises(bm.NoEstimateError, match="no prior"):
         _ = posterior.predictive({"g": [9]}).mean

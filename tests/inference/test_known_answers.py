@@ -32,9 +32,11 @@ def test_no_joint_mode(by_column):
         {"tau": bm.HalfNormal(1), "a": lambda p: bm.Normal(0, p["tau"], **size)},
         lambda p, X: bm.Normal(p["a"][X["j"]] if by_column else p["a"], 1),
     )
+    X, y = {"j": [0, 1]} if by_column else None, [0.1, -0.1]
     with pytest.raises(bm.NoEstimateError, match=r"tau.*mcmc"):
-        bm.fit(model, {"j": [0, 1]} if by_column else None, [0.1, -0.1], "map")
-    assert_allclose(bm.fit(model, {"j": [0, 1]} if by_column else None, [0.1, -0.1], "mle").estimate["a"], [0.1, -0.1])
+        bm.fit(model, X, y, bm.inference.MAP(integrate=not by_column))
+    assert_allclose(bm.fit(model, X, y, bm.inference.MLE(integrate=not by_column)).estimate["a"], y)
+    assert not by_column or bm.fit(model, X, y, "map").estimate["tau"] == 0
 
 
 def test_no_silent_broadcasting():

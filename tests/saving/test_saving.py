@@ -63,7 +63,7 @@ def test_a_stream_goes_on_from_an_old_file_as_it_did_in_that_release(expected):
     np.testing.assert_allclose(found, np.loadtxt(expected), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sorted(file.stem for file in FOLDER.glob("format-1/*.bayesml")))
 def test_an_old_file_opens_whole(name, path):
     """Nothing is lost by saving it again, and its summary and its model still work."""
     old = saved_models.load(name, FOLDER / "format-1" / f"{name}.bayesml")
@@ -103,7 +103,7 @@ def test_the_format_lists_every_attribute():
                 if has_fields
                 else set(getattr(kind, "_fields", None) or kind.__members__)
             )
-            assert names - left_out.get(name, set()) == set(record.attributes.values()), name
+            assert names - {"_cache"} - left_out.get(name, set()) == set(record.attributes.values()), name
 
 
 def test_a_file_does_not_depend_on_the_names_in_the_code(monkeypatch):
