@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import log_loss
 
 import bayesml as bm
-from bayesml.models.linear import covariance, objective, reduction, sampler
+from bayesml.models.linear import covariance, evidence, objective, reduction, sampler
 from bayesml.models.linear.tilted import tilted
 from bayesml.numerics.precision import float64
 
@@ -171,12 +171,14 @@ def test_a_word_in_every_document_has_a_word_s_prior_and_a_measurement_its_own(r
     assert scale[1] > 10 * np.median(scale)
 
 
-def test_draws_ignore_the_order_of_the_rows(low_limit, rng):
+@pytest.mark.parametrize(("prior", "tolerance"), [(bm.Normal(0, 1), 1e-3), ("auto", evidence.SETTLED_SCALE)])
+def test_draws_ignore_the_order_of_the_rows(prior, tolerance, low_limit, rng):
+    """A learned scale is the same as far as its search goes."""
     X, order = flags(rng, 200, 100, 0.1), rng.permutation(200)
     y = targets("logistic", X @ rng.normal(size=100), rng)
     low_limit()
-    first, second = (bm.LogisticRegression().fit(X[rows], y[rows]).posterior_ for rows in (slice(None), order))
-    assert_allclose(first.sd["coef"], second.sd["coef"], rtol=1e-3)
+    first, second = (bm.LogisticRegression(prior).fit(X[rows], y[rows]).posterior_ for rows in (slice(None), order))
+    assert_allclose(first.sd["coef"], second.sd["coef"], rtol=tolerance)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
