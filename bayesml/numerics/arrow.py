@@ -19,6 +19,7 @@ DENSE_SPEEDUP = 200  # roughly how many multiplications a dense product does in 
 # Up to this size the corner is left to NumPy, and inverted. SciPy's triangular routines do less work, but have threads
 # of their own, which contend with NumPy's for longer than that saves.
 SMALL_CORNER = 800
+PAIRS_AT_ONCE, STRIP = 2**16, 64  # pairs, and rows of a transpose: pieces that stay in the cache
 BYTES_PER_PAIR, BYTES_PER_DENSE = 32, 32  # with the temporary copies of each
 
 
@@ -66,6 +67,15 @@ class Arrow:
         self.partners = by_block[np.arange(len(shifts), dtype=index) + shifts]
         columns = self.cell_columns.astype(index)
         self.pair_places = np.repeat(columns * self.n_corner, counts) + columns[self.partners]
+        self._paired = np.empty(len(self.partners))
+
+    def pairs(self, cells: np.ndarray) -> sp.csr_array:
+        """For each cell, its block's cells at their pairs' places in S. The next call reuses its memory."""
+        cells = np.ascontiguousarray(cells)
+        for start in range(0, len(self.partners), PAIRS_AT_ONCE):
+            run = slice(start, start + PAIRS_AT_ONCE)
+            cells.take(self.partners[run], out=self._paired[run], mode="clip")  # the default mode would copy
+        return sp.csr_array((self._paired, self.pair_places, self.pair_starts), (len(cells), self.n_corner**2))
 
     def factor(self, entries: np.ndarray) -> ArrowFactor | None:
         """The factor of the matrix with these entries, or None unless it is positive definite."""
@@ -106,15 +116,8 @@ class ArrowFactor:
         self._cells = np.einsum("cab,cb->ca", self._whiten[arrow.cell_blocks], entries[arrow.in_thin])
         thin = self._cells.ravel(), arrow.thin_rows.ravel(), arrow.column_starts
         self._thin = sp.csc_array(thin, (arrow.edge, arrow.n_thin))
-        first, *others = (self._pairs(part).T @ -part for part in self._cells.T)
+        first, *others = (arrow.pairs(part).T @ -part for part in self._cells.T)
         return sum(others, first).reshape(arrow.n_corner, arrow.n_corner)
-
-    def _pairs(self, cells: np.ndarray) -> sp.csr_array:
-        """For each cell, its block's cells at their pairs' places in S. It is too large to keep."""
-        arrow = self.arrow
-        return sp.csr_array(
-            (cells[arrow.partners], arrow.pair_places, arrow.pair_starts), (len(cells), arrow.n_corner**2)
-        )
 
     def _by_block(self, blocks: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         if self.arrow.width == 1:  # NumPy's product of many small matrices is several times slower
@@ -133,9 +136,12 @@ class ArrowFactor:
     def _corner_inverse(self) -> np.ndarray:
         if self._is_small:
             return self._corner_root @ self._corner_root.T
-        lower = scipy.linalg.lapack.dpotri(self._corner, lower=True)[0]  # the other triangle holds zeros
-        lower[np.diag_indices(len(lower))] /= 2
-        return lower + lower.T
+        inverse = scipy.linalg.lapack.dpotri(self._corner, lower=True)[0]  # the other triangle holds zeros
+        for start in range(0, len(inverse), STRIP):
+            stop = start + STRIP
+            inverse[start:stop, start:stop] += np.tril(inverse[start:stop, start:stop], -1).T
+            inverse[start:stop, stop:] = inverse[stop:, start:stop].T
+        return inverse
 
     def _corner_solve(self, vectors: np.ndarray, transposed: bool) -> np.ndarray:
         if self._is_small:
@@ -172,7 +178,7 @@ class ArrowFactor:
         found[arrow.in_dense] = -self._by_block(unwhiten, dense)[arrow.dense_places]
         blocks = np.eye(arrow.width) + np.einsum("jac,jbc->jab", dense.reshape(shape), self._dense.reshape(shape))
         if n_thin:
-            cells = np.column_stack([self._pairs(part) @ corner.ravel("K") for part in self._cells.T])
+            cells = np.column_stack([arrow.pairs(part) @ corner.ravel("K") for part in self._cells.T])
             beside = self._dense.reshape(shape)[arrow.cell_blocks]
             cells += np.einsum("cad,cd->ca", beside, corner[:, n_thin:][arrow.cell_columns])
             found[arrow.in_thin] = -np.einsum("cab,cb->ca", unwhiten[arrow.cell_blocks], cells)

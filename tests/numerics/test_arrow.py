@@ -24,6 +24,8 @@ def test_an_arrow_factors_as_the_dense_matrix_does(speedup, small, n_blocks, wid
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "DENSE_SPEEDUP", speedup)
         patch.setattr(module, "SMALL_CORNER", small)
+        patch.setattr(module, "PAIRS_AT_ONCE", 7)
+        patch.setattr(module, "STRIP", 3)
         arrow = Arrow(rows, columns, n_blocks, width, size, n_thin)
         factor, inverse = arrow.factor(matrix[rows, columns]), np.linalg.inv(matrix)
         root = factor.root_times(np.eye(size))
