@@ -116,6 +116,11 @@ class Layout:
         parts = self.parameters.values()
         return np.repeat(np.array([test(part) for part in parts], bool), [part.free_size for part in parts])
 
+    @property
+    def is_bounded(self) -> np.ndarray:
+        """Which coordinates are logarithms or logits."""
+        return self.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
+
     def labels(self, name: str) -> list[str]:
         """A name for each element of a parameter, such as "effect[Aitkin]"."""
         parameter = self.parameters[name]

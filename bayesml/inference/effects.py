@@ -16,13 +16,13 @@ from bayesml.distributions import Distribution, MultivariateNormal, Normal
 from bayesml.inference import integrated, laplace, mode, scales
 from bayesml.inference.curvature import descent_root, most_exact_objective
 from bayesml.inference.gaussian import Gaussian
-from bayesml.inference.marginal import bounded_in, latent_mode
+from bayesml.inference.marginal import CUBES_PER_ROW, latent_mode
 from bayesml.inference.methods import PointMethod
 from bayesml.inference.problem import OffersEngines, Problem
 from bayesml.inference.start import checked_start, random_start
 from bayesml.inference.target import Target
 from bayesml.model import ReadsData
-from bayesml.numerics.linalg import cholesky, flat_coordinates
+from bayesml.numerics.linalg import cholesky, covariance_root, flat_coordinates
 from bayesml.numerics.newton import Optimum
 from bayesml.numerics.precision import is_traced
 from bayesml.numerics.tracing import shapes_from, trace
@@ -79,7 +79,7 @@ class DenseMarginal:
         for name in set(latent) & set(target.layout.spans):
             self.is_latent[target.layout.spans[name]] = True
         self._start, self.context = checked_start(target)
-        self.cost = target.size * (target.problem.data.n_rows + target.size**2 / 300)
+        self.cost = target.size * (target.problem.data.n_rows + target.size**2 / CUBES_PER_ROW)
         self._recent = np.zeros(self.is_latent.sum())
 
     def starts(self) -> list[np.ndarray]:
@@ -110,7 +110,7 @@ class DenseMarginal:
         def factor(latents: np.ndarray) -> _Root:
             hessian = self.hessian_rows(self.joined(position, latents), is_latent)[:, is_latent]
             lower = cholesky(hessian)
-            return _Root(descent_root(hessian) if lower is None else Gaussian.at_mode(latents, lower).root)
+            return _Root(descent_root(hessian) if lower is None else covariance_root(lower))
 
         if (found := latent_mode(evaluate, factor, [self._recent, 0 * self._recent])) is None:
             return None
@@ -177,7 +177,7 @@ def fit_point(problem: Problem) -> Posterior:
 
 def _refuse_ridge(marginal: DenseMarginal, optimum: Optimum) -> None:
     """Raise if scales trade off exactly, as the noise does with the sd of an effect for each row."""
-    is_scale, centre = bounded_in(marginal.layout), marginal.given(optimum.position)
+    is_scale, centre = marginal.layout.is_bounded, marginal.given(optimum.position)
     if marginal.density != "likelihood" or centre is None or not optimum.converged:
         return
     if found := scales.differenced_hessian(marginal, centre, np.full(len(is_scale), RIDGE_STEP)):

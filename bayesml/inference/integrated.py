@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesml.errors import listing
 from bayesml.inference import mode
-from bayesml.inference.marginal import Marginal, MarginalObjective, Summit, bounded_in, climb, no_latent_mode
+from bayesml.inference.marginal import Marginal, MarginalObjective, Summit, climb, no_latent_mode
 from bayesml.numerics.lbfgs import minimize_with_l1
 from bayesml.numerics.linalg import scaled_spectrum
 from bayesml.numerics.newton import Optimum
@@ -42,7 +42,7 @@ def _ends_reached(marginal: Marginal, summit: Summit) -> tuple[np.ndarray, np.nd
 
     Near a bound the gradient fades whether or not the bound is the best place, so each such coordinate is moved back.
     """
-    optimum, is_bounded = summit.optimum, bounded_in(marginal.layout)
+    optimum, is_bounded = summit.optimum, marginal.layout.is_bounded
     step, ends = optimum.step, np.zeros(len(optimum.step))
     for place in np.flatnonzero(is_bounded & ((step**2 > LOOSE) | (np.abs(np.diag(summit.curvature)) < LOOSE))):
         onward = np.copysign(np.arange(len(step)) == place, step[place])
@@ -57,7 +57,7 @@ def _ends_reached(marginal: Marginal, summit: Summit) -> tuple[np.ndarray, np.nd
 def _without_prior(marginal: Marginal) -> np.ndarray:
     """The unbounded coordinates that only the data hold in place."""
     layout = marginal.layout
-    return layout.mask(lambda part: marginal.density == "likelihood" or not part.is_proper) & ~bounded_in(layout)
+    return layout.mask(lambda part: marginal.density == "likelihood" or not part.is_proper) & ~layout.is_bounded
 
 
 def _receding(marginal: Marginal, summit: Summit) -> np.ndarray:
@@ -104,10 +104,10 @@ def _refuse_missing(marginal: Marginal, summit: Summit, ends: np.ndarray) -> Non
 
 def _with_kinks(marginal: Marginal, summit: Summit) -> Optimum:
     """The optimum under any fixed Laplace priors, which the smooth search leaves out."""
-    penalty = marginal.layout.mask(lambda part: part.has_kink and marginal.density == "mode").astype(float)
+    penalty = mode.l1_penalty(marginal.layout, marginal.density)
     if not penalty.any():
         return summit.optimum
-    units = scaled_spectrum(summit.first_curvature + np.diag(penalty + bounded_in(marginal.layout)))[2]
+    units = scaled_spectrum(summit.first_curvature + np.diag(penalty + marginal.layout.is_bounded))[2]
     return minimize_with_l1(MarginalObjective(marginal), np.where(penalty, 0, summit.optimum.position), penalty, units)
 
 

@@ -23,6 +23,7 @@ from bayesml.posterior.representation import Arrays, Context
 LATENT_TOLERANCE = 1e-10  # on the decrement. log det H is not stationary in x, so the mode must be close.
 GOOD_PROGRESS = 0.02  # while each step cuts the decrement to this share, an old Hessian is cheaper than a new one
 SECANT_PAIRS, MAX_STEPS = 12, 100  # ψ is short, so a long memory is cheap; a search takes about ten steps
+CUBES_PER_ROW = 300  # roughly: a dense factor of size m takes as long as a pass over m³ / 300 rows
 DAMPED_STEP = 2.0  # in a logarithm or logit: the step that damping allows where there is no curvature
 
 
@@ -103,11 +104,6 @@ def latent_mode(
     return next((optimum.position for optimum in found if optimum.converged), None)
 
 
-def bounded_in(layout: Layout) -> np.ndarray:
-    """The coordinates that are logarithms or logits."""
-    return layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
-
-
 class Summit(NamedTuple):
     """Where a climb of the marginal ended, and its rough Hessians at the start and at the end."""
 
@@ -121,7 +117,7 @@ class MarginalObjective:
     """M for a quasi-Newton method: each step starts from the rough Hessian, and corrects it by the gradients met."""
 
     def __init__(self, marginal: Marginal) -> None:
-        self.marginal, self._is_bounded, self._secants = marginal, bounded_in(marginal.layout), Secants(SECANT_PAIRS)
+        self.marginal, self._is_bounded, self._secants = marginal, marginal.layout.is_bounded, Secants(SECANT_PAIRS)
         self._rough: dict[bytes, np.ndarray] = {}
         self.curvatures: list[np.ndarray] = []  # at each point that was accepted
 
@@ -149,7 +145,7 @@ def climb(marginal: Marginal, start: np.ndarray, tolerance: float) -> Summit | N
     optimum = minimize(objective, start, tolerance, MAX_STEPS)
     if not objective.curvatures:
         return None
-    moved = (optimum.position - start) * bounded_in(marginal.layout) * (not optimum.converged)
+    moved = (optimum.position - start) * marginal.layout.is_bounded * (not optimum.converged)
     return Summit(
         optimum, objective.curvatures[0], objective.curvatures[-1], np.sign(moved) * (np.abs(moved) > COLLAPSED)
     )

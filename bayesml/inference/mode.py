@@ -131,7 +131,9 @@ def find_mode(target: Target, start: np.ndarray) -> ModeSearch:
     if is_stalled:
         _refuse_collapse(objective, found.best)
         position = found.best.position  # probably at a kink, with which L-BFGS copes better
-        best = minimize_with_l1(objective, position, _penalty(target), objective.units(position))
+        best = minimize_with_l1(
+            objective, position, l1_penalty(target.layout, target.density), objective.units(position)
+        )
         found = ModeSearch(best, [], objective)
     if error := target.gradient_error(below=found.best.value - REAL_GAIN):
         raise error
@@ -140,13 +142,13 @@ def find_mode(target: Target, start: np.ndarray) -> ModeSearch:
     return found
 
 
-def _penalty(target: Target) -> np.ndarray:
+def l1_penalty(layout: Layout, density: Density) -> np.ndarray:
     """The L1 penalty on each coordinate: 1 under a fixed Laplace prior, whose scale is the coordinate's unit."""
-    return target.layout.mask(lambda parameter: parameter.has_kink and target.density == "mode").astype(float)
+    return layout.mask(lambda parameter: parameter.has_kink and density == "mode").astype(float)
 
 
 def _descend(objective: NewtonObjective, start: np.ndarray) -> Optimum:
-    penalty = _penalty(objective.target)
+    penalty = l1_penalty(objective.target.layout, objective.target.density)
     if penalty.any():
         for _ in range(L1_ROUNDS):
             optimum = minimize_with_l1(objective, start, penalty, objective.units(start))
@@ -216,7 +218,9 @@ def refuse_runaway(objective: NewtonObjective, optimum: Optimum) -> None:
         if (leaving := significant & has_no_prior & ~towards_bound(target.layout, step)).any():
             raise runs_away(target.density, target.layout.names_at(leaving))
     if target.size <= HESSIAN_LIMIT:
-        hessian = objective.hessian(position) + np.diag(_penalty(target) + _at_bound(target, position))
+        hessian = objective.hessian(position) + np.diag(
+            l1_penalty(target.layout, target.density) + _at_bound(target, position)
+        )
         flat = flat_coordinates(hessian, objective.flat) & has_no_prior
         if flat.any():
             raise not_unique(target.density, target.layout.names_at(flat))

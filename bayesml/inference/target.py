@@ -78,7 +78,7 @@ class Target:
         what = f"The model makes an array of shape {largest}, which"
         require_room(BYTES_PER_NUMBER * math.prod(largest), what, "Fit to fewer rows, or write the model without it.")
         self._batch = int(np.clip(BATCH_NUMBERS // self.size, 1, MAX_BATCH))
-        self.is_bounded = self.layout.mask(lambda part: part.is_bounded_below or part.is_bounded_above)
+        self.is_bounded = self.layout.is_bounded
         self._broken_energy, self._broken_coordinates = np.inf, np.zeros(self.size, bool)
 
     @cached_property

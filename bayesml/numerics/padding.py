@@ -37,6 +37,11 @@ def padded_blocks(count: int, largest: int) -> Iterator[tuple[int, np.ndarray]]:
         yield min(size, count - start), np.minimum(np.arange(start, start + size), count - 1)
 
 
+def equal_blocks(count: int, size: int) -> np.ndarray:
+    """Indices as rows of `size`. The last row is filled by starting again."""
+    return np.resize(np.arange(count), (-(-count // size), size))
+
+
 def _allocate_aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     buffer = allocate(math.prod(shape) + ALIGNMENT, dtype)
     start = -buffer.ctypes.data % ALIGNMENT // buffer.itemsize

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesml.inference.marginal import latent_mode
+from bayesml.inference.marginal import CUBES_PER_ROW, latent_mode
 from bayesml.inference.problem import Problem
 from bayesml.models.multilevel.coding import INTERCEPT
 from bayesml.models.multilevel.design import LatentDesign, Term
@@ -20,11 +20,11 @@ from bayesml.models.multilevel.population import Natural, Population
 from bayesml.models.multilevel.rows import Local, Rows, Sensitivities
 from bayesml.numerics.arrow import ArrowFactor
 from bayesml.numerics.linalg import dot
+from bayesml.numerics.padding import equal_blocks
 from bayesml.parameters import Density
 from bayesml.posterior.representation import Arrays
 
 POINTS_AT_ONCE = 8  # one size, so one compilation
-CUBES_PER_ROW = 300  # roughly: a dense factor of size m takes as long as a pass over m³ / 300 rows
 
 
 class FormulaMarginal:
@@ -269,7 +269,7 @@ class FormulaConditional:
 
     def excess(self, latents: np.ndarray) -> np.ndarray:
         count, arguments = latents.shape[1], np.repeat(self.natural.arguments[:, None], POINTS_AT_ONCE, 1)
-        blocks = np.resize(np.arange(count), (-(-count // POINTS_AT_ONCE), POINTS_AT_ONCE))
+        blocks = equal_blocks(count, POINTS_AT_ONCE)
         predictors = (self.predictors_at(latents[:, block]) for block in blocks)
         losses = np.hstack([self.marginal.rows.losses(block, arguments) for block in predictors])
         return losses[:count] + np.sum(latents * self._pull(latents), 0) / 2 - self._least

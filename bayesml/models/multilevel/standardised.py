@@ -10,6 +10,7 @@ from bayesml.inference.scales import Peak
 from bayesml.models.multilevel.marginal import FormulaConditional, FormulaMarginal
 from bayesml.models.multilevel.transport import TermMap
 from bayesml.numerics.arrays import Array
+from bayesml.numerics.padding import equal_blocks
 from bayesml.numerics.precision import to_numpy
 from bayesml.numerics.tracing import Program, jit_for_loops
 from bayesml.posterior.representation import Arrays
@@ -84,7 +85,7 @@ class StandardisedFormula:
     def _latents(self, references: np.ndarray) -> np.ndarray:
         """For any number of points, taken as many at a time as there are chains."""
         count = references.shape[1]
-        blocks = np.resize(np.arange(count), (-(-count // self._chains), self._chains))
+        blocks = equal_blocks(count, self._chains)
         return np.hstack([_forward(self._transport, references[:, block])[0] for block in blocks])[:, :count]
 
     def transported(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
