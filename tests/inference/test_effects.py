@@ -57,7 +57,7 @@ def test_the_joint_optimum_is_still_offered():
     assert_allclose(fitted.estimate["effect"], np.bincount(GROUP, Y) / 6)
 
 
-def test_eight_schools():
+def test_eight_schools(real_data):
     model, X, y = models.declare("eight_schools")
     mle = bm.fit(model, X, y, "mle")
     assert mle.estimate["tau"] == 0
