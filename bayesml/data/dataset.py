@@ -11,8 +11,9 @@ from bayesml.data.columns import as_numbers, cells_of, require_finite
 from bayesml.data.features import Features
 from bayesml.data.labels import class_codes, classes_in, labels_of, one_column
 from bayesml.data.moments import Moments
-from bayesml.data.schema import Schema, Source, Uses, read_source
+from bayesml.data.schema import Schema, Uses
 from bayesml.data.sharding import pooled_schema, pooled_source
+from bayesml.data.source import Source, read_source
 from bayesml.data.table import Rows, Table, feature_matrix, require_matrix, take_rows
 from bayesml.errors import listing
 from bayesml.numerics.arrays import Matrix

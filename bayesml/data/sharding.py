@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from bayesml.data.columns import Column, blanks_among, cells_of, holds_numbers, level_of
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.errors import listing
 from bayesml.numerics.shards import gathered
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import optimize, special, stats
 
-from bayesml.data.schema import read_source
+from bayesml.data.source import read_source
 from bayesml.experiments.arms import as_last_step_sees, outcome_for, posterior_of
 from bayesml.model import LEFT_SIDE
 from bayesml.models.naive_bayes.calibration import tempering

@@ -8,7 +8,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from bayesml.data.dataset import Dataset
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.parameters import Layout

@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesml.data.columns import Column, holds_numbers
 from bayesml.data.dataset import Dataset, read_dataset
-from bayesml.data.schema import Source, Uses, read_source
+from bayesml.data.schema import Uses
+from bayesml.data.source import Source, read_source
 from bayesml.data.table import Reads, Table, table_of, traceable
 from bayesml.distributions import Censored
 from bayesml.errors import listing

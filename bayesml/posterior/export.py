@@ -8,7 +8,8 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
-from bayesml.data.schema import FEATURES, Source, read_source
+from bayesml.data.schema import FEATURES
+from bayesml.data.source import Source, read_source
 from bayesml.numerics.precision import float64
 from bayesml.posterior.pointwise import pointwise_log_likelihood, read_training_rows
 from bayesml.posterior.representation import Arrays, Context, Representation, require_room_for_draws

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesml.data.dataset import read_dataset
-from bayesml.data.schema import Source, Unseen
+from bayesml.data.schema import Unseen
+from bayesml.data.source import Source
 from bayesml.data.table import Rows, Table, take_rows
 from bayesml.posterior.draws import Draws
 from bayesml.posterior.predictive import collect

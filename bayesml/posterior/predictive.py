@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesml.data.schema import read_source
+from bayesml.data.source import read_source
 from bayesml.data.table import copy_rows
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.keys import random_key, read_seed

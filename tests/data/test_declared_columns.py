@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesml as bm
-from bayesml.data.schema import read_source
+from bayesml.data.source import read_source
 from bayesml.data.table import traceable
 from bayesml.inference.reading import read_for
 from bayesml.numerics.precision import float64

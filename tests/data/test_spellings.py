@@ -16,7 +16,8 @@ from sklearn.base import clone
 
 import bayesml as bm
 from bayesml.data.dataset import read_dataset
-from bayesml.data.schema import Schema, read_source
+from bayesml.data.schema import Schema
+from bayesml.data.source import read_source
 from bayesml.inference.reading import read_for
 
 N_ROWS = 48

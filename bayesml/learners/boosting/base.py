@@ -9,7 +9,8 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
 from bayesml.data.dataset import Dataset, read_features
-from bayesml.data.schema import Schema, read_source
+from bayesml.data.schema import Schema
+from bayesml.data.source import read_source
 from bayesml.data.table import Rows
 from bayesml.estimator import Estimator, ScoresLabels
 from bayesml.learners.boosting.bins import Binning, count_columns, require_room_for_bins, tree_schema

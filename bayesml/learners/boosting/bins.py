@@ -11,7 +11,8 @@ import scipy.sparse as sp
 
 from bayesml.data.columns import Column
 from bayesml.data.dataset import Dataset
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.data.table import Rows, Table
 from bayesml.numerics.arrays import Array, Matrix
 from bayesml.numerics.memory import Unsaved, require_room

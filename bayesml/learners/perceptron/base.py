@@ -8,7 +8,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from bayesml.data.dataset import Dataset, read_batch, read_features
-from bayesml.data.schema import Schema, read_source
+from bayesml.data.schema import Schema
+from bayesml.data.source import read_source
 from bayesml.data.table import feature_matrix
 from bayesml.errors import require_count, warn_at_caller
 from bayesml.estimator import Estimator, ScoresLabels

@@ -8,7 +8,8 @@ from sklearn.utils import Tags
 
 from bayesml.data.columns import cells_of
 from bayesml.data.dataset import read_features, require_counts
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.errors import require_count
 from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianRegressor, Declaration

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from bayesml.data.columns import BLANK, Column, levels_in, require_exact_ids
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.data.table import Table
 from bayesml.distributions import Normal
 from bayesml.errors import listing

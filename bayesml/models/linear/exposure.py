@@ -13,7 +13,8 @@ import scipy.sparse as sp
 
 from bayesml.data.columns import as_numbers, cells_of
 from bayesml.data.dataset import Dataset
-from bayesml.data.schema import Unseen, read_source
+from bayesml.data.schema import Unseen
+from bayesml.data.source import read_source
 from bayesml.data.table import Rows, traceable
 from bayesml.errors import warn_at_caller
 from bayesml.numerics.arrays import Array, Matrix

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesml.data.columns import Column, holds_numbers
-from bayesml.data.schema import Source, learn_levels
+from bayesml.data.schema import learn_levels
+from bayesml.data.source import Source
 from bayesml.errors import NoEstimateError, listing
 from bayesml.models.multilevel.expressions import Cells, cells_of_expression, label_of, numbers_of
 from bayesml.models.multilevel.syntax import Terms, inside_call

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesml.data.schema import read_source
+from bayesml.data.source import read_source
 from bayesml.data.table import Table
 from bayesml.distributions import Distribution
 from bayesml.models.multilevel.expressions import (

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesml.data.columns import Column
-from bayesml.data.schema import FEATURES, Source
+from bayesml.data.schema import FEATURES
+from bayesml.data.source import Source
 from bayesml.data.table import Table
 from bayesml.models.multilevel.coding import INTERCEPT, Coding, Factor, learn_column
 from bayesml.models.multilevel.expressions import Cells, cells_of_expression, label_of, numbers_of

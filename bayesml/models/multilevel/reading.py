@@ -9,7 +9,8 @@ from bayesml import distributions as d
 from bayesml.data.columns import Column, categories_of, cells_of, holds_numbers, levels_in
 from bayesml.data.dataset import Dataset, read_dataset
 from bayesml.data.labels import labels_of, one_column
-from bayesml.data.schema import Schema, Source, read_source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source, read_source
 from bayesml.errors import listing
 from bayesml.model import Model
 from bayesml.models.multilevel.defaults import Default, defaults_for

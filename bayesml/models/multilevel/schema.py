@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayesml.data.columns import Column
-from bayesml.data.schema import FEATURES, Schema, Source, Unseen
+from bayesml.data.schema import FEATURES, Schema, Unseen
+from bayesml.data.source import Source
 from bayesml.data.table import Table, table_of
 from bayesml.models.multilevel.expressions import Cells, require_filled
 from bayesml.models.multilevel.predictor import Group, LinearPredictor

@@ -9,7 +9,8 @@ import numpy as np
 
 from bayesml.data.columns import Column
 from bayesml.data.dataset import Dataset
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.distributions import Dirichlet, Gamma, InverseGamma
 from bayesml.inference.methods import Method
 from bayesml.inference.problem import Problem

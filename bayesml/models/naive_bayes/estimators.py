@@ -11,7 +11,8 @@ from sklearn.utils import Tags
 
 from bayesml.data.columns import cells_of
 from bayesml.data.dataset import read_features
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianClassifier, Declaration
 from bayesml.models.naive_bayes import views

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.data.schema import Schema, Source
+from bayesml.data.schema import Schema
+from bayesml.data.source import Source
 from bayesml.data.table import Table
 from bayesml.distributions import Categorical, Generative
 from bayesml.distributions.generative import TracedRows, document_lengths

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate
 
 import bayesml as bm
-from bayesml.data.schema import read_source
+from bayesml.data.source import read_source
 from bayesml.inference.reading import declared_for
 from bayesml.models.multilevel.smooth import Smooth
 
