@@ -1,6 +1,7 @@
 """What models and learners share as scikit-learn estimators."""
 
 import abc
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,9 +10,10 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
+from bayesml.data.columns import Column
 from bayesml.data.labels import class_codes
 from bayesml.data.schema import Schema
-from bayesml.errors import warn_at_caller
+from bayesml.errors import listing, warn_at_caller
 from bayesml.numerics.shards import refuse_if_sharded
 
 
@@ -58,6 +60,20 @@ class Estimator(BaseEstimator, abc.ABC):
         if schema.columns is None or schema.is_positional:
             raise AttributeError("feature_names_in_ exists only after a fit to named columns.")
         return np.fromiter(schema.given_names, object)
+
+    def _feature_names(self, input_features: Any) -> np.ndarray:
+        """The name of each feature, with any other names for the columns, as a pipeline's earlier step gives them."""
+        schema = self._fitted_schema
+        if input_features is None:
+            return np.array(schema.feature_names, object)
+        names = list(input_features)
+        if len(names) != self.n_features_in_:
+            raise ValueError(f"input_features has {len(names)} names, but X had {self.n_features_in_} columns.")
+        if names != list(getattr(self, "feature_names_in_", names)):
+            raise ValueError(f"input_features is not equal to feature_names_in_: {listing(self.feature_names_in_)}.")
+        own = schema.table_columns or [Column(f"x{number}") for number in range(len(names))]
+        renamed = (replace(column, name=name) for column, name in zip(own, names, strict=True))
+        return np.array([name for column in renamed for name in column.feature_names], object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -14,6 +14,7 @@ from bayesml.inference.fit import solve
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.problem import Problem
 from bayesml.model import Model
+from bayesml.models.fading import read_half_life
 from bayesml.numerics.keys import read_seed
 from bayesml.numerics.precision import float64
 from bayesml.numerics.shards import gathered, in_step
@@ -64,9 +65,15 @@ class BayesianEstimator(Estimator):
                 require_counts(weights)
             model, data, state = Declaration(*declare(X, y, weights, method, **stream))
             before = self._fitted.representation.context.tally if is_batch and self.__sklearn_is_fitted__() else None
-            posterior = solve(Problem(model, data, method, seed, state, (before or Tally()).plus(data.n_rows, weights)))
+            tally = (before or Tally()).plus(data.n_rows, weights)
+            tally = tally._replace(is_weighted=True) if self._half_life else tally
+            posterior = solve(Problem(model, data, method, seed, state, tally))
         self.posterior_ = posterior
         return self
+
+    @property
+    def _half_life(self) -> float | None:
+        return read_half_life(getattr(self, "half_life", None))
 
     @property
     def _fitted(self) -> Posterior:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesml.data.dataset import Dataset
+from bayesml.data.features import Features
 from bayesml.data.moments import Extremes
 from bayesml.data.schema import FEATURES
 from bayesml.distributions import Distribution, Flat, Laplace, Normal
@@ -16,6 +17,7 @@ from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.anchored import AnchoredIntercept
 from bayesml.models.base import Declaration
+from bayesml.models.fading import faded
 from bayesml.models.linear import priors
 from bayesml.models.linear.dispersion import learn_dispersion, read_dispersion
 from bayesml.models.linear.evidence import maximise_classifier_evidence, maximise_evidence
@@ -51,6 +53,7 @@ def declare_linear(
     intercept_prior: Any,
     noise: Any = None,
     dispersion: Any = None,
+    half_life: float | None = None,
 ) -> Declaration:
     """The model for these rows, and for those that a stream has seen `before`. Whatever is "auto" is learned here."""
     if family is Family.BERNOULLI and data.n_classes > 2:
@@ -60,12 +63,16 @@ def declare_linear(
     n_predictors, axes = priors.count_predictors(family, data), priors.class_axes(family)
     require_room_for_weights(data.n_features, n_predictors, copies=WEIGHT_COPIES)
     require_room_for_classes(data.n_rows, n_predictors, copies=ROW_COPIES)
-    state = LinearState.of(data, family, before)
-    features = dataclasses.replace(data.features, moments=state.features)
+    features = data.features
+    if half_life:
+        data, kept = faded(data, half_life)
+        before = before and before.faded(kept)
+    state = LinearState.of(data, features.moments, family, before)
+    features = dataclasses.replace(features, moments=state.features)
     unit = state.target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
     learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
-        extremes = _extremes(data, before)
+        extremes = _extremes(features, before)
         state = dataclasses.replace(state, extremes=extremes, scale=before.scale if before and learn_scale else None)
         change = features.shared_change(has_intercept, extremes)
         per_change = np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
@@ -116,11 +123,11 @@ def declare_linear(
     return Declaration(Model(entries, LinearLikelihood(family, has_intercept, state.exposure is not None)), data, state)
 
 
-def _extremes(data: Dataset, before: LinearState | None) -> Extremes:
+def _extremes(features: Features, before: LinearState | None) -> Extremes:
     """The extremes of the columns over all the rows so far."""
     if before and before.extremes is None:
         raise ValueError('The earlier rows were fitted under a given prior, so prior="auto" cannot go on from them.')
-    own = Extremes.of(data.matrix, data.row_weights).over_shards()
+    own = Extremes.of(features.matrix, features.weights).over_shards()
     return own.pooled(before.extremes) if before and before.extremes else own
 
 

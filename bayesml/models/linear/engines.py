@@ -47,10 +47,11 @@ class LinearFit:
         elif isinstance(priors.coef, Laplace):  # `fit_lasso` puts absolute values in place of this Normal's squares
             priors = priors._replace(coef=Normal(priors.coef.loc, priors.coef.scale))
         self.priors, self.problem = priors, problem
-        self.state = problem.state_as(LinearState) or LinearState.of(problem.data, priors.family)
-        self.objective = LinearObjective.of(priors, problem.data, self.state)
+        data = problem.data
+        self.state = problem.state_as(LinearState) or LinearState.of(data, data.features.moments, priors.family)
+        self.objective = LinearObjective.of(priors, data, self.state)
         self.solver = NewtonSolver(self.objective, needs_factor=problem.method.name not in POINT_NAMES)
-        self.coef_shape = problem.data.n_features, self.objective.shape[1]
+        self.coef_shape = data.n_features, self.objective.shape[1]
 
     @functools.cached_property
     def layout(self) -> Layout:

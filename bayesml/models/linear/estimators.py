@@ -30,6 +30,7 @@ class LinearEstimator(BayesianEstimator):
     intercept_prior: Any = "auto"
     fit_intercept: bool = True
     method: str | Method = "auto"
+    half_life: float | None = None
     random_state: Any = 0
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method, exposure: Any = None) -> Declaration:
@@ -38,7 +39,8 @@ class LinearEstimator(BayesianEstimator):
 
     def _declaration(self, data: Dataset, method: Method, before: LinearState | None = None) -> Declaration:
         priors = {name: getattr(self, name, None) for name in ("prior", "intercept_prior", "noise", "dispersion")}
-        return declare_linear(self._FAMILY, data, method, before, has_intercept=bool(self.fit_intercept), **priors)
+        settings: dict[str, Any] = {"has_intercept": bool(self.fit_intercept), "half_life": self._half_life}
+        return declare_linear(self._FAMILY, data, method, before, **settings, **priors)
 
     def _declare_batch(
         self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None, exposure: Any = None
@@ -75,6 +77,10 @@ class LinearEstimator(BayesianEstimator):
         """The estimated coefficients, one for each feature or level, in the order of `posterior_.summary()`."""
         return np.array(self._fitted.estimate["coef"])
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of each entry of `coef_`, such as "age" or "city=Lima". `input_features` renames the columns."""
+        return self._feature_names(input_features)
+
     @property
     def intercept_(self) -> float | np.ndarray:
         """The estimated intercept, or zero if there is none."""
@@ -98,6 +104,9 @@ class LogisticRegression(BayesianClassifier, LinearEstimator):
     method : str or settings from `bm.inference`
         "auto" is Laplace. Where that fails its check, it is expectation propagation, or MCMC for a small problem
         under a given prior. With `prior="auto"` it also learns a temperature on held-out rows.
+    half_life : float, optional
+        For a stream that drifts: a row counts half as much once this many more have come. `fit` then takes its rows in
+        their order of arrival too.
     random_state : int, generator or None
         The seed of any draws.
 
@@ -169,6 +178,9 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
         Whether the model has an intercept.
     method : str or settings from `bm.inference`
         "auto" is Laplace, or MCMC where Laplace fails its check and sampling takes only seconds.
+    half_life : float, optional
+        For a stream that drifts: a row counts half as much once this many more have come. `fit` then takes its rows in
+        their order of arrival too.
     random_state : int, generator or None
         The seed of any draws.
 
@@ -212,9 +224,13 @@ class PoissonRegression(BayesianRegressor, LinearEstimator):
         """The counts at these exposures, with their error bars. With none, they are for one unit of exposure."""
         return predictive_at(self._fitted, X, exposure)
 
-    def predict(self, X: Any, *, exposure: Any = None) -> np.ndarray:
-        """The expected counts at these exposures. With none, they are for one unit of exposure."""
-        return predictive_at(self._fitted, X, exposure, borrow=True).mean
+    def predict(self, X: Any, return_std: bool = False, *, exposure: Any = None) -> Any:
+        """The expected counts at these exposures, and with `return_std` the sd of a new count.
+
+        With no exposure, they are for one unit of it.
+        """
+        predictive = predictive_at(self._fitted, X, exposure, borrow=True)
+        return (predictive.mean, predictive.sd) if return_std else predictive.mean
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
         """The R² of the expected counts at these exposures."""
@@ -249,6 +265,9 @@ class LinearRegression(BayesianRegressor, LinearEstimator):
     method : str or settings from `bm.inference`
         Under Normal or flat priors "auto" is exact, unless there are over 3,000 coefficients and many rows too.
         Then the noise is fixed at its best value, and the covariance may be estimated from draws.
+    half_life : float, optional
+        For a stream that drifts: a row counts half as much once this many more have come. `fit` then takes its rows in
+        their order of arrival too.
     random_state : int, generator or None
         The seed of any draws.
 

@@ -38,6 +38,12 @@ class Quadratic(NamedTuple):
         change = self.curvature[..., None] * offsets if self.is_diagonal else np.tensordot(self.curvature, offsets, 2)
         return self.value + np.einsum("dkb,dkb->b", offsets, slope + change / 2), slope + change
 
+    def faded(self, kept: float) -> Quadratic:
+        """With this share of each row's weight."""
+        return Quadratic(
+            self.origin, kept * self.value, kept * self.gradient, kept * self.curvature, kept * self.weight
+        )
+
 
 class Centroids(NamedTuple):
     """Weighted sums over the rows of each class, which is the first axis. They show what a stream would forget."""
@@ -56,6 +62,10 @@ class DispersionEvidence(NamedTuple):
     dispersion: float  # at which their loss was taken
     log_evidence: np.ndarray
     information: np.ndarray
+
+    def faded(self, kept: float) -> DispersionEvidence:
+        """With this share of each row's weight."""
+        return DispersionEvidence(self.dispersion, kept * self.log_evidence, kept * self.information)
 
 
 class Cavities(NamedTuple):
@@ -80,6 +90,13 @@ class Calibration(NamedTuple):
         is_wrong = expit((self.mode / sd) ** 2 / 2 + np.log(sd))  # the Savage-Dickey ratio, as a probability
         distance = abs(self.mode) - sd * ndtri(0.5 / max(is_wrong, 0.5))
         return float(np.exp(np.sign(self.mode) * max(distance, 0)))
+
+    def faded(self, kept: float) -> Calibration:
+        """With this share of each row's weight. The prior, a standard Normal, stays whole."""
+        precision = 1 + kept * (self.precision - 1)
+        return Calibration(
+            kept * self.precision * self.mode / precision, precision, self.pivot, kept * self.pivot_weight
+        )
 
 
 class EarlierBatches(NamedTuple):
@@ -130,9 +147,9 @@ class LinearState(State):
     calibration: Calibration | None = None  # of a classifier whose prior is learned
 
     @classmethod
-    def of(cls, data: Dataset, family: Family, before: LinearState | None = None) -> LinearState:
-        """Check `y` and measure the rows, adding them to those that a stream has seen `before`."""
-        features, n_classes = data.features.moments, count_predictors(family, data)
+    def of(cls, data: Dataset, features: Moments, family: Family, before: LinearState | None = None) -> LinearState:
+        """Check and measure `y`, and add the rows, with their `features`, to those that a stream has seen `before`."""
+        n_classes = count_predictors(family, data)
         y = family.require_valid(data, n_classes)
         target = target_moments(y, data.weights)
         if n_classes > 1:
@@ -157,6 +174,22 @@ class LinearState(State):
     def typical_offset(self) -> float:
         """The logarithm of the mean exposure, by which the best intercept alone falls short of the link of `y`."""
         return float(np.log(self.exposure.mean.item())) if self.exposure else 0.0
+
+    def faded(self, kept: float) -> LinearState:
+        """The state with this share of each row's weight.
+
+        The summaries of the columns stay whole, since they only give the units: a rare word must not lose its own. The
+        centroids go, since to forget is now the purpose.
+        """
+        assert self.earlier
+        return replace(
+            self,
+            target=self.target._replace(weight=kept * self.target.weight),
+            earlier=EarlierBatches(self.earlier.basis, self.earlier.loss.faded(kept)),
+            exposure=self.exposure and self.exposure._replace(weight=kept * self.exposure.weight),
+            dispersion=self.dispersion and self.dispersion.faded(kept),
+            calibration=self.calibration and self.calibration.faded(kept),
+        )
 
     def widened(self, places: np.ndarray, n_features: int) -> LinearState:
         """The same state with its features at these places among more. The others were zero in all its rows."""

@@ -16,6 +16,7 @@ from bayesml.inference.methods import Method
 from bayesml.inference.problem import Problem
 from bayesml.model import Model
 from bayesml.models.base import Declaration
+from bayesml.models.fading import faded
 from bayesml.models.naive_bayes import evidence
 from bayesml.models.naive_bayes.calibration import calibrate
 from bayesml.models.naive_bayes.columns import learn_column, read_families, require_measurable, with_new_levels
@@ -54,12 +55,16 @@ def declare(
     data: Dataset,
     method: Method,
     earlier: ConjugatePosterior | None,
+    half_life: float | None,
 ) -> Declaration:
     """The model for these rows and any earlier batches, with the statistics from which its prior was learned."""
     require_room_for_weights(data.n_features, data.n_classes, TABLE_COPIES)
     if not features.has_words:
         data = replace(data, schema=features.with_axes(data.schema))
     before = earlier.state.widened(earlier.context, data, features) if earlier else None
+    if half_life:
+        data, kept = faded(data, half_life)
+        before = before and before.faded(kept)
     with np.errstate(over="ignore", invalid="ignore"):
         batch = count_rows(features, data)
         state = batch.joined(before) if before else batch

@@ -39,6 +39,7 @@ class BaseNaiveBayes(BayesianClassifier):
     class_prior: Any = "uniform"
     method: str | Method = "exact"
     calibrate: bool | str = "auto"
+    half_life: float | None = None
     random_state: Any = 0
 
     @abc.abstractmethod
@@ -62,7 +63,7 @@ class BaseNaiveBayes(BayesianClassifier):
             raise ValueError(f"partial_fit needs {CLOSED_FORM}, not {method.name!r}.")
         learn_schema = functools.partial(self._schema, earlier)
         data = read_features(X, y, sample_weight, labels=True, known_classes=classes, learn_schema=learn_schema)
-        return declare(self, self._features(data.schema), data, method, earlier)
+        return declare(self, self._features(data.schema), data, method, earlier, self._half_life)
 
     @one_at_a_time
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -121,6 +122,9 @@ class NaiveBayes(BaseNaiveBayes):
     calibrate : "auto" or bool
         Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
         given, or the method is "map" or "mle".
+    half_life : float, optional
+        For a stream that drifts: a row counts half as much once this many more have come. `fit` then takes its rows in
+        their order of arrival too.
     random_state : int, generator or None
         Seeds the draws.
 
@@ -174,6 +178,9 @@ class MultinomialNaiveBayes(BaseNaiveBayes):
     calibrate : "auto" or bool
         Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
         given, or the method is "map" or "mle".
+    half_life : float, optional
+        For a stream that drifts: a row counts half as much once this many more have come. `fit` then takes its rows in
+        their order of arrival too.
     random_state : int, generator or None
         Seeds the draws.
 
@@ -227,6 +234,9 @@ class BurstyNaiveBayes(MultinomialNaiveBayes):
     calibrate : "auto" or bool
         Temper the predictions as is best for training rows left out one at a time. "auto" does so unless a `prior` is
         given, or the method is "map" or "mle".
+    half_life : float, optional
+        For a stream that drifts: a row counts half as much once this many more have come. `fit` then takes its rows in
+        their order of arrival too.
     random_state : int, generator or None
         Seeds the draws.
 

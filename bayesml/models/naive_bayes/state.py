@@ -11,6 +11,7 @@ from scipy.special import gammaln
 
 from bayesml.data.dataset import CLASSES, Dataset
 from bayesml.data.labels import labels_of
+from bayesml.data.moments import TINY_MEAN
 from bayesml.data.table import Table
 from bayesml.models.naive_bayes.columns import read_counts, side_by_side
 from bayesml.models.naive_bayes.conjugate import less
@@ -27,6 +28,8 @@ from bayesml.numerics.shards import gathered, has_peers, stacked, total
 from bayesml.numerics.threads import CORES, in_parallel
 from bayesml.posterior.posterior import State
 from bayesml.posterior.representation import DataContext
+
+FADED_AWAY = 1e-290  # a sum of squares that, shared among any number of rows, is still a variance that we accept
 
 
 class GaussianStatistics(NamedTuple):
@@ -53,6 +56,14 @@ class GaussianStatistics(NamedTuple):
         """With other rows of the same classes and columns."""
         parts = np.concatenate([[part.n, part.average, part.squares] for part in (self, *others)], axis=1)
         return GaussianStatistics(self.columns, *parts).regrouped(np.tile(np.eye(len(self.n)), 1 + len(others)))
+
+    def faded(self, kept: float) -> GaussianStatistics:
+        """With this share of each row's weight. A column whose spread is about to underflow becomes a constant."""
+        _, _, average, squares = self.overall()
+        varies, constant = kept * squares > FADED_AWAY, np.where(np.abs(average) < TINY_MEAN, 0, average)
+        return self._replace(
+            n=kept * self.n, average=np.where(varies, self.average, constant), squares=kept * self.squares * varies
+        )
 
     def without(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> GaussianStatistics:
         """For each row, the statistics of its class with that weight of it taken out, as (rows, columns)."""
@@ -153,6 +164,20 @@ class NaiveBayesState(State):
         past_loss = self.past_loss and self.past_loss.widened(places, len(labels))
         run = None if self.run is None else membership @ self.run
         return NaiveBayesState(membership @ self.class_counts, tables, gaussian, poisson, self.sizes, past_loss, run)
+
+    def faded(self, kept: float) -> NaiveBayesState:
+        """The statistics with this share of each row's weight. A calibration's loss fades by its own rule."""
+        gaussian, poisson, sizes = self.gaussian, self.poisson, self.sizes
+        by_length = {length: kept * count for length, count in sizes.by_length.items()} if sizes else {}
+        return NaiveBayesState(
+            kept * self.class_counts,
+            {name: kept * table for name, table in self.tables.items()},
+            gaussian and gaussian.faded(kept),
+            poisson and PoissonStatistics(poisson.columns, *(kept * sums for sums in poisson[1:])),
+            sizes and DocumentSizes(kept * sizes.distinct, by_length),
+            self.past_loss,
+            None if self.run is None else kept * self.run,
+        )
 
     def joined(self, other: NaiveBayesState) -> NaiveBayesState:
         """The statistics with other rows of the same classes, levels and columns."""
