@@ -6,7 +6,7 @@ from types import ModuleType
 from bayesml import distributions, inference, kernels, learners, models
 from bayesml.distributions import *  # noqa: F403
 from bayesml.errors import ConvergenceWarning, NoEstimateError
-from bayesml.experiments import Comparison, PriorPath, checks, compare, prior_path
+from bayesml.experiments import Comparison, Contrast, PriorPath, checks, compare, contrast, predictive, prior_path
 from bayesml.inference import fit
 from bayesml.learners import *  # noqa: F403
 from bayesml.model import Model
@@ -17,6 +17,7 @@ from bayesml.saving import load, save
 
 __all__ = ["Model", "Posterior", "Predictive", "fit", "inference", "kernels", "load", "save", "sharded"]
 __all__ += ["Comparison", "ConvergenceWarning", "NoEstimateError", "PriorPath", "checks", "compare", "prior_path"]
+__all__ += ["Contrast", "contrast", "predictive"]
 __all__ += distributions.__all__
 __all__ += learners.__all__
 __all__ += models.__all__

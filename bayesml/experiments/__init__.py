@@ -1,6 +1,8 @@
-"""Comparing methods and priors on held-out data, and checking that a model deserves trust."""
+"""Asking questions of a fitted model, comparing methods and priors, and checking that a model deserves trust."""
 
 from bayesml.experiments.comparison import Comparison, compare
+from bayesml.experiments.contrasts import Contrast, contrast
 from bayesml.experiments.prior_path import PriorPath, prior_path
+from bayesml.experiments.wrappers import predictive
 
-__all__ = ["Comparison", "PriorPath", "compare", "prior_path"]
+__all__ = ["Comparison", "Contrast", "PriorPath", "compare", "contrast", "predictive", "prior_path"]

@@ -5,43 +5,16 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
 from bayesml.data.columns import cells_of, holds_numbers
+from bayesml.experiments.wrappers import last_step
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.reading import declared_for
 from bayesml.model import LEFT_SIDE, Model, ReadsData, outcome_in
 from bayesml.models import Classifier, Regressor
 from bayesml.models.base import BayesianEstimator
-from bayesml.posterior import Posterior, Predictive
 
 DEFAULT_METHODS = ("mle", "map", "auto")
-
-
-def last_step(estimator: Any) -> Any:
-    """The final estimator of a pipeline, however nested, or else the estimator itself."""
-    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
-
-
-def as_last_step_sees(fitted: Any, X: Any) -> Any:
-    """`X` after the earlier steps of a fitted pipeline, or else as it is."""
-    if not isinstance(fitted, Pipeline) or X is None:
-        return X
-    return as_last_step_sees(fitted[-1], fitted[:-1].transform(X) if len(fitted) > 1 else X)
-
-
-def posterior_of(fitted: Any) -> Posterior:
-    """The posterior of a fitted estimator or pipeline, or the posterior that was given."""
-    posterior = fitted if isinstance(fitted, Posterior) else getattr(last_step(fitted), "posterior_", None)
-    if not isinstance(posterior, Posterior):
-        raise ValueError(f"Expected a Posterior, or a fitted bayesml estimator or pipeline; got {fitted!r}.")
-    return posterior
-
-
-def predictive_of(fitted: Any, X: Any) -> Predictive:
-    """What a posterior, or a fitted estimator or pipeline, predicts for `X`."""
-    source = last_step(fitted) if hasattr(last_step(fitted), "predictive") else posterior_of(fitted)
-    return source.predictive(as_last_step_sees(fitted, X))
 
 
 def as_estimator(model: Any, X: Any, y: Any) -> Any:

@@ -13,9 +13,10 @@ from bayesml.data.dataset import read_targets
 from bayesml.data.labels import class_codes
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
-from bayesml.experiments.arms import as_last_step_sees, outcome_for, posterior_of, predictive_of
+from bayesml.experiments.arms import outcome_for
 from bayesml.experiments.leave_one_out import compare_loo, loo
 from bayesml.experiments.scores import LEVEL, reliability_bins
+from bayesml.experiments.wrappers import as_last_step_sees, posterior_of, predictive
 from bayesml.inference.reading import declared_for
 from bayesml.model import LEFT_SIDE, Model
 from bayesml.numerics.arrays import ArrayLike
@@ -103,7 +104,7 @@ def posterior_predictive(
             posterior.representation, posterior.method, as_last_step_sees(fitted, X), is_replicate=True
         )
     else:
-        replicates = predictive_of(fitted, X)
+        replicates = predictive(fitted, X)
     simulated = replicates.sample(n, n_rows=len(observed))
     records = {}
     for name, statistic in (statistics or STATISTICS).items():
@@ -153,8 +154,8 @@ def reliability(fitted: Any, X: Any, y: Any = LEFT_SIDE, bins: int = 10) -> pd.D
 
 def coverage(fitted: Any, X: Any, y: Any = LEFT_SIDE, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> pd.DataFrame:
     """The `observed` share of held-out rows inside each `level` of interval, its own 90% interval, and the `width`."""
-    predictive = predictive_of(fitted, X)
-    lower, upper = np.stack([predictive.interval(level) for level in levels], axis=1)
+    found = predictive(fitted, X)
+    lower, upper = np.stack([found.interval(level) for level in levels], axis=1)
     values = read_targets(outcome_for(fitted, X, y), None).reshape(-1, *lower.shape[2:])
     if X is not None and len(values) != lower.shape[1]:
         raise ValueError(f"X has {lower.shape[1]} rows but y has {len(values)}.")

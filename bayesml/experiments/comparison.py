@@ -11,9 +11,10 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import check_consistent_length
 
 from bayesml.errors import NoEstimateError, collected_doubts, listing
-from bayesml.experiments.arms import last_step, outcome_for, read_arms
+from bayesml.experiments.arms import outcome_for, read_arms
 from bayesml.experiments.scores import CLASSIFICATION, REGRESSION, score
 from bayesml.experiments.splits import TrainTestSplit, has_rows, make_splits, rows_of
+from bayesml.experiments.wrappers import last_step
 from bayesml.inference.methods import Method
 from bayesml.model import LEFT_SIDE
 from bayesml.numerics.keys import read_seed

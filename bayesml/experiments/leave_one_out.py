@@ -12,7 +12,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from bayesml.data.source import read_source
-from bayesml.experiments.arms import as_last_step_sees, outcome_for, posterior_of
+from bayesml.experiments.arms import outcome_for
+from bayesml.experiments.wrappers import as_last_step_sees, posterior_of, target_transformers
 from bayesml.model import LEFT_SIDE
 from bayesml.models.naive_bayes.calibration import tempering
 from bayesml.models.naive_bayes.conjugate import LeftOut
@@ -46,6 +47,11 @@ def _estimate(fitted: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.
     import xarray as xr
 
     posterior = posterior_of(fitted)
+    if target_transformers(fitted):
+        raise ValueError(
+            "loo would score y on the model's scale, which other models do not share. Use bm.compare, which scores a "
+            "transformed target on its own scale."
+        )
     form = posterior.representation
     if posterior.model.rows == "joint":
         raise ValueError('A model with rows="joint" has no leave-one-out score, since its rows cannot be taken apart.')

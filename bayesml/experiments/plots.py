@@ -1,7 +1,7 @@
 """Plots. Each draws on the Matplotlib axes `ax`, or on new ones, and returns them."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 
 from bayesml.errors import listing
 from bayesml.experiments import checks
-from bayesml.experiments.arms import as_last_step_sees, posterior_of
 from bayesml.experiments.comparison import Comparison
+from bayesml.experiments.contrasts import Scenarios
 from bayesml.experiments.curves import MARKERS, feature_of
+from bayesml.experiments.effect import plot_effect
 from bayesml.experiments.prior_path import PriorPath
+from bayesml.experiments.wrappers import posterior_of, predictive
 from bayesml.model import LEFT_SIDE
 from bayesml.posterior.bands import axes_or_new, literal
 
@@ -26,7 +28,16 @@ def _named(fits: Any) -> Mapping[str, Any]:
 
 def predictive_bands(fitted: Any, X: Any, x: Any, y: Any = None, level: float = 0.9, ax: Axes | None = None) -> Axes:
     """The prediction for the rows `X` against `x`, with both kinds of band, and the observations `y` if given."""
-    return posterior_of(fitted).predictive(as_last_step_sees(fitted, X)).plot(x, y=y, level=level, ax=ax)
+    return predictive(fitted, X).plot(x, y=y, level=level, ax=ax)
+
+
+def effect(fitted: Any, X: Any, column: Hashable, level: float = 0.9, ax: Axes | None = None, **options: Any) -> Axes:
+    """The expected outcome along one column, averaged over the rows of `X`, with its band.
+
+    A column of numbers or dates runs over its range in `X`, and a column of levels gets a marker for each. `options`
+    are those of `bm.predictive`, such as `groups=False`.
+    """
+    return plot_effect(Scenarios.of(fitted, X, column, options), level, ax)
 
 
 def coefficients(fits: Any, names: Sequence[str] | None = None, level: float = 0.9, ax: Axes | None = None) -> Axes:

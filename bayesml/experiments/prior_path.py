@@ -9,8 +9,9 @@ import numpy as np
 
 from bayesml.distributions import Distribution, Normal
 from bayesml.errors import NoEstimateError, listing
-from bayesml.experiments.arms import as_estimator, last_step, posterior_of, with_settings
+from bayesml.experiments.arms import as_estimator, with_settings
 from bayesml.experiments.comparison import compare, fit_quietly
+from bayesml.experiments.wrappers import last_step, posterior_of
 from bayesml.models import LinearRegression
 from bayesml.models.linear.declaration import ScaledToColumns
 

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from bayesml.data.dataset import read_targets
 from bayesml.data.labels import class_codes
-from bayesml.experiments.arms import last_step, predictive_of
+from bayesml.experiments.wrappers import last_step, predictive
 
 LEVEL = 0.9  # of the intervals whose coverage is scored, and of the error bars on a share
 CALIBRATION_BINS = 10  # the customary number: more follow the curve better, but each is noisier
@@ -19,7 +19,6 @@ REGRESSION = ("log_loss", "rmse", "coverage")
 
 def score(fitted: Any, X: Any, y: Any) -> dict[str, float]:
     """An estimator's scores on held-out rows. One that it cannot give, such as a log loss, is NaN."""
-    fitted = getattr(fitted, "best_estimator_", fitted)
     losses, others = (_score_labels if is_classifier(fitted) else _score_numbers)(fitted, X, y)
     return {"log_loss": float(np.mean(losses)), "infinite_rows": int(np.sum(losses == np.inf)), **others}
 
@@ -32,8 +31,8 @@ def _score_labels(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, fl
         return np.array(np.nan), {"accuracy": accuracy, "calibration_error": np.nan}
     is_known, last = codes < len(fitted.classes_), len(fitted.classes_) - 1
     if hasattr(last_step(fitted), "predictive"):  # its log density stays finite where a probability rounds to zero
-        predictive = predictive_of(fitted, X)
-        probabilities, losses = predictive.mean, -predictive.log_density(fitted.classes_[np.minimum(codes, last)])
+        found = predictive(fitted, X)
+        probabilities, losses = found.mean, -found.log_density(fitted.classes_[np.minimum(codes, last)])
     else:
         probabilities = fitted.predict_proba(X)
         with np.errstate(divide="ignore"):
@@ -60,8 +59,8 @@ def reliability_bins(
 def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
     """A regressor's log loss on each row, and its other scores."""
     if hasattr(last_step(fitted), "predictive") and getattr(last_step(fitted), "has_error_bars_", True):
-        predictive = predictive_of(fitted, X)
-        mean, losses, (lower, upper) = fitted.predict(X), -predictive.log_density(y), predictive.interval(LEVEL)
+        found = predictive(fitted, X)
+        mean, losses, (lower, upper) = fitted.predict(X), -found.log_density(y), found.interval(LEVEL)
     elif "return_std" in inspect.signature(last_step(fitted).predict).parameters:
         mean, sd = fitted.predict(X, return_std=True)
         losses, (lower, upper) = -stats.norm.logpdf(np.ravel(y), mean, sd), stats.norm.interval(LEVEL, mean, sd)

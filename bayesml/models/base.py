@@ -107,9 +107,9 @@ class BayesianEstimator(Estimator):
 class BayesianRegressor(RegressorMixin, BayesianEstimator):
     """A Bayesian estimator of a numerical target."""
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The expected value of `y`."""
-        return self._mean(X)
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The expected value of `y`, and with `return_std` also the standard deviation of a new observation."""
+        return (self._mean(X), self.predictive(X).sd) if return_std else self._mean(X)
 
 
 class BayesianClassifier(ScoresLabels, BayesianEstimator):

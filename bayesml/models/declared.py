@@ -9,6 +9,7 @@ from bayesml.inference.methods import Method
 from bayesml.inference.reading import declared_for
 from bayesml.model import LEFT_SIDE, Model, ReadsData, outcome_in
 from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
+from bayesml.posterior import Predictive
 
 
 @dataclass(eq=False, repr=False)
@@ -24,6 +25,10 @@ class Declared(BayesianEstimator):
         if y is None and isinstance(getattr(self.model, "likelihood", None), ReadsData):
             y = outcome_in(self.model, X, LEFT_SIDE)
         return super().fit(X, y, sample_weight)
+
+    def predictive(self, X: Any, groups: bool = True) -> Predictive:
+        """Predictions with their error bars. `groups=False` sets the group effects to zero."""
+        return self._fitted.predictive(X, groups)
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
         if not isinstance(self.model, Model):

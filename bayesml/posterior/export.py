@@ -1,17 +1,28 @@
 """A posterior in ArviZ's form."""
 
+import contextlib
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import arviz as az
+import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
 from bayesml.data.schema import FEATURES
 from bayesml.data.source import Source, read_source
-from bayesml.numerics.precision import float64
-from bayesml.posterior.pointwise import pointwise_log_likelihood, read_training_rows
+from bayesml.data.table import take_rows
+from bayesml.distributions import Distribution
+from bayesml.numerics.keys import random_key
+from bayesml.numerics.precision import float64, to_numpy
+from bayesml.numerics.tracing import call_compiled, trace
+from bayesml.parameters import walk
+from bayesml.posterior.draws import Draws
+from bayesml.posterior.mixture import EqualMixture
+from bayesml.posterior.pointwise import TrainingRows, pointwise_log_likelihood, read_training_rows
+from bayesml.posterior.predictive import collect
 from bayesml.posterior.representation import Arrays, Context, Representation, require_room_for_draws
 
 SAMPLE, ROW = ("chain", "draw"), "row"
@@ -21,13 +32,16 @@ SAMPLE, ROW = ("chain", "draw"), "row"
 def to_arviz(
     fitted: Representation, draws: Arrays, sample_stats: Arrays | None, X: Any, y: Any, sample_weight: Any
 ) -> Any:
-    """The draws and the sampler's statistics, and given `y` also the data and their pointwise log likelihood."""
+    """The draws and the sampler's statistics, and given `y` also all that ArviZ's checks of a model need."""
     shape = next(iter(draws.values())).shape[:2]
     groups = {"posterior": _posterior(fitted.context, draws)}
     if sample_stats:
         groups["sample_stats"] = xr.Dataset({name: (SAMPLE, values.copy()) for name, values in sample_stats.items()})
     if y is not None:
         groups |= _data(fitted, draws, read_source(X), y, sample_weight)
+        if log_priors := _log_priors(fitted, draws):
+            titles = _Namespace(SAMPLE).claim_all(draws)
+            groups["log_prior"] = xr.Dataset({titles[name]: (SAMPLE, own) for name, own in log_priors.items()})
     elif X is not None or sample_weight is not None:
         raise ValueError("to_arviz needs y as well as X or sample_weight.")
     coords = {dim: np.arange(size) for dim, size in zip(SAMPLE, shape, strict=True)}
@@ -106,11 +120,50 @@ def _data(fitted: Representation, draws: Arrays, source: Source, y: Any, sample_
         "log_likelihood": xr.Dataset({"y": ((*SAMPLE, dim), pointwise)}),
         "observed_data": _by_row({"y": observed}, len(observed)),
     }
+    with contextlib.suppress(ValueError):  # a user's own distribution may have only a density
+        if (replicates := _replicates(fitted, draws, rows, copies)).shape[2:] == observed.shape:
+            groups["posterior_predictive"] = xr.Dataset(
+                {"y": ((*SAMPLE, *groups["observed_data"]["y"].dims), replicates)}
+            )
     if context.classes is not None:
         groups["observed_data"]["y"].attrs["classes"] = _ticks(context.classes.tolist()).tolist()
     if constants := _constants(context, source, n_rows):
         groups["constant_data"] = constants.isel({ROW: chosen}, missing_dims="ignore")
     return groups
+
+
+def _replicates(fitted: Representation, draws: Arrays, rows: TrainingRows, copies: slice | np.ndarray) -> np.ndarray:
+    """A new `y` for each of the rows' copies under each draw, as (chain, draw, row, ...)."""
+    by_draw = fitted if fitted.predicts_by_draw else Draws(fitted.context, draws)
+    X, rng = rows.X if rows.weights is None else take_rows(rows.X, copies), np.random.default_rng(fitted.context.seed)
+    blocks = by_draw.predict(X, rows.unseen, len(rows.y[copies]))
+    values = collect(
+        blocks, lambda mixture: EqualMixture(mixture.components()[0], mixture.shape).sample(random_key(rng))
+    )
+    return np.moveaxis(values, -1, 0).reshape(*next(iter(draws.values())).shape[:2], *values.shape[:-1])
+
+
+def _log_priors(fitted: Representation, draws: Arrays) -> Arrays:
+    """Each parameter's log prior density at each draw.
+
+    Where the draws only report on the parameters, as a factorization's do, that is known for its single numbers alone.
+    """
+    prior, parameters = fitted.context.model.prior, fitted.context.layout.parameters
+    if fitted.predicts_by_draw:
+        single = [name for name in draws if not parameters[name].shape and isinstance(prior.get(name), Distribution)]
+        prior = {name: prior[name] for name in single}
+
+    def at(draw: Arrays) -> dict[str, jax.Array]:
+        terms = {}
+
+        def choose(name: str, distribution: Distribution) -> np.ndarray:
+            terms[name] = jnp.sum(distribution.log_density(draw[name]))
+            return draw[name]
+
+        walk(prior, choose)
+        return terms
+
+    return to_numpy(call_compiled(trace(jax.vmap(jax.vmap(at)), draws), draws))
 
 
 def _by_row(arrays: Mapping[Hashable, np.ndarray], n_rows: int) -> xr.Dataset:

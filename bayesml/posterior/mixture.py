@@ -43,6 +43,14 @@ class PredictiveMixture(eqx.Module):
     def mean_quantiles(self, probabilities: np.ndarray) -> Array:
         """Quantiles of the expected value, stacked on a first axis."""
 
+    def expected_values(self) -> Array:
+        """For a block of `Predictor.simulate`: the expected value under each draw, on a last axis."""
+        return self._expected_by_component()
+
+    @jit_method
+    def _expected_by_component(self) -> Array:
+        return jnp.moveaxis(jax.vmap(self._expected)(self.components()[0]), 0, -1)
+
     def _average(self, statistic: Callable[[Distribution], ArrayLike], near: Array | None = None) -> jax.Array:
         """The weighted mean of a statistic over the components."""
         stacked, log_weights = self.components(near)
@@ -104,12 +112,8 @@ class EqualMixture(PredictiveMixture):
         count = len(jax.tree.leaves(self.stacked)[0])
         return self.stacked, jnp.full(count, -np.log(count))
 
-    @jit_method
-    def _expected_values(self) -> Array:
-        return jnp.moveaxis(jax.vmap(self._expected)(self.stacked), 0, -1)
-
     def mean_quantiles(self, probabilities: np.ndarray) -> Array:
-        return quantiles_of(np.asarray(self._expected_values()), probabilities)
+        return quantiles_of(np.asarray(self._expected_by_component()), probabilities)
 
     @jit_method
     def sample(self, key: Array) -> Array:
@@ -133,6 +137,15 @@ class ReweightedMixture(EqualMixture):
         values = np.asarray(likelihoods.mean)
         weights = np.broadcast_to(np.exp(log_weights)[..., None], values.shape)
         return np.quantile(values, probabilities, 0, method="inverted_cdf", weights=weights)
+
+    def expected_values(self) -> Array:
+        """Each row's draws are resampled to equal weights. As many as can keep their place, which the rows share."""
+        values, shares = np.asarray(self._expected_by_component()), np.exp(self.components()[1]).T
+        count = shares.shape[1]
+        copies = np.diff(np.round(np.cumsum(shares, 1) * count), axis=1, prepend=0).astype(int)
+        chosen = np.tile(np.arange(count), (len(shares), 1))
+        chosen[copies == 0] = np.repeat(chosen.ravel(), np.maximum(copies - 1, 0).ravel())
+        return np.take_along_axis(values, chosen[:, None], -1)
 
     @jit_method
     def sample(self, key: Array) -> Array:

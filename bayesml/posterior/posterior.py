@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from bayesml.data.source import read_source
 from bayesml.model import Model, ReadsData
 from bayesml.numerics.memory import Unsaved
 from bayesml.numerics.precision import float64
 from bayesml.posterior.convergence import Convergence
+from bayesml.posterior.lookup import read_only
+from bayesml.posterior.population import with_any_groups
 from bayesml.posterior.predictive import Predictive, needs_posterior, tails
 from bayesml.posterior.representation import Arrays, Representation
 
@@ -65,20 +68,26 @@ class Posterior:
         return MappingProxyType({"method": self.method, **self.findings})
 
     @property
-    def estimate(self) -> Mapping[str, np.ndarray]:
+    def estimate(self) -> Mapping[Any, np.ndarray]:
         """The optimum for MLE and MAP, otherwise the posterior mean."""
-        return _read_only(self._computed("estimate") | self.model.known)
+        return self._read_only(self._computed("estimate") | self.model.known)
 
     @property
-    def sd(self) -> Mapping[str, np.ndarray]:
+    def sd(self) -> Mapping[Any, np.ndarray]:
         """The posterior standard deviation."""
         known = {name: np.zeros(np.shape(value)) for name, value in self.model.known.items()}
-        return _read_only(self._computed("sd") | known)
+        return self._read_only(self._computed("sd") | known)
 
     @property
-    def draws(self) -> Mapping[str, np.ndarray]:
-        """Draws from the posterior, as (chain, draw, ...)."""
-        return _read_only(self._computed("draws"))
+    def draws(self) -> Mapping[Any, np.ndarray]:
+        """Draws from the posterior, as (chain, draw, ...).
+
+        Here and in `estimate` and `sd`, one level is `["effect", "Aitkin"]`, or `["effect[Aitkin]"]` as in the summary.
+        """
+        return self._read_only(self._computed("draws"))
+
+    def _read_only(self, arrays: Mapping[str, Any]) -> Mapping[Any, np.ndarray]:
+        return read_only(arrays, self.representation.context.layout)
 
     @float64
     def _computed(self, what: Literal["estimate", "sd", "draws"]) -> Arrays:
@@ -89,9 +98,14 @@ class Posterior:
             self._cache[what] = {name: computed[name] for name in self.representation.context.layout.parameters}
         return self._cache[what]
 
-    def predictive(self, X: Any = None) -> Predictive:
-        """The predictive distribution of `y` for these rows."""
-        return Predictive(self.representation, self.method, X)
+    def predictive(self, X: Any = None, groups: bool = True) -> Predictive:
+        """The predictive distribution of `y` for these rows. `groups=False` sets the group effects to zero."""
+        context = self.representation.context
+        if groups or not context.schema.grouping_columns:
+            return Predictive(self.representation, self.method, X)
+        if "without groups" not in self._cache:
+            self._cache["without groups"] = float64(self.representation.without_groups)()
+        return Predictive(self._cache["without groups"], self.method, with_any_groups(context.schema, read_source(X)))
 
     @float64
     def summary(self, level: float = 0.9) -> pd.DataFrame:
@@ -111,7 +125,7 @@ class Posterior:
         return pd.DataFrame(table, index=[label for name in names for label in layout.labels(name)])
 
     def to_arviz(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Any:
-        """The draws for ArviZ. Given the data, it adds them and the pointwise log likelihood, log p(y | x).
+        """The draws for ArviZ. Given the data, it adds them, replicates of `y`, log p(y | x) and the log prior.
 
         After a weighted fit the data include `sample_weight`, and each row is exported that many times. A name that
         ArviZ cannot hold is changed as little as need be: "draw" to "draw_", and "km/h" to "km_h".
@@ -137,10 +151,3 @@ class Posterior:
 
     def __repr__(self) -> str:
         return "\n  ".join(["Posterior", *self.describe()])
-
-
-def _read_only(arrays: Mapping[str, Any]) -> Mapping[str, np.ndarray]:
-    views = {name: np.asarray(value, float).view() for name, value in arrays.items()}
-    for view in views.values():
-        view.flags.writeable = False
-    return MappingProxyType({name: view[()] if view.ndim == 0 else view for name, view in views.items()})

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesml.data.columns import as_numbers, cells_of
 from bayesml.data.source import read_source
 from bayesml.data.table import copy_rows
 from bayesml.numerics.arrays import Array
@@ -40,10 +41,10 @@ def needs_posterior(what: str, method: str) -> ValueError:
 class Predictive:
     """The predictive distribution of some rows. Every result is a NumPy array with one entry for each row.
 
-    | about                                      | centre | spread    | interval                         |
-    |--------------------------------------------|--------|-----------|----------------------------------|
-    | the expected value (a probability, a line) | `mean` | `mean_sd` | `mean_interval(level)`           |
-    | a new observation                          | `mean` | `sd`      | `interval(level)`, `quantile(q)` |
+    | about              | centre | spread    | interval                                   | joint draws     |
+    |--------------------|--------|-----------|--------------------------------------------|-----------------|
+    | the expected value | `mean` | `mean_sd` | `mean_interval(level)`                     | `mean_draws(n)` |
+    | a new observation  | `mean` | `sd`      | `interval(level)`, `quantile(q)`, `cdf(y)` | `sample(n)`     |
 
     For a classifier the first row has a column for each class, and the second does not apply.
     """
@@ -72,19 +73,27 @@ class Predictive:
         self._check()
         predictor = self._predictor.for_mean() if mean_only else self._predictor
         blocks = predictor.predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
-        result = collect(blocks, statistic, *by_row)
-        if np.isnan(result).any():
-            row = np.argwhere(np.isnan(result))[0, 0]
-            raise ValueError(f"The likelihood is not defined for row {row}: it gives NaN.")
-        return result
+        return _defined(collect(blocks, statistic, *by_row))
+
+    def _simulate(self, n: int, random_state: Any, n_rows: int | None) -> tuple[Iterable[Block], np.random.Generator]:
+        """Blocks under `n` draws of the parameters, and the generator that drew them."""
+        self._check()
+        rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
+        return self._predictor.simulate(self._X, self._unseen, n, rng, n_rows), rng
+
+    def _require_room(self, n: Any, rows: int) -> None:
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise ValueError(f"n must be a positive whole number; got {n!r}.")
+        needed = BYTES_PER_DRAW * int(n) * max(rows, PADDED_ROWS)
+        require_room(needed, f"{n:,} samples of {rows:,} rows", "Draw fewer at a time.")
 
     @property
     def _is_binary(self) -> bool:
         return self._context.classes is not None and len(self._context.classes) == 2
 
-    def _by_class(self, values: np.ndarray, first_class: np.ndarray) -> np.ndarray:
+    def _by_class(self, values: np.ndarray, first_class: np.ndarray, ndim: int = 1) -> np.ndarray:
         """A column for each class, where a Bernoulli likelihood has given that of the second alone."""
-        return np.stack([first_class, values], -1) if self._is_binary and values.ndim == 1 else values
+        return np.stack([first_class, values], -1) if self._is_binary and values.ndim == ndim else values
 
     @property
     def mean(self) -> np.ndarray:
@@ -109,6 +118,32 @@ class Predictive:
         lower, upper = ends[..., 0], ends[..., 1]
         return self._by_class(lower, 1 - upper), self._by_class(upper, 1 - lower)
 
+    @float64
+    def mean_draws(self, n: int = 1000, random_state: Any = None, *, weights: Any = None) -> np.ndarray:
+        """`n` posterior draws of the expected value, as (n, rows) or (n, rows, classes).
+
+        They are joint over the rows, so their differences and sums are right. With `weights`, one for each row, only
+        the weighted sum over the rows is kept, which takes no more memory however many they are. By default the fit's
+        seed is used, so every call gives the same result.
+        """
+        self._require_posterior("mean_draws")
+        rows, classes = 1 if self._X is None else self._X.shape[0], self._context.classes
+        self._require_room(n, (rows if weights is None else 1) * (1 if classes is None else len(classes)))
+        blocks = self._simulate(int(n), random_state, None)[0]
+        parts = ((block, np.asarray(self._expected_values(block))[: block.count]) for block in blocks)
+        if weights is None:
+            draws = np.moveaxis(_defined(np.concatenate([values for _, values in parts])), -1, 0)
+            return self._by_class(draws, 1 - draws, ndim=2)
+        weights = as_numbers(cells_of(weights), "weights")
+        if weights.shape != (rows,):
+            raise ValueError(f"weights must have shape ({rows},), one for each row; got {weights.shape}.")
+        sums = (np.tensordot(weights[block.rows][: block.count], _defined(values), 1) for block, values in parts)
+        totals = np.moveaxis(sum(sums), -1, 0)
+        return self._by_class(totals, weights.sum() - totals)
+
+    def _expected_values(self, block: Block) -> Array:
+        return block.mixture.expected_values()
+
     @property
     def sd(self) -> np.ndarray:
         """The standard deviation of a new observation."""
@@ -124,15 +159,42 @@ class Predictive:
     def quantile(self, q: Any) -> np.ndarray:
         """Quantiles of a new observation. Several values of `q` are stacked on a first axis, as in NumPy."""
         self._require_numbers("quantile")
-        levels = np.asarray(q, float)
-        if not ((levels > 0) & (levels < 1)).all():
-            raise ValueError(f"q must lie strictly between 0 and 1; got {q!r}.")
+        levels = read_probabilities(q)
 
         def quantiles(mixture: PredictiveMixture) -> np.ndarray:
             return np.stack([mixture.quantile(float(level)) for level in levels.flat], -1)
 
         values = np.moveaxis(self._collect(quantiles), -1, 0)
         return values.reshape(levels.shape + values.shape[1:])
+
+    def cdf(self, y: Any) -> np.ndarray:
+        """The probability that a new observation is at most `y`. One minus it is the chance of exceeding `y`.
+
+        `y` is broadcast against the rows: one number, one for each row, or a column `times[:, None]` for a curve.
+        """
+        self._require_numbers("cdf")
+        values, context = as_numbers(cells_of(y), "y").astype(float), self._context
+        if np.isnan(values).any():
+            raise ValueError("y is blank (NaN), but cdf needs a number.")
+        own = (self._X.shape[0], *context.y_row_shape) if self._X is not None and context.by_row else self.mean.shape
+        try:
+            shape = np.broadcast_shapes(values.shape, own)
+        except ValueError:
+            raise ValueError(
+                f"y has shape {values.shape}, but the predictions have {own}. For several values in every row, give "
+                "them as a column, y[:, None]."
+            ) from None
+        by_row = np.moveaxis(np.broadcast_to(values, shape).reshape(-1, *own), 0, -1)
+        return np.moveaxis(self._cdf(by_row), -1, 0).reshape(shape)
+
+    def _cdf(self, values: np.ndarray) -> np.ndarray:
+        """The cdf at values that have the rows on their first axis, and several for each on their last."""
+
+        def at_each(mixture: PredictiveMixture, own: np.ndarray) -> np.ndarray:
+            return np.stack([mixture.cdf(own[..., place]) for place in range(own.shape[-1])], -1)
+
+        is_finite = np.isfinite(values)
+        return np.where(is_finite, np.clip(self._collect(at_each, np.where(is_finite, values, 0)), 0, 1), values > 0)
 
     def log_density(self, y: Any) -> np.ndarray:
         """The log predictive density, or log probability, of each row's `y`."""
@@ -144,14 +206,8 @@ class Predictive:
 
         By default the fit's seed is used, so every call gives the same result. `n_rows` is for a model with no `X`.
         """
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise ValueError(f"n must be a positive whole number; got {n!r}.")
-        rows = (n_rows or 1) if self._X is None else self._X.shape[0]
-        needed = BYTES_PER_DRAW * int(n) * max(rows, PADDED_ROWS)
-        require_room(needed, f"{n:,} samples of {rows:,} rows", "Draw fewer at a time.")
-        self._check()
-        rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
-        blocks = self._predictor.simulate(self._X, self._unseen, int(n), rng, n_rows)
+        self._require_room(n, (n_rows or 1) if self._X is None else self._X.shape[0])
+        blocks, rng = self._simulate(int(n), random_state, n_rows)
         values = np.moveaxis(collect(blocks, lambda mixture: mixture.sample(random_key(rng))), -1, 0)
         return values if self._context.classes is None else self._context.classes[values.astype(int)]
 
@@ -180,6 +236,20 @@ class Predictive:
 
     def __repr__(self) -> str:
         return f"<Predictive by {self._method}{'' if self._X is None else f', {self._X.shape[0]} rows'}>"
+
+
+def _defined(by_row: np.ndarray) -> np.ndarray:
+    if np.isnan(by_row).any():
+        raise ValueError(f"The likelihood is not defined for row {np.argwhere(np.isnan(by_row))[0, 0]}: it gives NaN.")
+    return by_row
+
+
+def read_probabilities(q: Any) -> np.ndarray:
+    """A user's levels of quantiles."""
+    levels = np.asarray(q, float)
+    if not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"q must lie strictly between 0 and 1; got {q!r}.")
+    return levels
 
 
 def tails(level: float) -> np.ndarray:

@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -97,6 +97,8 @@ class Predictor(abc.ABC):
     """Anything that gives a predictive distribution for blocks of rows."""
 
     context: DataContext
+    # Where a draw is of the rows themselves, and not of parameters that any rows share: the most that are quick.
+    joint_rows: ClassVar[int | None] = None
 
     if TYPE_CHECKING:  # at run time, a property here would stop a subclass from having it as a dataclass field
 
@@ -136,6 +138,10 @@ class Representation(Predictor):
 
     @abc.abstractmethod
     def draws(self) -> Arrays: ...
+
+    def without_groups(self) -> Representation:
+        """The posterior of a typical group, in which the effects of every group are at their prior's centre."""
+        raise ValueError("This model has no group effects that groups=False could leave out.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,11 @@
 import arviz as az
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from estimators import ESTIMATORS, data_for
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from sklearn.base import clone
 
 import bayesml as bm
 
@@ -39,3 +43,33 @@ def test_labels_are_named_and_fractions_of_rows_refused(rng):
     assert posterior.to_arviz(X, y).observed_data["y"].attrs["classes"] == ["no", "yes"]
     with pytest.raises(ValueError, match="fractional weight"):
         posterior.to_arviz(X, y, np.full(20, 1.5))
+
+
+@pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["LogisticRegression", "NaiveBayes", "GaussianProcessRegressor", "factorization"])
+def test_every_family_exports_replicates_and_a_log_prior(name):
+    estimator = bm.MatrixFactorization(2) if name == "factorization" else clone(ESTIMATORS[name])
+    X, y = data_for(estimator)
+    data = estimator.fit(X, y).posterior_.to_arviz(X, y)
+    replicates, observed = data["posterior_predictive"]["y"], data["observed_data"]["y"]
+    assert replicates.dims == ("chain", "draw", "row")
+    assert np.corrcoef(replicates.mean(["chain", "draw"]), observed)[0, 1] > 0.4
+    assert all(np.isfinite(values).all() for values in data["log_prior"].values())
+
+
+def test_the_checks_of_arviz_run_on_the_export(rng):
+    X, weights = rng.normal(size=(30, 2)), rng.integers(3, size=30)
+    y = X @ [1.0, -1.0] + rng.normal(size=30)
+    fitted = bm.LinearRegression(bm.Normal(0, 2), noise=bm.HalfNormal(1), fit_intercept=False).fit(X, y, weights)
+    data, draws = fitted.posterior_.to_arviz(X, y, weights), fitted.posterior_.draws
+    np.testing.assert_allclose(data["log_prior"]["coef"], stats.norm(0, 2).logpdf(draws["coef"]).sum(-1))
+    np.testing.assert_allclose(data["log_prior"]["noise"], stats.halfnorm.logpdf(draws["noise"]))
+    scores = (data["posterior_predictive"]["y"].values - draws["coef"] @ X.repeat(weights, 0).T) / draws["noise"][
+        ..., None
+    ]
+    np.testing.assert_allclose(np.cov(scores.reshape(-1, weights.sum()).T), np.eye(weights.sum()), atol=0.1)
+    assert 0.3 < az.loo_pit(data)["y"].mean() < 0.7
+    assert (az.psense_summary(data)["likelihood"] > 0).all()
+    az.plot_ppc_dist(data)
+    az.plot_loo_pit(data)
+    plt.close("all")

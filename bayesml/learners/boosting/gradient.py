@@ -282,8 +282,10 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         return self
 
     @float64
-    def predict(self, X: Any) -> np.ndarray:
-        """The expected value of `y`."""
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The expected value of `y`, and with `return_std` also the standard deviation of a new observation."""
+        if return_std:
+            return self.predict(X), self.predictive(X).sd
         if self._result.spread and self._result.likelihood.is_skewed:
             return self.predictive(X).mean
         return self._result.expected(self._scores(X))

@@ -97,6 +97,10 @@ class Perceptron(OnlineClassifier):
             raise AttributeError("A vote has no single weight vector.")
         return self._result.coefficients
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of each entry of `coef_`, such as "age" or "city=Lima". `input_features` renames the columns."""
+        return self._feature_names(input_features)
+
     @property
     def coef_(self) -> np.ndarray:
         """The features' weights, as (1, features) for two classes and (classes, features) for more."""

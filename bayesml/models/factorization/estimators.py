@@ -95,9 +95,9 @@ class MatrixFactorization(BayesianRegressor):
         assert isinstance(self._fitted.representation, Factors)
         return self._fitted.representation
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The expected rating, kept within the range of those seen."""
-        return np.clip(self._mean(X), *self._factors.rating_range)
+    def _mean(self, X: Any) -> np.ndarray:
+        """What `predict` gives is kept within the range of the ratings seen."""
+        return np.clip(super()._mean(X), *self._factors.rating_range)
 
     @float64
     @one_at_a_time

@@ -1,7 +1,7 @@
 """A factorization's draws, or its one point."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -115,6 +115,18 @@ class Factors(Representation):
 
     def draws(self) -> Arrays:
         return self._reported.draws()
+
+    def without_groups(self) -> Factors:
+        users, items = (
+            Side(
+                np.broadcast_to(one.prior_mean, (1, *one.prior_mean.shape)),
+                one.prior_mean,
+                np.zeros_like(one.prior_variance),
+                one.count,
+            )
+            for one in self.sides
+        )
+        return replace(self, sides=(users, items))
 
     def expected(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The expected rating of each pair of codes in each draw."""

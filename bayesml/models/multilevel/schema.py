@@ -11,7 +11,7 @@ from bayesml.data.columns import Column
 from bayesml.data.schema import FEATURES, Schema, Unseen
 from bayesml.data.source import Source
 from bayesml.data.table import Table, table_of
-from bayesml.models.multilevel.expressions import Cells, require_filled
+from bayesml.models.multilevel.expressions import Cells, columns_in, parsed, require_filled
 from bayesml.models.multilevel.predictor import Group, LinearPredictor
 
 
@@ -50,6 +50,11 @@ class FormulaSchema(Schema):
     @property
     def feature_names(self) -> list[str]:
         return self.more_axes[FEATURES]
+
+    @property
+    def grouping_columns(self) -> list[Hashable]:
+        factors = (factor for group in self._groups.values() for factor in group.factors)
+        return [name for factor in factors for name in columns_in(parsed(factor))]
 
     @cached_property
     def _groups(self) -> dict[Hashable, Group]:

@@ -38,6 +38,8 @@ class ClassProbabilities(PredictiveMixture):
     logits: np.ndarray
     log_moment: Callable[[float], np.ndarray]
     n_samples: int = 0
+    # Joint draws of what drives each L, as (rows, classes, draws), and for each a uniform number that picks a class.
+    drivers: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -62,17 +64,38 @@ class ClassProbabilities(PredictiveMixture):
         uniforms = np.random.default_rng(np.asarray(key)).random((len(self.logits), self.n_samples))
         return sum((uniforms > end[:, None] for end in np.cumsum(self.mean(), 1).T[:-1]), np.zeros_like(uniforms))
 
-    def _over_draws(self, statistic: Callable[[np.ndarray], np.ndarray]) -> list[np.ndarray]:
-        """A statistic of each block of drawn probabilities, which are (rows, classes, draws)."""
+    def expected_values(self) -> np.ndarray:
+        """Each row keeps its own distribution, and the ranks of joint draws tie the rows together.
+
+        That is ensemble copula coupling (Schefzik, Thorarinsdottir and Gneiting 2013).
+        """
+        assert self.drivers
+        drivers, uniforms = self.drivers()
+        ranks = np.argsort(np.argsort(-drivers, -1), -1)[..., : self.n_samples]
+        strata = (
+            ((ranks + 0.5) * DRAWS / drivers.shape[-1]).astype(int),
+            (uniforms[: self.n_samples] * DRAWS).astype(int),
+        )
+        return np.concatenate(self._over_draws(lambda draws: draws, strata))
+
+    def _over_draws(
+        self, statistic: Callable[[np.ndarray], np.ndarray], strata: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> list[np.ndarray]:
+        """A statistic of each block of drawn probabilities, which are (rows, classes, draws).
+
+        `strata` say which quantile of G each of those takes, and which class has seen the row. By default they are
+        evenly spread.
+        """
         ceiling, shape, scale = _matched_gammas(*(self.logits if t == 1 else self.log_moment(t) for t in POWERS))
         place = np.interp(np.log(shape), np.log(SHAPES), np.arange(len(SHAPES)))
         below = np.minimum(place.astype(int), len(SHAPES) - 2)
         ends, n_classes = np.cumsum(self.mean(), 1), self.logits.shape[1]
-        *orders, picks = _strata(n_classes + 1)
+        even = _strata(n_classes + 1)
+        orders, picks = strata or (np.broadcast_to(even[:-1], (*ends.shape, DRAWS)), even[-1])
 
         def of_run(run: slice) -> np.ndarray:
             rows = np.s_[run, :, None]
-            lower, upper = (_standard_quantiles()[below[rows] + step, orders] for step in (0, 1))
+            lower, upper = (_standard_quantiles()[below[rows] + step, orders[run]] for step in (0, 1))
             gammas = shape[rows] + np.sqrt(shape[rows]) * (lower + (place[rows] - below[rows]) * (upper - lower))
             has_seen_row = np.diff((picks + 0.5) / DRAWS < ends[rows], axis=1, prepend=False)
             return statistic(softmax(ceiling[rows] - gammas * scale[rows] / (1 + scale[rows] * has_seen_row), 1))

@@ -94,6 +94,10 @@ class BaseNaiveBayes(BayesianClassifier):
         """The uncalibrated estimate as a logistic regression: (classes, features), or (1, features) for two."""
         return views.as_logistic_regression(self._fitted)[0]
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of each entry of `coef_`, such as "age" or "city=Lima". `input_features` renames the columns."""
+        return self._feature_names(input_features)
+
     @property
     def intercept_(self) -> np.ndarray:
         """The intercepts that go with `coef_`."""

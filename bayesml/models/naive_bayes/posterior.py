@@ -10,11 +10,12 @@ times has T independent parameters in this model, which make T times the varianc
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.stats import loggamma
 
 from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, Table
@@ -28,9 +29,13 @@ from bayesml.models.naive_bayes.numbers import GaussianColumns, PoissonColumns
 from bayesml.models.naive_bayes.shares import BurstyWordShares, DirichletShares, LevelShares, WordShares
 from bayesml.models.naive_bayes.state import NaiveBayesState
 from bayesml.numerics.memory import Unsaved
+from bayesml.posterior.draws import Draws
+from bayesml.posterior.predictive import collect
 from bayesml.posterior.representation import Arrays, Block, ClosedForm, Context
 
 TABULATING_ENTRIES = 16 * CACHED_ENTRIES  # in a run of the exact predictive, whose tables pay only over many rows
+LEAST_RANKED = 256  # joint draws, however few are asked for, so that a rank is a fine enough uniform number
+DRAWN_AT_ONCE = 2**23  # numbers in the parameters of the draws that are held together: 64 MiB
 
 
 class LogJoint(NamedTuple):
@@ -173,7 +178,10 @@ class ConjugatePosterior(ClosedForm):
             )
         return LogJoint(self._log_label(power), features, impossible)
 
-    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None, n_samples: int = 0) -> Iterator[Block]:
+    def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        yield Block(self._probabilities(X), slice(None), None)
+
+    def _probabilities(self, X: Rows, n_samples: int = 0, rng: np.random.Generator | None = None) -> ClassProbabilities:
         rows = self.read(X)
         label, scores, _ = self._log_joint_in_runs(rows, 1.0)
         rule, calibrated = None, scores
@@ -189,10 +197,33 @@ class ConjugatePosterior(ClosedForm):
                 features += power * (power - 1) / 2 * self.correction.variance(calibrated, self.sizes(rows))
             return label + features
 
-        yield Block(ClassProbabilities(label + calibrated, log_moment, n_samples), slice(None), None)
+        def drivers() -> tuple[np.ndarray, np.ndarray]:
+            assert rng is not None
+            count = max(n_samples, LEAST_RANKED)
+            temperature = np.reshape(rule.temperature if rule else 1, (-1, 1, 1))
+            drawn = self._drawn_scores(X, count, rng) / np.sqrt(temperature)
+            drawn += loggamma(self.labels.concentration).rvs((count, len(label)), rng).T  # shares, up to their sum
+            if self.correction:  # the calibration's own error is the same for all the rows
+                sd = np.sqrt(self.correction.variance(calibrated, self.sizes(rows)))
+                drawn += sd[..., None] * rng.standard_normal(drawn.shape[1:])
+            return drawn, rng.random(count)
+
+        return ClassProbabilities(label + calibrated, log_moment, n_samples, drivers)
+
+    def _drawn_scores(self, X: Rows, count: int, rng: np.random.Generator) -> np.ndarray:
+        """log p(x | y, θ) plus a constant, as (rows, classes, draws of θ). A large θ is drawn a few at a time."""
+        size, parts = min(max(DRAWN_AT_ONCE // self.context.layout.size, 1), count), []
+        likelihood = replace(self.context.model.likelihood, temperature=None, correction=None)  # type: ignore[type-var]
+        context = replace(self.context, model=replace(self.context.model, likelihood=likelihood))
+        for _ in range(0, count, size):
+            drawn = self.sample_parameters(size, rng)
+            drawn[names.CLASS_SHARE][:] = 1 / len(self.state.class_counts)
+            draws = Draws(context, {name: values[None] for name, values in drawn.items()})
+            parts.append(collect(draws.predict(X, {}), lambda mixture: np.moveaxis(mixture.stacked.log_joint, 0, -1)))
+        return np.concatenate(parts, -1)[..., :count]
 
     def simulate(
         self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
     ) -> Iterator[Block]:
         """Each row is evidence about the parameters, so rows are simulated one by one, from their exact predictive."""
-        return self.predict(X, unseen, n_samples=count)
+        yield Block(self._probabilities(X, count, rng), slice(None), None)

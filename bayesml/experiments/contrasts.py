@@ -1,0 +1,199 @@
+"""What a fitted model says of one column: its predictions with that column set, averaged over the rows given.
+
+This is the g-formula, or the average predictive comparison of Gelman and Pardoe (2007). It is a causal effect only if
+the model holds every confounder.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesml.data.columns import level_of
+from bayesml.errors import listing, require_count
+from bayesml.experiments.changes import as_table, count_rows, find_column, with_values
+from bayesml.experiments.splits import rows_of
+from bayesml.experiments.wrappers import predictive
+from bayesml.numerics.keys import read_seed
+from bayesml.posterior import Predictive
+from bayesml.posterior.predictive import tails
+from bayesml.posterior.representation import DataContext
+
+DRAWS = 4096  # they give an sd to 1%, and are as many as a sampler keeps by default
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contrast:
+    """The posterior of a difference in the expected outcome. For three classes or more, it has an entry for each.
+
+    Attributes
+    ----------
+    mean : float or array
+        Its posterior mean, or the estimate of a point fit.
+    sd : float or array
+        Its posterior standard deviation.
+    draws : array
+        Draws from its posterior, on a first axis. `(draws > 0).mean()` is the probability that it is positive.
+    """
+
+    name: str
+    mean: Any
+    _draws: np.ndarray | ValueError = field(repr=False)  # or why the fit has none
+
+    @property
+    def has_draws(self) -> bool:
+        """Whether the fit has a posterior, and so gives more than `mean`."""
+        return not isinstance(self._draws, ValueError)
+
+    @property
+    def draws(self) -> np.ndarray:
+        if isinstance(self._draws, ValueError):
+            raise ValueError(*self._draws.args)
+        return self._draws.copy()
+
+    @property
+    def sd(self) -> Any:
+        return self.draws.std(0)
+
+    def interval(self, level: float = 0.9) -> tuple[Any, Any]:
+        """The central interval that holds the difference with probability `level`, as (lower, upper)."""
+        lower, upper = np.quantile(self.draws, tails(level), axis=0)
+        return lower, upper
+
+    def __repr__(self) -> str:
+        def shown(values: Any) -> str:
+            return np.array2string(np.asarray(values), separator=", ", formatter={"float_kind": "{:.4g}".format})
+
+        if not self.has_draws:
+            return f"<Contrast of {self.name}: {shown(self.mean)}>"
+        lower, upper = map(shown, self.interval())
+        return f"<Contrast of {self.name}: {shown(self.mean)}, sd {shown(self.sd)}, 90% from {lower} to {upper}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Scenarios:
+    """A model's predictions for the same rows under several values of one column."""
+
+    fitted: Any
+    X: Any  # from `as_table`
+    column: Hashable
+    options: dict[str, Any]  # for `predictive`
+
+    @classmethod
+    def of(cls, fitted: Any, X: Any, column: Hashable, options: dict[str, Any]) -> Scenarios:
+        X = as_table(X)
+        return cls(fitted, X, find_column(X, column), options)
+
+    @cached_property
+    def _context(self) -> DataContext:
+        return predictive(self.fitted, self.X, **self.options)._context
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels that the model predicts, if it does."""
+        return self._context.classes
+
+    @property
+    def is_group(self) -> bool:
+        """Whether the model has effects for the column's levels."""
+        return self.column in self._context.schema.grouping_columns
+
+    def predict(self, values: list[Any], rows: np.ndarray | None = None) -> Predictive:
+        """The prediction for these rows at the first value, then for the same rows at the next, and so on."""
+        X, options = self.X, self.options
+        if rows is not None:
+            rows = np.tile(rows, len(values))
+            X, options = rows_of(with_values(X, self.column, values[:1]), rows), rows_of(options, rows)
+        found = predictive(self.fitted, with_values(X, self.column, values), **options)
+        new = found._unseen.get(self.column, ())
+        if unknown := [value for value in values if level_of(value) in new]:
+            raise ValueError(
+                f"The model has not seen {listing(unknown)} in column {self.column!r}. Check the spelling."
+            )
+        return found
+
+    def average(self, values: list[Any], signs: list[int], n: int, seed: Any, most_rows: int | None = None) -> Contrast:
+        """The posterior of the sum over the values, with these signs, of the mean prediction for the rows.
+
+        Past `most_rows`, or as many as the model can draw together, a random sample of them gives the spread. All of
+        them give the centre.
+        """
+        each = [self.predict([value]) for value in values]
+        mean, n_rows = _signed_mean(each, signs), count_rows(self.X)
+        name = f"{self.column} from {values[0]} to {values[-1]}"
+        try:
+            each[0]._require_posterior("An error bar")
+        except ValueError as error:
+            return Contrast(name, mean, error)
+        if together := each[0]._predictor.joint_rows:
+            most_rows = min(most_rows or n_rows, together // len(values))
+        rows, shift = np.arange(n_rows), 0.0
+        if most_rows and n_rows > most_rows and each[0]._context.by_row:
+            rows = np.random.default_rng(0).choice(n_rows, most_rows, replace=False)
+            each = [self.predict([value], rows) for value in values]
+            shift = mean - _signed_mean(each, signs)
+        if together:
+            draws = self.predict(values, rows).mean_draws(n, seed, weights=np.repeat(signs, len(rows)) / len(rows))
+        else:  # the same seed gives the same parameters
+            weights = np.full(len(rows), 1 / len(rows))
+            draws = sum(sign * one.mean_draws(n, seed, weights=weights) for sign, one in zip(signs, each, strict=True))
+        return Contrast(name, mean, _of_event(draws, each[0]) + shift)
+
+
+def _signed_mean(each: list[Predictive], signs: list[int]) -> Any:
+    return _of_event(sum(sign * one.mean.mean(0) for sign, one in zip(signs, each, strict=True)), each[0])
+
+
+def _of_event(values: Any, source: Predictive) -> Any:
+    """Of two classes, the second's entry."""
+    return values[..., 1][()] if source._is_binary else values
+
+
+def contrast(
+    fitted: Any,
+    X: Any,
+    column: Hashable,
+    a: Any,
+    b: Any,
+    *,
+    groups: bool = True,
+    n: int = DRAWS,
+    random_state: Any = None,
+    **options: Any,
+) -> Contrast:
+    """How much the expected outcome changes when a column goes from `a` to `b`, on average over the rows of `X`.
+
+    Parameters
+    ----------
+    fitted : Posterior, estimator, Pipeline, search or TransformedTargetRegressor
+    X : data frame, dict of arrays, array or sparse matrix
+        The rows, whose other columns stay as they are.
+    column : name, or a number in an array
+    a, b : numbers, dates or levels
+    groups : bool
+        False is for a typical group, whose effects are zero.
+    n : int
+        The number of draws.
+    random_state : int, generator or None
+        Seeds them. By default the fit's seed is used.
+    **options
+        For the estimator's own `predictive`, such as `exposure=`.
+
+    Returns
+    -------
+    Contrast
+        On the scale of `y`. For two classes, it is in the probability of the second.
+
+    Examples
+    --------
+    >>> import bayesml as bm
+    >>> X = {"dose": [-1.0, 1.0]}
+    >>> line = bm.LinearRegression(bm.Normal(0, 1), noise=1.0, fit_intercept=False).fit(X, [-3, 3])
+    >>> round(float(bm.contrast(line, X, "dose", 0, 5).mean), 6)
+    10.0
+    """
+    seed = None if random_state is None else read_seed(random_state)
+    scenarios = Scenarios.of(fitted, X, column, options | {"groups": groups})
+    return scenarios.average([a, b], [-1, 1], require_count("n", n), seed)
