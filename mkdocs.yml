@@ -23,7 +23,7 @@ nav:
   - index.md
   - coming-from.md
   - Models: [declaring.md, linear.md, multilevel.md, naive-bayes.md, factorization.md, kernels.md, perceptrons.md, boosting.md]
-  - Using them: [data.md, methods.md, results.md, experiments.md, saving.md, scale.md]
+  - Using them: [data.md, methods.md, results.md, questions.md, experiments.md, saving.md, scale.md]
   - Figures: [benchmarks.md, quality.md]
   - reference.md
   - Contributing: [architecture.md, development.md]

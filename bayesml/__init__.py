@@ -12,12 +12,12 @@ from bayesml.learners import *  # noqa: F403
 from bayesml.model import Model
 from bayesml.models import *  # noqa: F403
 from bayesml.numerics.shards import sharded
-from bayesml.posterior import Posterior, Predictive
+from bayesml.posterior import Posterior, Predictions, Predictive
 from bayesml.saving import load, save
 
 __all__ = ["Model", "Posterior", "Predictive", "fit", "inference", "kernels", "load", "save", "sharded"]
 __all__ += ["Comparison", "ConvergenceWarning", "NoEstimateError", "PriorPath", "checks", "compare", "prior_path"]
-__all__ += ["Contrast", "contrast", "predictive"]
+__all__ += ["Contrast", "Predictions", "contrast", "predictive"]
 __all__ += distributions.__all__
 __all__ += learners.__all__
 __all__ += models.__all__

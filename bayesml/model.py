@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,6 +16,7 @@ from bayesml.data.schema import FEATURES
 from bayesml.data.table import Rows, Table, traceable
 from bayesml.distributions import Censored, Distribution, Generative
 from bayesml.distributions.base import log_density_of
+from bayesml.distributions.outcomes import Outcomes
 from bayesml.distributions.supports import Shape
 from bayesml.errors import blaming, listing
 from bayesml.numerics.arrays import Array, ArrayLike
@@ -75,6 +77,7 @@ class Model:
         number is a known value, and a function that gives a number defines a quantity that the posterior reports.
     likelihood : callable
         `likelihood(p, X)` gives the distribution of `y`. It is traced by JAX, so it computes with `jax.numpy`.
+        For several outcomes it gives a dict of distributions, and `y` is a dict or a data frame with those names.
     rows : {"independent", "joint"}
         "joint" allows a row's distribution to depend on other rows, as in a time series. Such a model takes no sample
         weights and cannot be cross-validated.
@@ -91,7 +94,7 @@ class Model:
     """
 
     prior: Prior
-    likelihood: Callable[[Any, Any], Distribution]
+    likelihood: Callable[[Any, Any], Distribution | Mapping[str, Distribution]]
     _: KW_ONLY
     rows: Literal["independent", "joint"] = "independent"
     features: Sequence[Hashable] | Literal["all"] | None = None
@@ -103,6 +106,7 @@ class Model:
             raise ValueError(
                 f"likelihood must be a function of (p, X) that gives a distribution; got {self.likelihood!r}."
             )
+        _require_signatures(self.prior, self.likelihood)
         if self.rows not in ("independent", "joint"):
             raise ValueError(f'rows must be "independent" or "joint"; got {self.rows!r}.')
         if self.features is not None and not (isinstance(self.features, str) and self.features == "all"):
@@ -126,20 +130,28 @@ class Model:
         X = X.pinned() if isinstance(X, Table) else X
         with blaming("The likelihood"):
             distribution = with_fresh_views(self.likelihood)(Values(with_fresh_views(self.known) | dict(values)), X)
+            distribution = Outcomes(dict(distribution)) if isinstance(distribution, Mapping) else distribution
             if not isinstance(distribution, Distribution):
                 raise ValueError(
                     f"it must return a distribution, such as bm.Normal(...), not {type(distribution).__name__}."
                 )
             if isinstance(distribution, Generative):
                 distribution = distribution.given(X)
-            if isinstance(distribution, Censored) and isinstance(X, Table) and X.lacks_flags:
-                distribution = distribution.base
+            if isinstance(X, Table) and X.lacks_flags:
+                distribution = _uncensored(distribution)
             distribution.value_shape  # noqa: B018  (arguments that do not broadcast fail here)
         return distribution
 
-    def row_log_likelihoods(self, values: Mapping[str, ArrayLike], X: Any, y: Array) -> jax.Array:
-        """The log likelihood of each row at these values of the parameters."""
+    def row_log_likelihoods(
+        self, values: Mapping[str, ArrayLike], X: Any, y: Array, has_outcomes: bool = True
+    ) -> jax.Array:
+        """The log likelihood of each row at these values. Unless `y` `has_outcomes` by name, it must be one outcome."""
         distribution = self.observe(values, X)
+        if isinstance(distribution, Outcomes) and not has_outcomes:
+            raise ValueError(
+                f"The likelihood gives the outcomes {listing(distribution.parts)}, so y must be a dict or a data frame "
+                "of them, in bm.fit or a bm.Regressor."
+            )
         if self.rows == "independent" and y.ndim <= distribution.support.event_ndim:
             raise ValueError(MIXES_ROWS)
         return row_log_densities(distribution, y)
@@ -197,6 +209,39 @@ class Model:
         if self.features is not None:
             lines.append(f"features: {'all' if isinstance(self.features, str) else listing(self.features, 20)}")
         return "\n  ".join(["Model" if self.rows == "independent" else "Model, with joint rows", *lines])
+
+
+def _uncensored(distribution: Distribution) -> Distribution:
+    if isinstance(distribution, Outcomes):
+        return Outcomes({name: _uncensored(part) for name, part in distribution.parts.items()})
+    return distribution.base if isinstance(distribution, Censored) else distribution
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether a function can be called with so many arguments, as far as its signature says."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # it has no signature
+        pass
+    return True
+
+
+def _require_signatures(prior: Prior, likelihood: Callable[..., Any]) -> None:
+    for name, entry in prior.items():
+        if isinstance(entry, type) and issubclass(entry, Distribution):
+            raise ValueError(f"The prior of {name!r} is a class. Give it its arguments: bm.{entry.__name__}(...).")
+        if callable(entry) and not _takes(entry, 1):
+            raise ValueError(
+                f"The prior of {name!r} must be a function of p alone, as in `lambda p: ...`, since a prior comes "
+                'before the data X. For a value for each feature or level, use shape="features" or per=. Whatever else '
+                "needs X belongs in the likelihood."
+            )
+    if not _takes(likelihood, 2):
+        raise ValueError(
+            "The likelihood must take two arguments, as in `lambda p, X: ...`, even if it has no use for X."
+        )
 
 
 def _column_names(features: object) -> tuple[Hashable, ...]:

@@ -45,23 +45,23 @@ left.set(xlabel="rows seen", ylabel="error rate so far", title="Each row is scor
 left.legend(frameon=False)
 
 
-def by_draw(clf):
-    """Thompson sampling: each visitor gets the best ad under a draw of their own."""
-    names = clf.posterior_.summary().index[:-1].str.removeprefix("coef[placement=").str.removesuffix("]")
-    draws = pd.DataFrame(rng.choice(np.concatenate(clf.posterior_.draws["coef"]), SIZE), columns=names)
-    return draws.reindex(columns=appeal.index, fill_value=0)
+def by_draw(clf, rows):
+    """Thompson sampling: each visitor's ads are scored under a posterior draw of their own."""
+    offers = pd.concat(showing(ad, rows) for ad in ADS)
+    draws = clf.predictive(offers).mean_draws(SIZE, rng)[..., 1].reshape(SIZE, len(ADS), SIZE)
+    return draws[np.arange(SIZE), :, np.arange(SIZE)]
 
 
-def at_random(_):
-    return pd.DataFrame(rng.random((SIZE, len(appeal))), columns=appeal.index)
+def at_random(clf, rows):
+    return rng.random((SIZE, len(ADS)))
 
 
 for name, scores_from in {"by a posterior draw": by_draw, "at random": at_random}.items():
     clf, lost = bm.LogisticRegression(), []
     for batch in range(BATCHES):
-        rows, scores = visitors(), (scores_from if batch else at_random)(clf)
-        offers = np.transpose([scores.columns.get_indexer(showing(ad, rows)["placement"]) for ad in ADS])
-        X = showing(np.take(ADS, np.take_along_axis(scores.to_numpy(), offers, 1).argmax(1)), rows)
+        rows = visitors()
+        scores = (scores_from if batch else at_random)(clf, rows)
+        X = showing(np.take(ADS, scores.argmax(1)), rows)
         lost.append(np.sum(np.max([click_rate(showing(ad, rows)) for ad in ADS], 0) - click_rate(X)))
         clf.partial_fit(X, rng.random(SIZE) < click_rate(X), classes=[False, True])
     right.plot(SIZE * np.arange(1, BATCHES + 1), np.cumsum(lost), label=name)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from bayesml.data.columns import cells_of, holds_numbers
+from bayesml.data.outcomes import names_in
 from bayesml.experiments.wrappers import last_step
 from bayesml.inference.methods import Method, read_method
 from bayesml.inference.reading import declared_for
@@ -23,7 +24,7 @@ def as_estimator(model: Any, X: Any, y: Any) -> Any:
         if not hasattr(model, "fit"):
             raise ValueError(f"Expected a bm.Model, an estimator or a pipeline; got {model!r}.")
         return model
-    if model.names_classes or not holds_numbers(cells_of(y)):
+    if model.names_classes or not (len(names_in(y)) > 1 or holds_numbers(cells_of(y))):
         return Classifier(model)
     declared, data = declared_for(model, X, y, None)
     return (Classifier if hasattr(declared.outline(data.axes, data.X), "n_classes") else Regressor)(model)

@@ -1,7 +1,11 @@
-"""Checks that a model deserves trust. `fitted` is a `Posterior`, or a fitted estimator or pipeline."""
+"""Checks that a model deserves trust. `fitted` is a `Posterior`, or a fitted estimator or pipeline.
+
+For several outcomes they give a table by outcome, as in `table.loc["height"]`, of those that `y` has.
+"""
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +15,14 @@ from scipy import stats
 
 from bayesml.data.dataset import read_targets
 from bayesml.data.labels import class_codes
+from bayesml.data.outcomes import has_names, names_in, outcome_columns
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
+from bayesml.distributions.outcomes import Outcomes
 from bayesml.experiments.arms import outcome_for
 from bayesml.experiments.leave_one_out import compare_loo, loo
 from bayesml.experiments.scores import LEVEL, reliability_bins
-from bayesml.experiments.wrappers import as_last_step_sees, posterior_of, predictive
+from bayesml.experiments.wrappers import as_last_step_sees, on_scale_of_y, posterior_of, predictive
 from bayesml.inference.reading import declared_for
 from bayesml.model import LEFT_SIDE, Model
 from bayesml.numerics.arrays import ArrayLike
@@ -24,8 +30,9 @@ from bayesml.numerics.keys import random_key, read_seed, wrap_key
 from bayesml.numerics.precision import float64
 from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import Layout, shape_of, walk
-from bayesml.posterior import Posterior, Predictive
+from bayesml.posterior import Posterior, Predictions, Predictive
 from bayesml.posterior.draws import Draws
+from bayesml.posterior.outcomes import by_outcome
 from bayesml.posterior.representation import Context, Tally
 
 if TYPE_CHECKING:
@@ -65,18 +72,23 @@ def prior_draws(model: Any, X: Any = None, n: int = 2000, random_state: Any = 0)
 def _unfitted_context(model: Model, X: Any, seed: int) -> Context:
     """What a prediction needs to know of `X`, for a model that has seen no `y`."""
     model, data = declared_for(model, X, None, None)
-    shape, by_row = model.outline(data.axes, data.X).value_shape, False
+    outline, by_row = model.outline(data.axes, data.X), False
+    shape = outline.value_shape
     if model.rows == "independent" and data.X is not None:
         with contextlib.suppress(ValueError):  # it fails for a model that is tied to the number of rows
-            other_count = 3 if data.X.shape[0] == 2 else 2
+            other_count = next(count for count in (2, 3, 4) if count not in (data.X.shape[0], *shape[:1]))
             other_rows = take_rows(data.X, np.zeros(other_count, int))
             by_row = model.outline(data.axes, other_rows).value_shape[:1] == (other_count,)
-    return Context(data.schema, data.classes, shape[1:], seed, by_row, model, Layout.of(model.prior, data.axes))
+    schema = data.schema
+    if isinstance(outline, Outcomes):
+        schema, shape = dataclasses.replace(schema, outcomes=tuple(outline.parts)), (1, len(outline.parts))
+    return Context(schema, data.classes, shape[1:], seed, by_row, model, Layout.of(model.prior, data.axes))
 
 
 def prior_predictive(model: Any, X: Any = None, random_state: Any = 0) -> Predictive:
     """What the model expects of `y` before it sees any. Its `sample(n)` simulates data sets."""
-    return prior_draws(model, X, random_state=random_state).predictive(as_last_step_sees(model, X))
+    drawn = prior_draws(model, X, random_state=random_state)
+    return on_scale_of_y(model, drawn.predictive(as_last_step_sees(model, X)))
 
 
 def posterior_predictive(
@@ -91,20 +103,43 @@ def posterior_predictive(
     `p` is the share of simulations above the observed value, with ties halved. Near 0 or 1, the model does not
     reproduce that feature of the data. The default statistics are the mean, sd and extremes, or each class's share.
     """
+    posterior = posterior_of(fitted)
+    if posterior.model.rows == "joint":
+        rows = as_last_step_sees(fitted, X)
+        whole = Predictive(posterior.representation, posterior.method, rows, is_replicate=True)
+        replicates = on_scale_of_y(fitted, by_outcome(whole))
+    else:
+        replicates = predictive(fitted, X)
+    table = functools.partial(_beside_replicates, posterior.representation.context, statistics, n)
+    return _for_outcomes(table, replicates, outcome_for(fitted, X, y))
+
+
+def _for_outcomes(
+    check: Callable[[Predictive, Any], pd.DataFrame], found: Predictive | Predictions, y: Any
+) -> pd.DataFrame:
+    """A check's table. Of several outcomes it covers those that `y` has, as the first level of its index."""
     import pandas as pd
 
-    posterior = posterior_of(fitted)
-    classes = posterior.representation.context.classes
-    observed = read_targets(outcome_for(fitted, X, y), posterior.representation.context.labels)
+    if not isinstance(found, Predictions):
+        return check(found, y)
+    named = [name for name in found if name in names_in(y)]
+    columns = outcome_columns(y, named or list(found))
+    return pd.concat({name: check(found[str(name)], values) for name, values in columns.items()}, names=["outcome"])
+
+
+def _beside_replicates(
+    context: Context,
+    statistics: Mapping[str, Callable[[np.ndarray], float]] | None,
+    n: int,
+    replicates: Predictive,
+    y: Any,
+) -> pd.DataFrame:
+    import pandas as pd
+
+    observed, classes = read_targets(y, context.labels), context.classes
     if classes is not None:
         observed = classes[observed.astype(int)]
         statistics = statistics or {f"share of {label}": _share_of(label) for label in classes.tolist()}
-    if posterior.model.rows == "joint":
-        replicates = Predictive(
-            posterior.representation, posterior.method, as_last_step_sees(fitted, X), is_replicate=True
-        )
-    else:
-        replicates = predictive(fitted, X)
     simulated = replicates.sample(n, n_rows=len(observed))
     records = {}
     for name, statistic in (statistics or STATISTICS).items():
@@ -134,16 +169,20 @@ def reliability(fitted: Any, X: Any, y: Any = LEFT_SIDE, bins: int = 10) -> pd.D
     Bins hold equal numbers of rows. The event is the second of two classes, or else that the top class is right.
     Classifiers from other libraries work too.
     """
-    if isinstance(fitted, Posterior):
-        probabilities, classes = fitted.predictive(X).mean, fitted.representation.context.labels
-        if probabilities.ndim != 2:
-            probabilities = np.column_stack([1 - probabilities, probabilities])
-        classes = np.arange(probabilities.shape[1]) if classes is None else classes
-    elif hasattr(fitted, "predict_proba"):
-        probabilities, classes = fitted.predict_proba(X), fitted.classes_
-    else:
+    y = outcome_for(fitted, X, y)
+    if hasattr(fitted, "predict_proba"):
+        return _reliability(fitted.predict_proba(X), fitted.classes_, y, bins)
+    if not (isinstance(fitted, Posterior) or has_names(y)):
         raise ValueError("reliability is for class probabilities. For a regression, use coverage.")
-    codes = class_codes(classes, outcome_for(fitted, X, y))
+    labels = posterior_of(fitted).representation.context.labels
+    return _for_outcomes(lambda found, own: _reliability(found.mean, labels, own, bins), predictive(fitted, X), y)
+
+
+def _reliability(probabilities: np.ndarray, classes: np.ndarray | None, y: Any, bins: int) -> pd.DataFrame:
+    if probabilities.ndim != 2:
+        probabilities = np.column_stack([1 - probabilities, probabilities])
+    classes = np.arange(probabilities.shape[1]) if classes is None else classes
+    codes = class_codes(classes, y)
     if len(codes) != len(probabilities) or not (codes < len(classes)).all() or probabilities.min() < 0:
         raise ValueError(
             f"reliability needs class probabilities, and one of the classes {classes.tolist()} for each row."
@@ -154,10 +193,14 @@ def reliability(fitted: Any, X: Any, y: Any = LEFT_SIDE, bins: int = 10) -> pd.D
 
 def coverage(fitted: Any, X: Any, y: Any = LEFT_SIDE, levels: Sequence[float] = (0.5, 0.8, 0.9, 0.95)) -> pd.DataFrame:
     """The `observed` share of held-out rows inside each `level` of interval, its own 90% interval, and the `width`."""
-    found = predictive(fitted, X)
+    check = functools.partial(_coverage, levels, X is not None)
+    return _for_outcomes(check, predictive(fitted, X), outcome_for(fitted, X, y))
+
+
+def _coverage(levels: Sequence[float], has_rows: bool, found: Predictive, y: Any) -> pd.DataFrame:
     lower, upper = np.stack([found.interval(level) for level in levels], axis=1)
-    values = read_targets(outcome_for(fitted, X, y), None).reshape(-1, *lower.shape[2:])
-    if X is not None and len(values) != lower.shape[1]:
+    values = read_targets(y, None).reshape(-1, *lower.shape[2:])
+    if has_rows and len(values) != lower.shape[1]:
         raise ValueError(f"X has {lower.shape[1]} rows but y has {len(values)}.")
     inside = ((lower <= values) & (values <= upper)).reshape(len(levels), -1)
     widths = (upper - lower).reshape(len(levels), -1)

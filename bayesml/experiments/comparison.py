@@ -174,6 +174,7 @@ def compare(
 
     refuse_if_sharded("A comparison")
     y = outcome_for(methods if model is None else model, X, y)
+    y = pd.DataFrame(y) if isinstance(y, Mapping) else y
     arms = read_arms(model, methods, X, y)
     kinds = {is_classifier(arm) for arm in arms.values()}
     if len(kinds) > 1:

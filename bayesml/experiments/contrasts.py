@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesml.data.columns import level_of
+from bayesml.data.columns import BLANK, level_of
 from bayesml.errors import listing, require_count
 from bayesml.experiments.changes import as_table, count_rows, find_column, with_values
 from bayesml.experiments.splits import rows_of
 from bayesml.experiments.wrappers import predictive
 from bayesml.numerics.keys import read_seed
-from bayesml.posterior import Predictive
+from bayesml.posterior import Predictions, Predictive
 from bayesml.posterior.predictive import tails
 from bayesml.posterior.representation import DataContext
 
@@ -80,15 +80,25 @@ class Scenarios:
     X: Any  # from `as_table`
     column: Hashable
     options: dict[str, Any]  # for `predictive`
+    outcome: str | None = None  # which of several
 
     @classmethod
     def of(cls, fitted: Any, X: Any, column: Hashable, options: dict[str, Any]) -> Scenarios:
         X = as_table(X)
-        return cls(fitted, X, find_column(X, column), options)
+        options = dict(options)
+        outcome = options.pop("outcome", None)
+        return cls(fitted, X, find_column(X, column), options, outcome)
+
+    def _predictive(self, X: Any, options: dict[str, Any]) -> Predictive:
+        found: Predictive | Predictions = predictive(self.fitted, X, **options)
+        names = list(found) if isinstance(found, Predictions) else [None]
+        if self.outcome not in names:
+            raise ValueError(f"outcome must be {' or '.join(map(repr, names))} for this model; got {self.outcome!r}.")
+        return found[str(self.outcome)] if isinstance(found, Predictions) else found
 
     @cached_property
     def _context(self) -> DataContext:
-        return predictive(self.fitted, self.X, **self.options)._context
+        return self._predictive(self.X, self.options)._context
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -106,8 +116,8 @@ class Scenarios:
         if rows is not None:
             rows = np.tile(rows, len(values))
             X, options = rows_of(with_values(X, self.column, values[:1]), rows), rows_of(options, rows)
-        found = predictive(self.fitted, with_values(X, self.column, values), **options)
-        new = found._unseen.get(self.column, ())
+        found = self._predictive(with_values(X, self.column, values), options)
+        new = set(found._unseen.get(self.column, ())) - {BLANK}
         if unknown := [value for value in values if level_of(value) in new]:
             raise ValueError(
                 f"The model has not seen {listing(unknown)} in column {self.column!r}. Check the spelling."
@@ -158,6 +168,7 @@ def contrast(
     a: Any,
     b: Any,
     *,
+    outcome: str | None = None,
     groups: bool = True,
     n: int = DRAWS,
     random_state: Any = None,
@@ -172,6 +183,8 @@ def contrast(
         The rows, whose other columns stay as they are.
     column : name, or a number in an array
     a, b : numbers, dates or levels
+    outcome : str, optional
+        Which one, if the model has several.
     groups : bool
         False is for a typical group, whose effects are zero.
     n : int
@@ -195,5 +208,5 @@ def contrast(
     10.0
     """
     seed = None if random_state is None else read_seed(random_state)
-    scenarios = Scenarios.of(fitted, X, column, options | {"groups": groups})
+    scenarios = Scenarios.of(fitted, X, column, options | {"groups": groups, "outcome": outcome})
     return scenarios.average([a, b], [-1, 1], require_count("n", n), seed)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 
 from bayesml.data.columns import BLANK, blanks_among, categories_of, cells_of, holds_numbers, holds_times, levels_in
 from bayesml.experiments.changes import column_in
@@ -40,11 +41,13 @@ def plot_effect(scenarios: Scenarios, level: float, ax: Axes | None) -> Axes:
         slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, ticks)) > UPRIGHT_LETTERS else {}
         ax.set_xticks(range(len(grid)), ticks, **slant)
         ax.set_xlim(-0.5, len(grid) - 0.5)
+    elif isinstance(grid[0], np.datetime64):
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     what = "expected y" if classes is None else "probability" if len(names) > 1 else f"probability of {names[0]}"
     ax.set_xlabel(literal(scenarios.column))
     ax.set_ylabel(literal(what) + ("" if band is None else f", with {100 * level:g}% interval"))
     if len(names) > 1:
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))  # beside the axes, which the classes fill
     return ax
 
 

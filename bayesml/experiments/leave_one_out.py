@@ -36,13 +36,18 @@ def loo(fitted: Any, X: Any, y: Any = LEFT_SIDE, sample_weight: Any = None) -> A
 
     After a weighted fit, pass the same `sample_weight`. The totals are then those of the rows repeated, and `elpd_i`
     holds each row's share of them. Naive Bayes needs no draws: each row is taken out of its counts exactly.
+    Several outcomes give a dict, in which each is left out alone.
     """
-    return _estimate(fitted, X, outcome_for(fitted, X, y), sample_weight)[0]
+    y, names = outcome_for(fitted, X, y), posterior_of(fitted).representation.context.schema.outcomes
+    by_outcome = {name: _estimate(fitted, X, y, sample_weight, name)[0] for name in names}
+    return by_outcome or _estimate(fitted, X, y, sample_weight)[0]
 
 
 @float64
-def _estimate(fitted: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray | None]:
-    """The estimate, and the weights of the rows in it."""
+def _estimate(
+    fitted: Any, X: Any, y: Any, sample_weight: Any, outcome: str | None = None
+) -> tuple[Any, np.ndarray | None]:
+    """The estimate for whole rows or for one outcome, and the weights of the rows in it."""
     import arviz as az
     import xarray as xr
 
@@ -58,6 +63,7 @@ def _estimate(fitted: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.
     if form.is_point:
         raise needs_posterior("loo", posterior.method)
     rows = read_training_rows(form.context, read_source(as_last_step_sees(fitted, X)), y, sample_weight)
+    rows = rows if outcome is None else rows.only(outcome, form.context.schema.outcomes)
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
     if isinstance(form, ConjugatePosterior):
         scores = _by_subtraction(form, rows, np.minimum(weights, 1))
@@ -135,7 +141,7 @@ def _error_of_total(values: np.ndarray, weights: np.ndarray) -> float:
 
 
 def compare_loo(fits: Mapping[str, Any], X: Any, y: Any = LEFT_SIDE, sample_weight: Any = None) -> pd.DataFrame:
-    """ArviZ's ranking of models that were fitted to the same data, by `loo`."""
+    """ArviZ's ranking of models that were fitted to the same data, by `loo` of whole rows."""
     import arviz as az
 
     if not fits:
@@ -143,9 +149,10 @@ def compare_loo(fits: Mapping[str, Any], X: Any, y: Any = LEFT_SIDE, sample_weig
     y, found = outcome_for(fits, X, y), {}
     for name, fitted in fits.items():
         found[name], weights = _estimate(fitted, X, y, sample_weight)
+    table = az.compare(found, round_to="none")  # its own rounding can hide a difference of several nats
     if weights is None:
-        return az.compare(found)
-    table = az.compare(found, round_to="none")  # these three columns of it would count each row once
+        return table
+    # These three columns of it would count each row once.
     scores = np.array([found[name].elpd_i.values / weights for name in table.index])
     table["dse"] = [_error_of_total(own - scores[0], weights) for own in scores]
     table["p_worse"] = stats.norm.cdf(-table["elpd_diff"] / table["dse"])

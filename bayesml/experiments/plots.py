@@ -35,7 +35,7 @@ def effect(fitted: Any, X: Any, column: Hashable, level: float = 0.9, ax: Axes |
     """The expected outcome along one column, averaged over the rows of `X`, with its band.
 
     A column of numbers or dates runs over its range in `X`, and a column of levels gets a marker for each. `options`
-    are those of `bm.predictive`, such as `groups=False`.
+    are those of `bm.contrast`, such as `groups=False` and `outcome=`.
     """
     return plot_effect(Scenarios.of(fitted, X, column, options), level, ax)
 

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from bayesml.data.dataset import read_targets
 from bayesml.data.labels import class_codes
 from bayesml.experiments.wrappers import last_step, predictive
+from bayesml.posterior import Predictions
 
 LEVEL = 0.9  # of the intervals whose coverage is scored, and of the error bars on a share
 CALIBRATION_BINS = 10  # the customary number: more follow the curve better, but each is noisier
@@ -57,9 +58,11 @@ def reliability_bins(
 
 
 def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
-    """A regressor's log loss on each row, and its other scores."""
+    """A regressor's log loss on each row, and its other scores. Several outcomes share only the first."""
     if hasattr(last_step(fitted), "predictive") and getattr(last_step(fitted), "has_error_bars_", True):
         found = predictive(fitted, X)
+        if isinstance(found, Predictions):
+            return -found.joint_log_density(y), {"rmse": np.nan, "coverage": np.nan}
         mean, losses, (lower, upper) = fitted.predict(X), -found.log_density(y), found.interval(LEVEL)
     elif "return_std" in inspect.signature(last_step(fitted).predict).parameters:
         mean, sd = fitted.predict(X, return_std=True)

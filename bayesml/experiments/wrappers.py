@@ -95,7 +95,11 @@ def predictive(fitted: Any, X: Any = None, groups: bool = True, **options: Any) 
     posterior = getattr(source, "posterior_", source)
     if not groups and isinstance(posterior, Posterior) and posterior.representation.context.schema.grouping_columns:
         source, options = posterior, options | {"groups": False}
-    found = source.predictive(as_last_step_sees(fitted, X), **options)
+    return on_scale_of_y(fitted, source.predictive(as_last_step_sees(fitted, X), **options))
+
+
+def on_scale_of_y(fitted: Any, found: Predictive) -> Predictive:
+    """A prediction of the last step's, with any transforms of the target undone."""
     if not (transformers := target_transformers(fitted)):
         return found
     to_user = functools.partial(_through, [one.inverse_transform for one in reversed(transformers)])

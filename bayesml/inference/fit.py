@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from bayesml.data.dataset import require_counts
+from bayesml.data.outcomes import constant_outcome
 from bayesml.errors import NoEstimateError, warn_at_caller
 from bayesml.inference import effects, laplace, nuts, variational
 from bayesml.inference.curvature import NEWTON_LIMIT
@@ -39,7 +40,7 @@ def fit(
     ----------
     model : Model
     X : array, sparse matrix, data frame, dict of arrays or None
-    y : array or None
+    y : array, None, or for several outcomes a dict or data frame
         By default the left side of a formula. With None there are no observations, and the result describes the prior.
     method : str or settings from `bm.inference`
         "mle", "map", "laplace", "vi", "mcmc", "exact", or "auto" for the cheapest that is trustworthy.
@@ -74,9 +75,13 @@ def fit(
 @float64
 def solve(problem: Problem) -> Posterior:
     """Run the engine that the likelihood offers, or else the one for any model, and warn of its doubts."""
-    posterior = _choose_engine(problem)(problem)
+    try:
+        posterior = _choose_engine(problem)(problem)
+    except NoEstimateError as error:
+        error.args = (f"{constant_outcome(problem.data)} {error}".strip(),)
+        raise
     if posterior.doubts:
-        warn_at_caller(" ".join(posterior.doubts))
+        warn_at_caller(" ".join([constant_outcome(problem.data), *posterior.doubts]).strip())
     return posterior
 
 

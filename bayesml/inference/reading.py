@@ -1,7 +1,7 @@
 """Reading data for a declared model: the columns that it uses, and no others."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +10,12 @@ import numpy as np
 
 from bayesml.data.columns import Column, holds_numbers
 from bayesml.data.dataset import Dataset, read_dataset
+from bayesml.data.outcomes import count_targets, has_names, outcome_columns, side_by_side
 from bayesml.data.schema import Uses
 from bayesml.data.source import Source, read_source
 from bayesml.data.table import Reads, Table, table_of, traceable
 from bayesml.distributions import Censored
+from bayesml.distributions.outcomes import Outcomes, parts_of
 from bayesml.errors import listing
 from bayesml.inference.problem import LearnsSchema
 from bayesml.model import Model, ReadsData
@@ -27,7 +29,21 @@ def declared_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool 
     """The model as it is for these data, which only a formula's changes, and the data as it reads them."""
     if isinstance(model.likelihood, ReadsData):
         return model.likelihood.declare(model, X, y, sample_weight, labels)
+    if has_names(y) and not labels:
+        return model, _read_named_outcomes(model, X, y, sample_weight)
     return model, read_for(model, X, y, sample_weight, labels)
+
+
+def _read_named_outcomes(model: Model, X: Any, y: Any, sample_weight: Any) -> Dataset:
+    """Read a dict or a frame as `y`. Only the likelihood can say if it is several outcomes, or one of vectors."""
+    data = read_for(model, X, np.zeros(count_targets(y)), sample_weight) if not model.names_classes else None
+    likelihood = model.outline(data.axes, data.X) if data else None
+    if not (data and isinstance(likelihood, Outcomes)):
+        if isinstance(y, Mapping):
+            raise ValueError(f"y names the outcomes {listing(y)}, so the likelihood must give a dict with those keys.")
+        return read_for(model, X, y, sample_weight)
+    columns, kept = outcome_columns(y, likelihood.parts), slice(None) if data.kept is None else data.kept
+    return replace(data, schema=replace(data.schema, outcomes=tuple(map(str, columns))), y=side_by_side(columns)[kept])
 
 
 def read_for(model: Model, X: Any, y: Any, sample_weight: Any, labels: bool = False) -> Dataset:
@@ -90,7 +106,7 @@ def _survey(model: Model, data: Dataset, source: Source) -> tuple[Reads, ValueEr
 
     def observe(values: dict[str, jax.Array], X: Table) -> None:
         try:
-            reads.is_censored = isinstance(model.observe(values, X), Censored)
+            reads.is_censored = any(isinstance(part, Censored) for part in parts_of(model.observe(values, X)))
         except ValueError as error:  # carried around JAX, which would keep the arrays of an abandoned trace
             errors.append(error)
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from bayesml.data.table import Rows, take_rows, traceable
 from bayesml.distributions import Distribution
+from bayesml.distributions.discrete import Choice
+from bayesml.distributions.outcomes import parts_of
 from bayesml.distributions.supports import Shape
 from bayesml.inference.target import Target
 from bayesml.model import MIXES_ROWS
@@ -100,16 +102,14 @@ def _no_density(target: Target) -> ValueError:
         values = target.place(position)[0]
         inside = jnp.asarray(target.problem.model.observe(values, X).support.contains(y))
         by_row = target.problem.model.row_log_likelihoods(values, X, y)
-        return jnp.all(jnp.reshape(inside, (len(by_row), -1)), 1) if jnp.ndim(inside) else inside, jnp.isfinite(by_row)
+        return jnp.reshape(inside, (len(by_row), -1)) if jnp.ndim(inside) else inside, jnp.isfinite(by_row)
 
     if data.y is not None and data.n_rows:
         program = trace(judge, target.origin, fixed=(target.X, target.y))
         tries = [call_compiled(program, target.problem.rng.normal(0, spread, target.size)) for spread in TRIAL_SPREADS]
         inside, finite = (np.atleast_1d(np.any(part, axis=0)) for part in zip(*tries, strict=True))
         if not inside.all():
-            row = int(np.argmin(inside))
-            where = f"{data.y[row]} in row {data.row_number(row)}"
-            return ValueError(f"y is {where}, outside the support of the likelihood.")
+            return _outside_support(target, inside)
         if not finite.all():
             return ValueError(
                 f"The likelihood of row {data.row_number(int(np.argmin(finite)))} is zero or NaN at every "
@@ -119,6 +119,23 @@ def _no_density(target: Target) -> ValueError:
         "The density is zero or NaN at every parameter value tried. Check that each scale or rate has a prior on the "
         "positive numbers, and that bounds are in order."
     )
+
+
+def _outside_support(target: Target, is_inside: np.ndarray) -> ValueError:
+    """The error for a `y` that the likelihood never gives. `is_inside` is of (rows, the entries of a row)."""
+    data = target.problem.data
+    row, place = np.argwhere(~is_inside.reshape(len(is_inside), -1))[0]
+    parts, names = parts_of(target.problem.model.outline(data.axes, data.X)), sorted(data.schema.outcomes)
+    what, y, likelihood = (
+        (repr(names[place]), data.targets[:, place], parts[place]) if names else ("y", data.targets, parts[0])
+    )
+    message = f"{what} is {y[row]} in row {data.row_number(row)}, outside the support of the likelihood."
+    if isinstance(likelihood, Choice):
+        count = likelihood.n_classes
+        message += f" {type(likelihood).__name__} counts its {count} classes from 0 to {count - 1}."
+        if y.min() >= 1 and y.max() == count:
+            message += " These run from 1, so subtract 1 from them, or use bm.Classifier, which takes any labels."
+    return ValueError(message)
 
 
 def _extreme_rows(X: Rows) -> list[int]:

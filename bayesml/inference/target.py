@@ -86,12 +86,15 @@ class Target:
         """The energy alone, in which the model's own code is not yet mixed with its derivatives."""
         return trace(self._energy, self.origin, self.origin, fixed=self._data)
 
+    def _row_log_likelihoods(self, values: Values, X: Any, y: Array) -> jax.Array:
+        return self.problem.model.row_log_likelihoods(values, X, y, bool(self.problem.data.schema.outcomes))
+
     def _used_by_likelihood(self) -> Layout:
         """The layout of the MLE, which leaves out the parameters that only the prior uses."""
 
         def log_likelihood(free: dict[str, jax.Array], X: Any, y: jax.Array, _: object) -> jax.Array:
             values = place(self.problem.model.prior, free, "likelihood", None, self.integrated)[0]
-            return self.problem.model.row_log_likelihoods(values, X, y)
+            return self._row_log_likelihoods(values, X, y)
 
         if not self.problem.data.n_rows:
             raise ValueError("The MLE needs at least one row of data.")
@@ -109,7 +112,7 @@ class Target:
     def _energy(self, position: Array, centring: Array, X: Any, y: Array, weights: Array | None) -> jax.Array:
         values, log_density, _ = self.place(position, centring)
         if self.problem.data.n_rows:
-            by_row = self.problem.model.row_log_likelihoods(values, X, y)
+            by_row = self._row_log_likelihoods(values, X, y)
             log_density += jnp.sum(by_row if weights is None else weights * by_row)
         return -jnp.asarray(log_density, float)
 

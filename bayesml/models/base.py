@@ -1,6 +1,7 @@
 """What makes a model a scikit-learn estimator."""
 
 import abc
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from sklearn.base import RegressorMixin, clone, is_classifier
 
 from bayesml.data.dataset import Dataset, require_counts
+from bayesml.data.outcomes import warn_if_constant
 from bayesml.data.schema import Schema
 from bayesml.estimator import Estimator, ScoresLabels
 from bayesml.inference.fit import solve
@@ -64,6 +66,8 @@ class BayesianEstimator(Estimator):
             if method.name != "mle":
                 require_counts(weights)
             model, data, state = Declaration(*declare(X, y, weights, method, **stream))
+            if not (is_batch or isinstance(getattr(self, "noise", 0), numbers.Real)):
+                warn_if_constant(data)
             before = self._fitted.representation.context.tally if is_batch and self.__sklearn_is_fitted__() else None
             tally = (before or Tally()).plus(data.n_rows, weights)
             tally = tally._replace(is_weighted=True) if self._half_life else tally

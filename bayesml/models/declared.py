@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from bayesml.data.dataset import require_cells
+from bayesml.data.outcomes import outcome_columns
 from bayesml.inference.methods import Method
 from bayesml.inference.reading import declared_for
 from bayesml.model import LEFT_SIDE, Model, ReadsData, outcome_in
@@ -35,7 +38,11 @@ class Declared(BayesianEstimator):
             raise ValueError(f"{type(self).__name__} takes a bm.Model; got {type(self.model).__name__}.")
         model, data = declared_for(self.model, X, y, sample_weight, labels=self._has_labels)
         require_cells((data.n_rows, math.prod(data.schema.row_shape or ())))
-        if data.targets.shape[1:] == (1,) and len(model.outline(data.axes, data.X).value_shape) < 2:
+        if (
+            data.targets.shape[1:] == (1,)
+            and not data.schema.outcomes
+            and len(model.outline(data.axes, data.X).value_shape) < 2
+        ):
             data = replace(data, y=data.targets.ravel())
         return Declaration(model, data)
 
@@ -70,6 +77,28 @@ class Regressor(BayesianRegressor, Declared):
     >>> bm.Regressor(line, "map").fit([[1.0], [2.0]], [2.0, 5.0]).predict([[3.0]]).round(2).tolist()
     [6.0]
     """
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The expected value of `y`, and with `return_std` also the standard deviation of a new observation.
+
+        Several outcomes come as a data frame, with the columns in the order that `y` had.
+        """
+        if not self._fitted_schema.outcomes:
+            return super().predict(X, return_std)
+        import pandas as pd
+
+        predictions: Any = self.predictive(X)
+        means = predictions.mean
+        if any(np.ndim(mean) > 1 for mean in means.values()):
+            raise ValueError("An outcome has classes, and so no one expected value. Use predictive(X).mean.")
+        return (pd.DataFrame(means), pd.DataFrame(predictions.sd)) if return_std else pd.DataFrame(means)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the outcomes if there are several."""
+        if names := self._fitted_schema.outcomes:
+            columns = outcome_columns(y, names)
+            y = np.column_stack([columns[name] for name in names])
+        return super().score(X, y, sample_weight)
 
 
 class Classifier(BayesianClassifier, Declared):

@@ -11,17 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from bayesml.data.outcomes import count_targets
 from bayesml.data.schema import FEATURES
 from bayesml.data.source import Source, read_source
 from bayesml.data.table import take_rows
 from bayesml.distributions import Distribution
+from bayesml.numerics.arrays import Array
 from bayesml.numerics.keys import random_key
 from bayesml.numerics.precision import float64, to_numpy
 from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import walk
-from bayesml.posterior.draws import Draws
-from bayesml.posterior.mixture import EqualMixture
-from bayesml.posterior.pointwise import TrainingRows, pointwise_log_likelihood, read_training_rows
+from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
+from bayesml.posterior.pointwise import TrainingRows, blocks_by_draw, pointwise_log_likelihood, read_training_rows
 from bayesml.posterior.predictive import collect
 from bayesml.posterior.representation import Arrays, Context, Representation, require_room_for_draws
 
@@ -113,33 +114,38 @@ def _data(fitted: Representation, draws: Arrays, source: Source, y: Any, sample_
             raise ValueError(f"ArviZ has no weights, and rows of fractional weight cannot be repeated. {remedy}")
         require_room_for_draws(int(rows.weights.sum()) * math.prod(next(iter(draws.values())).shape[:2]), remedy)
         copies = np.repeat(np.arange(n_rows), rows.weights.astype(int))
-        n_rows, chosen = len(y), rows.kept[copies]
-    pointwise, observed = pointwise_log_likelihood(fitted, draws, rows)[..., copies], rows.y[copies]
-    dim = ROW if pointwise.shape[-1] == len(observed) else "all_rows"
-    groups = {
-        "log_likelihood": xr.Dataset({"y": ((*SAMPLE, dim), pointwise)}),
-        "observed_data": _by_row({"y": observed}, len(observed)),
-    }
-    with contextlib.suppress(ValueError):  # a user's own distribution may have only a density
-        if (replicates := _replicates(fitted, draws, rows, copies)).shape[2:] == observed.shape:
-            groups["posterior_predictive"] = xr.Dataset(
-                {"y": ((*SAMPLE, *groups["observed_data"]["y"].dims), replicates)}
+        n_rows, chosen = count_targets(y), rows.kept[copies]
+    names = context.schema.outcomes
+    titles = _Namespace((ROW, *SAMPLE)).claim_all(names)
+    outcomes = {titles[name]: rows.only(name, names) for name in names} or {"y": rows}
+    observed = _by_row({title: own.y[copies] for title, own in outcomes.items()}, len(rows.y[copies]))
+    groups = {"log_likelihood": xr.Dataset(), "observed_data": observed, "posterior_predictive": xr.Dataset()}
+    rng = np.random.default_rng(context.seed)
+    for title, own in outcomes.items():
+        pointwise = pointwise_log_likelihood(fitted, draws, own)[..., copies]
+        dim = ROW if pointwise.shape[-1] == len(observed[title]) else "all_rows"
+        groups["log_likelihood"][title] = (*SAMPLE, dim), pointwise
+        if rows.weights is not None:  # each copy of a row gets a replicate of its own
+            own = own._replace(X=take_rows(own.X, copies), y=own.y[copies])
+        with contextlib.suppress(ValueError):  # a user's own distribution may have only a density
+            groups["posterior_predictive"][title] = (
+                (*SAMPLE, *observed[title].dims),
+                _replicates(fitted, draws, own, rng),
             )
     if context.classes is not None:
         groups["observed_data"]["y"].attrs["classes"] = _ticks(context.classes.tolist()).tolist()
     if constants := _constants(context, source, n_rows):
         groups["constant_data"] = constants.isel({ROW: chosen}, missing_dims="ignore")
-    return groups
+    return {name: group for name, group in groups.items() if group}
 
 
-def _replicates(fitted: Representation, draws: Arrays, rows: TrainingRows, copies: slice | np.ndarray) -> np.ndarray:
-    """A new `y` for each of the rows' copies under each draw, as (chain, draw, row, ...)."""
-    by_draw = fitted if fitted.predicts_by_draw else Draws(fitted.context, draws)
-    X, rng = rows.X if rows.weights is None else take_rows(rows.X, copies), np.random.default_rng(fitted.context.seed)
-    blocks = by_draw.predict(X, rows.unseen, len(rows.y[copies]))
-    values = collect(
-        blocks, lambda mixture: EqualMixture(mixture.components()[0], mixture.shape).sample(random_key(rng))
-    )
+def _replicates(fitted: Representation, draws: Arrays, rows: TrainingRows, rng: np.random.Generator) -> np.ndarray:
+    """A new `y` for each row under each draw, as (chain, draw, row, ...)."""
+
+    def sample(mixture: PredictiveMixture) -> Array:
+        return EqualMixture(mixture.components()[0], mixture.shape).sample(random_key(rng))
+
+    values = collect(blocks_by_draw(fitted, draws, rows), sample)
     return np.moveaxis(values, -1, 0).reshape(*next(iter(draws.values())).shape[:2], *values.shape[:-1])
 
 

@@ -14,6 +14,7 @@ from bayesml.numerics.memory import Unsaved
 from bayesml.numerics.precision import float64
 from bayesml.posterior.convergence import Convergence
 from bayesml.posterior.lookup import read_only
+from bayesml.posterior.outcomes import by_outcome
 from bayesml.posterior.population import with_any_groups
 from bayesml.posterior.predictive import Predictive, needs_posterior, tails
 from bayesml.posterior.representation import Arrays, Representation
@@ -99,13 +100,16 @@ class Posterior:
         return self._cache[what]
 
     def predictive(self, X: Any = None, groups: bool = True) -> Predictive:
-        """The predictive distribution of `y` for these rows. `groups=False` sets the group effects to zero."""
-        context = self.representation.context
-        if groups or not context.schema.grouping_columns:
-            return Predictive(self.representation, self.method, X)
-        if "without groups" not in self._cache:
-            self._cache["without groups"] = float64(self.representation.without_groups)()
-        return Predictive(self._cache["without groups"], self.method, with_any_groups(context.schema, read_source(X)))
+        """The predictive distribution of `y` for these rows. `groups=False` sets the group effects to zero.
+
+        For several outcomes it gives their `Predictions`, which has one of these for each.
+        """
+        form, schema = self.representation, self.representation.context.schema
+        if not groups and schema.grouping_columns:
+            if "without groups" not in self._cache:
+                self._cache["without groups"] = float64(form.without_groups)()
+            form, X = self._cache["without groups"], with_any_groups(schema, read_source(X))
+        return by_outcome(Predictive(form, self.method, X))
 
     @float64
     def summary(self, level: float = 0.9) -> pd.DataFrame:

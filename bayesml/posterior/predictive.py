@@ -73,13 +73,17 @@ class Predictive:
         self._check()
         predictor = self._predictor.for_mean() if mean_only else self._predictor
         blocks = predictor.predict(self._X, self._unseen, len(by_row[0]) if by_row else None)
-        return _defined(collect(blocks, statistic, *by_row))
+        return _defined(collect(self._own(blocks), statistic, *by_row))
+
+    def _own(self, blocks: Iterable[Block]) -> Iterable[Block]:
+        """The part of the predictor's blocks that is predicted here, which is all unless there are several outcomes."""
+        return blocks
 
     def _simulate(self, n: int, random_state: Any, n_rows: int | None) -> tuple[Iterable[Block], np.random.Generator]:
         """Blocks under `n` draws of the parameters, and the generator that drew them."""
         self._check()
         rng = np.random.default_rng([self._context.seed if random_state is None else read_seed(random_state), 1])
-        return self._predictor.simulate(self._X, self._unseen, n, rng, n_rows), rng
+        return self._own(self._predictor.simulate(self._X, self._unseen, n, rng, n_rows)), rng
 
     def _require_room(self, n: Any, rows: int) -> None:
         if not isinstance(n, int | np.integer) or n < 1:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesml.data.columns import as_numbers, cells_of
 from bayesml.data.dataset import one_column, read_targets
+from bayesml.data.outcomes import outcome_columns, side_by_side
 from bayesml.data.schema import Schema, Unseen
 from bayesml.data.table import Rows
 from bayesml.distributions.supports import Shape
@@ -62,6 +63,8 @@ class DataContext:
 
     def targets_for(self, X: Rows, y: Any, kept: np.ndarray | None = None) -> np.ndarray:
         """A user's `y` for these encoded rows, read as the fit read its own. Only `kept` rows need a known class."""
+        if self.schema.outcomes and self.y_row_shape:
+            y = side_by_side(outcome_columns(y, self.schema.outcomes))
         targets = read_targets(y, self.labels, kept)
         if not self.y_row_shape:
             targets = one_column(targets)

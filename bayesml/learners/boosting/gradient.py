@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import RegressorMixin, is_classifier
 
 from bayesml.data.dataset import Dataset, require_counts
+from bayesml.data.outcomes import warn_if_constant
 from bayesml.distributions import Bernoulli, Categorical, Distribution, Flat, Normal
 from bayesml.errors import require_count
 from bayesml.learners.boosting.base import (
@@ -247,6 +248,8 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         varies = bool(self.spread) and (likelihood.has_scale or likelihood.learns_dispersion)
         self._check_weights(sample_weight)
         data, binning, rows = self._read(X, y, sample_weight, spare=int(varies))
+        if likelihood.learns_scale:
+            warn_if_constant(data)
         likelihood = likelihood.standardised(rows.y, rows.weights)
         settings = self._settings(likelihood.unit, likelihood.has_scale)
         loss, spread_loss = trace_loss(likelihood.loss, 1), trace_loss(likelihood.spread_loss, 1)

@@ -224,7 +224,8 @@ def test_defaults_stay_sane_on_tiny_separable_and_noise_data(rng):
     assert np.abs(noise.mean - 0.5).max() < 0.3
     assert noise.mean_sd.min() > 0.05
     assert_allclose(bm.LinearRegression().fit(X[:50, :2], 3 * X[:50, 0] + 1).coef_, [3, 0], atol=1e-7)
-    assert_allclose(bm.LinearRegression().fit(X[:5], np.full(5, 7.0)).predict(X[5:9]), 7)
+    with pytest.warns(UserWarning, match="y is constant"):
+        assert_allclose(bm.LinearRegression().fit(X[:5], np.full(5, 7.0)).predict(X[5:9]), 7)
 
 
 def test_auto_samples_only_where_laplace_is_poor(rng):
