@@ -14,6 +14,7 @@ import numpy as np
 from bayesml.data.spelling import respelled, spelling_of
 
 BLANK = None  # the level of every missing or empty cell
+BLANK_NAME = "(blank)"
 FILL_IN = "Fill such cells in (for example with sklearn.impute.SimpleImputer), or drop the rows."
 
 # Integer ids are counted, not sorted, which saves about 15% of a MAP factorization.
@@ -285,7 +286,7 @@ class Column:
 
     @property
     def level_names(self) -> list[Any]:
-        return ["(blank)" if level is BLANK else level for level in self.levels or ()]
+        return [BLANK_NAME if level is BLANK else level for level in self.levels or ()]
 
     @property
     def n_features(self) -> int:
@@ -303,13 +304,18 @@ class Column:
 
     def numbers(self, cells: np.ndarray) -> np.ndarray:
         """The cells as numbers, checked against what fitting learned."""
+        return self.numbers_and_blanks(cells, self.allows_blanks)[0]
+
+    def numbers_and_blanks(self, cells: np.ndarray, allows_blanks: bool) -> tuple[np.ndarray, bool]:
+        """The same, and whether the check let any blank through."""
         values = cells if cells.dtype == np.float64 else as_numbers(cells, f"Column {self.name!r}")
-        if not self.allows_infinities:
-            checked = np.where(np.isnan(values), 0, values) if self.allows_blanks else values
+        has_blanks = not self.allows_infinities and values.dtype.kind == "f" and not np.isfinite(values).all()
+        if has_blanks:
+            checked = np.where(np.isnan(values), 0, values) if allows_blanks else values
             require_finite(checked, f"Column {self.name!r}", FILL_IN)
         if self.row_shape is not None and values.shape[1:] != self.row_shape:
             raise ValueError(f"Rows of column {self.name!r} have shape {values.shape[1:]}; expected {self.row_shape}.")
-        return values
+        return values, has_blanks
 
     def codes(self, cells: np.ndarray) -> tuple[np.ndarray, tuple[Hashable, ...]]:
         """Each cell's place among the levels, and the unseen levels, whose codes follow those of the known ones."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesml.data.blanks import plain_rows
 from bayesml.data.columns import as_numbers, cells_of, require_finite
 from bayesml.data.features import Features
 from bayesml.data.labels import class_codes, classes_in, labels_of, one_column
@@ -136,7 +137,8 @@ def read_features(X: Any, y: Any, sample_weight: Any, labels: bool, **options: A
     """Read the data of a model that predicts one target from a matrix of features."""
     data = read_dataset(X, y, sample_weight, labels=labels, **options)
     columns = [column for column in data.schema.table_columns if column.row_shape is not None]
-    require_cells((data.all_rows, len(columns) if isinstance(data.X, Table) else require_matrix(data.X).shape[1]))
+    rows = plain_rows(data.X)
+    require_cells((data.all_rows, len(columns) if isinstance(rows, Table) else require_matrix(rows).shape[1]))
     return replace(data, y=one_column(data.targets))
 
 

@@ -183,7 +183,20 @@ class Extremes(NamedTuple):
         parts = map(stacked, (self.ends, self.resting, self.at_zero))
         return functools.reduce(Extremes.pooled, map(Extremes, *parts, strict=True))
 
-    def moving_share(self, weight: float, centred: bool) -> np.ndarray:
+    def without(self, columns: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Extremes:
+        """With so much weight taken from one value of each of these columns. It must lie within the other values."""
+        resting, zeros = self.resting.copy(), self.at_zero.copy()
+        resting[:, columns] -= (self.ends[:, columns] == values) * weights
+        zeros[columns] -= (values == 0) * weights
+        return Extremes(self.ends, resting, zeros)
+
+    def emptied(self, columns: np.ndarray) -> Extremes:
+        """With no rows in these columns."""
+        ends, resting, zeros = self.ends.copy(), self.resting.copy(), self.at_zero.copy()
+        ends[:, columns], resting[:, columns], zeros[columns] = [[np.inf], [-np.inf]], 0, 0
+        return Extremes(ends, resting, zeros)
+
+    def moving_share(self, weight: np.ndarray | float, centred: bool) -> np.ndarray:
         """The share of the rows' total `weight` that is away from where each column rests.
 
         That is zero, or if the column is `centred`, its more common extreme. One that moves both ways from zero rests
@@ -195,7 +208,7 @@ class Extremes(NamedTuple):
         odds = nonzero / np.maximum(1 - nonzero, LEAST_MOVING)
         return np.maximum(np.minimum(1 - self.resting.max(0) / weight, odds), LEAST_MOVING)
 
-    def are_graded(self, weight: float) -> np.ndarray:
+    def are_graded(self, weight: np.ndarray | float) -> np.ndarray:
         """Which columns take a value besides zero and their extremes, as a flag or a sign does not."""
         between = weight - self.at_zero - np.sum(self.resting * (self.ends != 0), 0)
         return between > WEIGHT_ROUNDING * weight

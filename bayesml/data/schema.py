@@ -3,12 +3,13 @@
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
 
 from bayesml.data import columns
+from bayesml.data.blanks import Blanks, Incomplete, plain_rows
 from bayesml.data.columns import BLANK, FILL_IN, Column, holds_numbers, holds_times, levels_in
 from bayesml.data.source import Source
 from bayesml.data.spelling import require_true_levels
@@ -62,6 +63,8 @@ class Schema:
     times: tuple[Hashable, ...] | None = ()  # the columns of dates or durations, or None if a file does not say
     given: tuple[Hashable, ...] | None = None  # the names in the training data, if `columns` are fewer or reordered
     flags: tuple[Hashable, ...] = ()  # the columns that only say which rows are censored, which prediction can lack
+    takes_blanks: bool = False  # whether blank numbers are filled in, and so are no error
+    blanks: Blanks | None = None  # how, once the training rows have been measured
 
     @property
     def outcome_labels(self) -> np.ndarray | None:
@@ -72,6 +75,11 @@ class Schema:
     def table_columns(self) -> tuple[Column, ...]:
         """The columns, of which there are none unless `X` is a table."""
         return self.columns or ()
+
+    @property
+    def encoded_columns(self) -> tuple[Column, ...]:
+        """The columns of an encoded table, whose last holds any indicators of blanks."""
+        return (*self.table_columns, self.blanks.column) if self.blanks and len(self.indicated) else self.table_columns
 
     @property
     def given_names(self) -> Sequence[Hashable]:
@@ -109,7 +117,9 @@ class Schema:
             levels, categories = levels_in(cells[column.name][chosen]), self.categories_in(source, column.name)
             if categories is not None:
                 return column.joined(levels, categories)
-            if column.levels == (BLANK,):
+            if column.levels == (BLANK,):  # its type was unknown until now
+                if self.takes_blanks and set(levels) - {BLANK} and holds_numbers(cells[column.name]):
+                    return Column(column.name)
                 require_true_levels(column.name, levels, len(cells[column.name]))
             column.require_new(levels)
             return column.joined(levels)
@@ -119,6 +129,25 @@ class Schema:
 
     def places_of(self, earlier: Schema) -> np.ndarray:
         """Where the features of the schema that this one grew from are now."""
+        places = self.own_places_of(earlier)
+        if self.blanks is None:
+            return places
+        indicator_of = np.zeros(len(self.blanks.observed.mean), int)
+        indicator_of[self.blanks.indicated] = len(indicator_of) + np.arange(len(self.blanks.indicated))
+        indicators = indicator_of[places[earlier.indicated]]
+        were_empty = np.isin(places, self.numbers_new_since(earlier))  # their one level has become the indicator
+        return np.append(np.where(were_empty, indicator_of[places], places), indicators)
+
+    def numbers_new_since(self, earlier: Schema) -> np.ndarray:
+        """The features of numbers whose column was all blank in the earlier schema, which took it for one level."""
+        pairs = zip(self.table_columns, earlier.table_columns, strict=True)
+        starts = np.cumsum([0, *(column.n_features for column in self.table_columns)])
+        return starts[:-1][np.array([new.levels is None and old.levels is not None for new, old in pairs], bool)]
+
+    def own_places_of(self, earlier: Schema) -> np.ndarray:
+        """`places_of`, as if neither had indicators of blanks."""
+        if self.columns is None:
+            return np.arange((self.row_shape or (1,))[-1])
         is_old = []
         for new, old in zip(self.table_columns, earlier.table_columns, strict=True):
             known = set(old.levels or ())
@@ -128,8 +157,15 @@ class Schema:
     @cached_property
     def feature_names(self) -> list[str]:
         if self.columns is not None:
-            return [name for column in self.columns for name in column.feature_names]
-        return [] if self.row_shape is None else [f"x{number}" for number in range((self.row_shape or (1,))[-1])]
+            names = [name for column in self.columns for name in column.feature_names]
+        else:
+            names = [] if self.row_shape is None else [f"x{number}" for number in range((self.row_shape or (1,))[-1])]
+        return names + self.blanks.indicator_names(names) if self.blanks else names
+
+    @property
+    def indicated(self) -> np.ndarray:
+        """The features of numbers that have an indicator of their blanks. The indicators are the last features."""
+        return self.blanks.indicated if self.blanks else np.empty(0, int)
 
     @cached_property
     def level_features(self) -> dict[Hashable, slice]:
@@ -151,12 +187,16 @@ class Schema:
     def encode(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
         """The rows as a model sees them, and the levels that the schema has not met."""
         if self.columns is not None:
-            return self._encode_table(source, ragged)
+            table, unseen, has_blanks = self._encode_table(source, ragged)
+            return self._completed(table, has_blanks), unseen
         if self.times == () and source.times and self.row_shape is not None:
             raise _unexpected_times(source.times[0])
         if source.cells is not None and self.row_shape is not None:
             n_rows = _count_rows(source.cells)
-            numbers = [Column(name).numbers(_in_rows(cells, n_rows)) for name, cells in source.cells.items()]
+            numbers = [
+                Column(name, allows_blanks=self.takes_blanks).numbers(_in_rows(cells, n_rows))
+                for name, cells in source.cells.items()
+            ]
             source = Source(matrix=np.column_stack(numbers))
         matrix = source.matrix
         if self.row_shape is None:
@@ -169,9 +209,12 @@ class Schema:
             if len(self.row_shape) == 1 and matrix.ndim < 3:
                 raise _wrong_width(matrix.shape, self.row_shape[0])
             raise ValueError(f"X has shape {matrix.shape}, but the model was fitted on rows of shape {self.row_shape}.")
-        if not self.allows_any_number:
-            _require_finite_matrix(matrix)
-        return matrix, {}
+        return self._completed(matrix, not self.allows_any_number and _has_blanks(matrix, self.takes_blanks)), {}
+
+    def _completed(self, rows: Matrix | Table, has_blanks: bool) -> Rows:
+        """The rows, as an `Incomplete` if they have blanks. Only the models that take blanks need know that type."""
+        found = Incomplete.of(rows) if has_blanks and self.takes_blanks else rows
+        return cast(Rows, self.blanks.completed(found) if self.blanks else found)
 
     def rows_to_predict(self, source: Source, ragged: bool = False) -> tuple[Rows, Unseen]:
         """`encode`, with checks of the unseen levels. It gives those that parameters must be drawn for."""
@@ -180,11 +223,12 @@ class Schema:
             raise ValueError("X has no rows to predict.")
         if not unseen:
             return rows, unseen
-        assert isinstance(rows, Table)
+        table = plain_rows(rows)
+        assert isinstance(table, Table)
         self.require_new(source, unseen)
         for column in self.table_columns:
             if column.name in unseen and not column.is_group:
-                _warn_if_all_unseen(column, rows.encoded(column.name), unseen[column.name])
+                _warn_if_all_unseen(column, table.encoded(column.name), unseen[column.name])
                 if not column.is_feature:
                     del unseen[column.name]
         return rows, unseen
@@ -250,11 +294,16 @@ class Schema:
                     f"{cells.ravel()[:1].tolist()[0]!r}. Convert it with pd.to_datetime or pd.to_timedelta."
                 )
 
-    def _encode_table(self, source: Source, ragged: bool) -> tuple[Table, Unseen]:
-        cells, arrays, unseen = self.named_cells(source, ragged), [], {}
+    def _encode_table(self, source: Source, ragged: bool) -> tuple[Table, Unseen, bool]:
+        """The table, its unseen levels, and whether any of its numbers is blank."""
+        cells, arrays, unseen, has_blanks = self.named_cells(source, ragged), [], {}, False
         for column in self.table_columns:
             if column.levels is None:
-                arrays.append(column.numbers(cells[column.name]))
+                numbers, found = column.numbers_and_blanks(
+                    cells[column.name], column.allows_blanks or self.takes_blanks
+                )
+                arrays.append(numbers)
+                has_blanks |= found
             else:
                 codes, new = column.codes(_one_a_row(column.name, cells[column.name]))
                 arrays.append(codes)
@@ -266,7 +315,7 @@ class Schema:
             raise ValueError(f"The columns of X must have the same number of rows: {found}.")
         n_rows = _count_rows(source.by_column().cells or {}) if self.given and not lengths else None
         table = table_of(self.table_columns, arrays, unseen, n_rows)
-        return replace(table, lacks_flags=True) if self.lacks_flags(source) else table, unseen
+        return replace(table, lacks_flags=True) if self.lacks_flags(source) else table, unseen, has_blanks
 
 
 def learn_levels(source: Source, name: Hashable, is_group: bool, rows: np.ndarray | None) -> tuple[Hashable, ...]:
@@ -320,14 +369,17 @@ def _wrong_width(shape: tuple[int, ...], expected: int, names: str = "") -> Valu
     return ValueError(f"X has {shape[1]} features, but {expecting}, as in fit{names}.")
 
 
-def _require_finite_matrix(matrix: Matrix) -> None:
+def _has_blanks(matrix: Matrix, allows_blanks: bool) -> bool:
+    """Whether any cell is blank. That is an error unless it is allowed, and an infinite one always is."""
     stored = matrix if isinstance(matrix, np.ndarray) else matrix.data
     if stored.dtype.kind != "f":
-        return
+        return False
     flat = stored.ravel(order="K")
     totals = in_runs(lambda run: np.einsum("i->", flat[run]), len(flat), SCAN_SIZE)  # quickest, but may overflow
     if np.isfinite(totals).all() or np.isfinite(flat).all():
-        return
+        return False
+    if allows_blanks and not np.isinf(flat).any():
+        return True
     entries = sp.coo_array(matrix.reshape(matrix.shape[0], -1))
-    first = np.flatnonzero(~np.isfinite(entries.data))[0]
+    first = np.flatnonzero(np.isinf(entries.data) if allows_blanks else ~np.isfinite(entries.data))[0]
     raise columns.not_finite(f"Column {entries.col[first]} of X", entries.row[first], entries.data[first], FILL_IN)

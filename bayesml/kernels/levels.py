@@ -1,4 +1,4 @@
-"""Kernels over more features than they were made for: a 0/1 feature for each level that the training rows lacked."""
+"""Kernels over more features than they were made for: 0/1 features for new levels, and for blanks."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,8 @@ import numpy as np
 from bayesml.kernels.base import Kernel, map_terms
 from bayesml.kernels.standard import RBF, Linear, Matern, Periodic, Polynomial
 from bayesml.numerics.arrays import Array, ArrayLike
+
+READY_MADE = RBF, Matern, Periodic, Linear, Polynomial  # whose arrays have a number for each feature
 
 
 class _OnKnownFeatures(Kernel):
@@ -37,7 +39,19 @@ def with_new_levels(kernel: Kernel, width: int, new_levels: Sequence[slice]) -> 
         return np.append(numbers, [np.mean(np.asarray(numbers)[span] ** -2.0) ** -0.5 for span in new_levels])
 
     def widened(term: Kernel) -> Kernel:
-        is_ours = type(term) in (RBF, Matern, Periodic, Linear, Polynomial)
-        return jax.tree.map(extended, term) if is_ours else _OnKnownFeatures(term, width)
+        return jax.tree.map(extended, term) if type(term) in READY_MADE else _OnKnownFeatures(term, width)
 
     return map_terms(widened, kernel) if new_levels else kernel
+
+
+def with_indicators(kernel: Kernel, n_features: int, n_indicators: int) -> Kernel:
+    """A user's kernel, whose numbers for each of the other features go on with a 1 for each indicator."""
+
+    def extended(numbers: ArrayLike) -> ArrayLike:
+        is_by_feature = np.shape(numbers) == (n_features - n_indicators,)
+        return np.append(numbers, np.ones(n_indicators)) if is_by_feature else numbers
+
+    def widened(term: Kernel) -> Kernel:
+        return jax.tree.map(extended, term) if type(term) in READY_MADE else term
+
+    return map_terms(widened, kernel) if n_indicators else kernel

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
+from bayesml.data.blanks import plain_rows
 from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, take_rows, traceable
 from bayesml.distributions import Distribution
@@ -19,6 +20,7 @@ from bayesml.numerics.internals import IndexCheck
 from bayesml.numerics.memory import Unsaved
 from bayesml.numerics.padding import padded_blocks
 from bayesml.numerics.tracing import Program, refuse_index_error, shapes_from, trace
+from bayesml.posterior.blanks import BlankBars
 from bayesml.posterior.mixture import mixture_of
 from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
 from bayesml.posterior.unseen import LevelKeys, make_room, no_prior_for, with_unseen_levels
@@ -32,6 +34,7 @@ class Draws(Representation):
     values: Arrays
     is_point: bool = False
     has_prior: bool = True
+    blanks: BlankBars | None = None  # for a ready-made model that takes blank numbers
     _cache: Unsaved = field(default_factory=Unsaved, init=False)
 
     def estimate(self) -> Arrays:
@@ -58,6 +61,11 @@ class Draws(Representation):
         return jax.device_put({name: value[chosen] for name, value in pooled.items()})
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        if self.blanks:
+            return self.blanks.predict(self, X, lambda rows: self._predict(rows, unseen))
+        return self._predict(plain_rows(X), unseen, n_rows)
+
+    def _predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
         if self.is_point and unseen:  # the new levels are still uncertain
             return self._blocks(self._chosen(math.prod(DRAWS), np.random.default_rng(0)), X, unseen, self.context.seed)
         if "draws" not in self._cache:
@@ -67,7 +75,12 @@ class Draws(Representation):
     def simulate(
         self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
     ) -> Iterator[Block]:
-        return self._blocks(self._chosen(count, rng), X, unseen, int(rng.integers(2**32)), n_rows)
+        def simulate(rows: Rows) -> Iterator[Block]:
+            return self._blocks(self._chosen(count, rng), rows, unseen, int(rng.integers(2**32)), n_rows)
+
+        if self.blanks:
+            return self.blanks.simulate(self, X, lambda rows: self._predict(rows, unseen), simulate, rng)
+        return simulate(plain_rows(X))
 
     def _blocks(self, draws: Arrays, X: Rows, unseen: Unseen, seed: int, n_rows: int | None = None) -> Iterator[Block]:
         context = self.context

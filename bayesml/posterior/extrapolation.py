@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesml.data.blanks import plain_rows
 from bayesml.data.columns import Column
 from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, Table, table_of, take_rows, traceable
@@ -41,7 +42,7 @@ JOINT_ROWS = (
 
 def require_predictable(fitted: Draws, X: Rows, unseen: Unseen, is_replicate: bool) -> None:
     """Refuse a prediction that would ignore what was learned. A replicate is a whole new data set, drawn afresh."""
-    context = fitted.context
+    context, X = fitted.context, plain_rows(X)
     has_data = context.tally is None or context.tally.rows > 0
     if context.model.rows == "joint" and has_data:
         if not is_replicate and _couples_rows(context, _draw(fitted, 0), X):
@@ -97,7 +98,7 @@ def _n_levels(column: Column) -> int:
 
 def _with_known_levels(context: Context, X: Table) -> Table:
     """The rows with each column's last known level in place of any new one."""
-    columns = context.schema.table_columns
+    columns = context.schema.encoded_columns
     leveled = [column for column in columns if column.levels is not None]
     known = _recoded(X, leveled, lambda column, codes: np.minimum(codes, _n_levels(column) - 1))
     return table_of(columns, list(map(np.asarray, known.arrays))) if leveled else X
@@ -153,7 +154,7 @@ def _with_levels_swapped(context: Context, values: Arrays, X: Table, columns: li
         first, second, *middle, last = column.levels or ()
         return replace(column, levels=(first, last, *middle, second))
 
-    described = tuple(relabelled(one) if one.name in orders else one for one in context.schema.table_columns)
+    described = tuple(relabelled(one) if one.name in orders else one for one in context.schema.encoded_columns)
     arrays = _recoded(X, groups, lambda column, codes: orders[column.name][codes]).arrays
     return values, table_of(described, list(map(np.asarray, arrays)))
 

@@ -4,6 +4,7 @@ The integral has a closed form for a Gaussian likelihood. It is found by Gauss-L
 count one, and over fixed, evenly spread points for a softmax.
 """
 
+import dataclasses
 import functools
 
 import equinox as eqx
@@ -12,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from bayesml.distributions import Distribution, Normal
-from bayesml.distributions.families import Family
+from bayesml.distributions import Categorical, Distribution, Normal
+from bayesml.distributions.families import PREDICTED, Family
 from bayesml.distributions.supports import Shape
 from bayesml.numerics.arrays import Array, ArrayLike
 from bayesml.numerics.linalg import balanced_normals
@@ -160,7 +161,21 @@ def softmax_nodes(classes: int) -> np.ndarray:
 def latent_softmax(loc: np.ndarray, spread: np.ndarray) -> PredictiveMixture:
     """Class logits with means of (rows, classes), and a covariance for each row."""
     nodes = softmax_nodes(loc.shape[1])
-    values, vectors = np.linalg.eigh(spread)
-    root = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT  # symmetric, so no sign is arbitrary
-    deviations = (nodes @ root.reshape(-1, loc.shape[1]).T).reshape(len(nodes), *loc.shape)
+    deviations = (nodes @ symmetric_root(spread).reshape(-1, loc.shape[1]).T).reshape(len(nodes), *loc.shape)
     return EqualMixture(Family.CATEGORICAL(loc + deviations), loc.shape[:1])
+
+
+def symmetric_root(covariances: np.ndarray) -> np.ndarray:
+    """The root of each row's covariance. It is the symmetric one, so no sign is arbitrary."""
+    values, vectors = np.linalg.eigh(covariances)
+    return vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
+
+
+def shifted_by[Mixture: PredictiveMixture](mixture: Mixture, moves: Array) -> Mixture:
+    """The mixture with these added to its predictors. They are (rows, predictors), or have an axis of draws first."""
+    if isinstance(mixture, LatentGaussian):
+        return dataclasses.replace(mixture, loc=mixture.loc + moves[:, 0])
+    assert isinstance(mixture, EqualMixture)
+    name = next(name for name in PREDICTED if name in mixture.stacked.arguments)
+    moves = moves if isinstance(mixture.stacked, Categorical) else moves[..., 0]
+    return eqx.tree_at(lambda each: getattr(each.stacked, name), mixture, replace_fn=lambda value: value + moves)

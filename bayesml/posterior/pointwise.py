@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesml.data.blanks import plain_rows
 from bayesml.data.dataset import read_dataset
 from bayesml.data.schema import Unseen
 from bayesml.data.source import Source
@@ -31,6 +32,7 @@ def read_training_rows(context: Context, source: Source, y: Any, sample_weight: 
             "rows with predictive(X, exposure=...).log_density(y)."
         )
     X, unseen = context.schema.encode(source, ragged=context.is_ragged)
+    X = plain_rows(X)  # the likelihood that was fitted sees blanks as they were filled in
     if isinstance(X, Table) and X.lacks_flags:
         raise ValueError("X lacks the column that flags censored rows, on which the training rows' likelihood depends.")
     if sample_weight is None:

@@ -11,7 +11,8 @@ _DRAW_SHAPE = (4, 1024)  # the chains and draws that every closed form gave
 # The fields that format 2 adds, with the values under which a model behaves as it did.
 _ADDED: dict[str, dict[str, Any]] = {
     **{f"data.{kind}Column": {"is_feature": True, "shows_values": False} for kind in ("", "Id", "Binned", "Flag")},
-    "data.Schema": {"given": None, "flags": ()},
+    "data.Schema": {"given": None, "flags": (), "takes_blanks": False, "blanks": None},
+    "fit.Draws": {"blanks": None},
     **{f"method.{name}": {"integrate": True} for name in ("MLE", "MAP")},
     "linear.AnchoredIntercept": {"coef": "coef"},
     "fit.Model": {"features": None},
@@ -28,13 +29,20 @@ _ADDED: dict[str, dict[str, Any]] = {
         "span": None,
         "has_drawn_axes": False,
         "draw_shape": _DRAW_SHAPE,
+        "blanks": None,
     },
-    "linear.Memory": {"exposure": None, "dispersion": None, "centroids": None, "calibration": None},
+    "linear.Memory": {
+        "exposure": None,
+        "dispersion": None,
+        "centroids": None,
+        "calibration": None,
+        "noise_split": None,
+    },
     "linear.Extremes": {"zeros": None},
     "counts.Counts": {"correction": None},
     "counts.CountsLaw": {"correction": None},
     "process.Process": {"has_new_levels": False},
-    "process.ProcessLaw": {"uncertainty": None},
+    "process.ProcessLaw": {"uncertainty": None, "blanks": None},
 }
 
 

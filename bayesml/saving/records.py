@@ -9,7 +9,7 @@ import inspect
 from dataclasses import dataclass
 
 from bayesml import distributions, kernels, learners, models
-from bayesml.data import columns, moments, schema
+from bayesml.data import blanks, columns, moments, schema
 from bayesml.distributions.families import Family
 from bayesml.inference.methods import METHODS
 from bayesml.learners.boosting import bins, blend, calibration, forest, likelihood, predictor, spread
@@ -34,7 +34,7 @@ class Record:
 
 
 _COLUMN = "name levels row_shape is_group allows_blanks allows_infinities is_feature shows_values"
-_SCHEMA = "columns row_shape is_positional more_axes allows_any_number times given flags"
+_SCHEMA = "columns row_shape is_positional more_axes allows_any_number times given flags takes_blanks blanks"
 _CONTEXT = "schema classes y_row_shape seed by_row"
 _PUBLIC = [("distribution", distributions), ("kernel", kernels), ("estimator", models), ("estimator", learners)]
 
@@ -48,6 +48,8 @@ RECORDS: dict[str, Record] = {
     **{f"method.{kind.__name__}": Record(kind) for kind in METHODS.values()},
     "data.Schema": Record(schema.Schema, _SCHEMA),
     "data.Column": Record(columns.Column, _COLUMN),
+    "data.Blanks": Record(blanks.Blanks, "weight observed indicated covarying covariance"),
+    "data.Observed": Record(blanks.Observed, "weight mean variance"),
     "data.IdColumn": Record(factorization.likelihood.IdColumn, _COLUMN),
     "data.BinnedColumn": Record(naive_bayes.columns.BinnedColumn, f"{_COLUMN} edges"),
     "data.FlagColumn": Record(naive_bayes.columns.FlagColumn, _COLUMN),
@@ -62,7 +64,7 @@ RECORDS: dict[str, Record] = {
     "fit.Setting": Record(representation.DataContext, _CONTEXT),
     "fit.Context": Record(representation.Context, f"{_CONTEXT} model layout tally"),
     "fit.Tally": Record(representation.Tally, "rows weight is_weighted"),
-    "fit.Draws": Record(draws.Draws, "context values is_point has_prior"),
+    "fit.Draws": Record(draws.Draws, "context values is_point has_prior blanks"),
     "fit.Convergence": Record(convergence.Convergence, "ess_bulk ess_tail r_hat"),
     "linear.Family": Record(Family, "BERNOULLI CATEGORICAL POISSON GAUSSIAN NEGATIVE_BINOMIAL"),
     "linear.LinearLikelihood": Record(linear.likelihood.LinearLikelihood, "family has_intercept has_exposure"),
@@ -71,15 +73,17 @@ RECORDS: dict[str, Record] = {
     "linear.ScaledToColumns": Record(linear.declaration.ScaledToColumns, "scale"),
     "linear.GaussianCoefficients": Record(
         linear.posterior.GaussianCoefficients,
-        "context family basis components level_priors null_space span has_drawn_axes draw_shape",
+        "context family basis components level_priors null_space span has_drawn_axes draw_shape blanks",
     ),
     "linear.Components": Record(linear.posterior.Components, "means variances axes noise weights"),
     "linear.NullSpace": Record(linear.posterior.NullSpace, "sd row_space"),
     "linear.Span": Record(linear.posterior.Span, "directions offset"),
+    "linear.Bars": Record(linear.blanks.LinearBars, "noise_share"),
+    "linear.NoiseSplit": Record(models.blanks.NoiseSplit, "unit curves"),
     "linear.Calibration": Record(linear.state.Calibration, "mode precision pivot pivot_weight"),
     "linear.Basis": Record(linear.design.Basis, "centre scale shift has_intercept"),
     "linear.State": Record(
-        linear.state.LinearState, "features target extremes earlier scale exposure dispersion calibration"
+        linear.state.LinearState, "features target extremes earlier scale exposure dispersion calibration noise_split"
     ),
     "linear.EarlierBatches": Record(linear.state.EarlierBatches, "basis loss centroids"),
     "linear.Centroids": Record(linear.state.Centroids, "weight y offsets arrivals features predictors"),
@@ -129,11 +133,13 @@ RECORDS: dict[str, Record] = {
     "process.Link": Record(gaussian_process.link.ProcessLink, "family centre unit"),
     "process.Likelihood": Record(gaussian_process.likelihood.ProcessLikelihood, "link process propagates"),
     "process.Posterior": Record(
-        gaussian_process.posterior.ProcessPosterior, "context process link weights roots noise draw_shape uncertainty"
+        gaussian_process.posterior.ProcessPosterior,
+        "context process link weights roots noise draw_shape uncertainty blanks",
     ),
     "process.Uncertainty": Record(
         gaussian_process.uncertainty.Uncertainty, "directions root signal_sd noise_sd is_centred widening sharpening"
     ),
+    "process.Bars": Record(gaussian_process.blanks.ProcessBars, "noise_share donors"),
     "process.Directions": Record(gaussian_process.uncertainty.Directions, "n_fields columns has_noise"),
     "perceptron.Progress": Record(
         base.PerceptronFit, "schema classes weights kernel has_intercept totals stored log mistakes steps"

@@ -3,6 +3,7 @@
     python -m inference.defaults                                    everything
     python -m inference.defaults 'Gaussian*' ChickWeight UScrime    some models on some tables
     python -m inference.defaults PoissonBoosting groups             a model wherever groups are held out
+    python -m inference.defaults blanks                             blank numbers, against filling in the median
     python -m inference.defaults text/tfidf 100-posts               rungs of ladders: text, ratings, truth, thresholds
     python -m inference.defaults --share 1/2 --rows a.jsonl         half, beside a process with 2/2 and b.jsonl
     python -m inference.defaults --summary a.jsonl b.jsonl          Markdown; later rows replace earlier ones

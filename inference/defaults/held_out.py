@@ -24,7 +24,6 @@ class Entrant(NamedTuple):
     rival: str = ""  # how its log loss is set beside the peer's: by "ratio", on "average", or not at all
     most_rows: int = 20_000  # a larger table is cut
     most_columns: int | None = None
-    takes_blanks: bool = False
 
 
 class Split(NamedTuple):
@@ -42,9 +41,7 @@ def judge(entrant: Entrant, splits: list[Split], peers: Peers) -> Findings:
     y = np.concatenate([split.y_test for split in splits])
     by_group = splits[0].groups is not None
     clusters = np.concatenate([split.groups for split in splits]) if by_group else np.arange(len(y))
-    predict = {"number": _numbers, "count": _counts, "class": _labels}[entrant.task]
-    by_split = [predict(entrant.make().fit(split.X, split.y), split) for split in splits]
-    losses, blind_losses, predicted = (np.concatenate(part) for part in zip(*by_split, strict=True))
+    losses, blind_losses, predicted = scored(entrant, splits)
 
     def peer() -> np.ndarray:
         return np.concatenate([peers.predict(entrant.peer, split.X, split.y, split.X_test) for split in splits])
@@ -65,6 +62,13 @@ def judge(entrant: Entrant, splits: list[Split], peers: Peers) -> Findings:
         else:
             checks.append(gates.excess_loss(ONE_LENGTH_SCALE, losses, theirs, clusters, most=np.inf))
     return Findings(checks, figures)
+
+
+def scored(entrant: Entrant, splits: list[Split]) -> list[np.ndarray]:
+    """For all the held-out rows, the three results of the task's function below."""
+    predict = {"number": _numbers, "count": _counts, "class": _labels}[entrant.task]
+    by_split = [predict(entrant.make().fit(split.X, split.y), split) for split in splits]
+    return [np.concatenate(part) for part in zip(*by_split, strict=True)]
 
 
 def label_losses(probabilities: np.ndarray, codes: np.ndarray) -> np.ndarray:

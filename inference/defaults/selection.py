@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from fnmatch import fnmatch
 
-from inference.defaults import ratings, tables, text, thresholds, truth
+from inference.defaults import blanks, ratings, tables, text, thresholds, truth
 from inference.defaults.peers import Peers
 from inference.defaults.trials import Trial
 
-PARTS = (tables, text, ratings, truth, thresholds)
+PARTS = (tables, blanks, text, ratings, truth, thresholds)
 
 
 def select(names: Sequence[str], cache: Peers) -> list[Trial]:

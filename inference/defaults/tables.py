@@ -22,7 +22,7 @@ BOOSTING_ROWS, BOOSTING_COLUMNS, PROCESS_ROWS = 6000, 100, 800  # at which a fit
 SPECIAL_TASKS = {"cbpp": "count", "Insurance": "count", "housing": "class", "cancer": "number"}
 FREQUENCIES = {"housing": "Freq"}  # the column that says how many rows each line stands for
 
-_TREES = {"most_rows": BOOSTING_ROWS, "most_columns": BOOSTING_COLUMNS, "takes_blanks": True}
+_TREES = {"most_rows": BOOSTING_ROWS, "most_columns": BOOSTING_COLUMNS}
 _PROCESS = {"rival": "average", "most_rows": PROCESS_ROWS}
 _poisson_boosting = functools.partial(bm.GradientBoostingRegressor, likelihood=bm.Poisson)
 ENTRANTS = [
@@ -32,24 +32,38 @@ ENTRANTS = [
     Entrant("PoissonRegression", bm.PoissonRegression, "count"),
     Entrant("PoissonBoosting", _poisson_boosting, "count", **_TREES),
     Entrant("LogisticRegression", bm.LogisticRegression, "class", peers.logistic, "ratio"),
-    Entrant("NaiveBayes", bm.NaiveBayes, "class", peers.gaussian_naive_bayes, takes_blanks=True),
+    Entrant("NaiveBayes", bm.NaiveBayes, "class", peers.gaussian_naive_bayes),
     Entrant("GaussianProcessClassifier", bm.GaussianProcessClassifier, "class", peers.process_classifier, **_PROCESS),
     Entrant("GradientBoostingClassifier", bm.GradientBoostingClassifier, "class", peers.gradient_boosting, **_TREES),
     Entrant("AdaBoostClassifier", bm.AdaBoostClassifier, "class", peers.adaboost, **_TREES),
 ]
 
 
+def index() -> Iterator[Any]:
+    """Each table's name, target, task and group."""
+    return pd.read_csv(data_path("tables/index.csv"), keep_default_na=False).itertuples()
+
+
+def applies(entrant: Entrant, table: Any) -> bool:
+    task = SPECIAL_TASKS.get(table.name, table.task)
+    return entrant.task == task or (entrant.task, task) == ("number", "count")
+
+
 def trials(cache: peers.Peers) -> Iterator[Trial]:
-    for table in pd.read_csv(data_path("tables/index.csv"), keep_default_na=False).itertuples():
-        task = SPECIAL_TASKS.get(table.name, table.task)
+    for table in index():
         for entrant in ENTRANTS:
-            if entrant.task == task or (entrant.task, task) == ("number", "count"):
+            if applies(entrant, table):
                 for scheme in ["random", "groups"] if table.group else ["random"]:
                     measure = functools.partial(_measure, entrant, table, scheme == "groups", cache)
                     yield Trial(f"tables/{table.name}/{scheme}", entrant.name, measure)
 
 
 def _measure(entrant: Entrant, table: Any, by_group: bool, cache: peers.Peers) -> Findings:
+    return judge(entrant, list(splits(entrant, table, by_group)), cache)
+
+
+def splits(entrant: Entrant, table: Any, by_group: bool) -> Iterator[Split]:
+    """The table, cut to the entrant's size, in folds."""
     X = pd.read_csv(data_path(f"tables/{table.name}.csv.gz"))
     if table.name in FREQUENCIES:
         X = X.loc[X.index.repeat(X.pop(FREQUENCIES[table.name]))]
@@ -60,10 +74,10 @@ def _measure(entrant: Entrant, table: Any, by_group: bool, cache: peers.Peers) -
     if table.group:
         X = X.astype({table.group: "category"})
     groups = X[table.group].cat.codes.to_numpy() if by_group else None
-    return judge(entrant, list(_splits(entrant, X, y, groups)), cache)
+    return _folds(entrant, X, y, groups)
 
 
-def _splits(entrant: Entrant, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray | None) -> Iterator[Split]:
+def _folds(entrant: Entrant, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray | None) -> Iterator[Split]:
     """The folds of rows that are already shuffled. They are stratified by class, unless groups are held out."""
     if groups is not None:
         folds = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % FOLDS
@@ -74,7 +88,5 @@ def _splits(entrant: Entrant, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray
     for fold in range(FOLDS):
         if np.sum(folds < fold) >= HELD_ROWS:
             return
-        held, rows = folds == fold, X
-        if not entrant.takes_blanks:
-            rows = X.fillna(X.loc[~held, X.isna().any()].median(numeric_only=True))
-        yield Split(rows[~held], y[~held], rows[held], y[held], None if groups is None else groups[held])
+        held = folds == fold
+        yield Split(X[~held], y[~held], X[held], y[held], None if groups is None else groups[held])

@@ -11,6 +11,7 @@ from bayesml.data.moments import target_unit
 from bayesml.distributions.families import Family
 from bayesml.kernels import Kernel, Matern, Sigmoid
 from bayesml.kernels.base import as_kernel, terms_of
+from bayesml.kernels.levels import with_indicators
 from bayesml.kernels.tiles import TILE, Points, dense_rows, require_few_features, suited_to, traced, typical_lengths
 from bayesml.model import Model
 from bayesml.models.base import Declaration
@@ -79,7 +80,7 @@ def declare(data: Dataset, response: Response, given: Any, optimize: bool, limit
     if is_default(given):
         starts: list[Kernel] = [Matern(lengths, latent_sd**2)]
     else:
-        kernel = as_kernel(given)
+        kernel = with_indicators(as_kernel(given), data.n_features, len(data.schema.indicated))
         _require_covariance(kernel, dense_rows(data.matrix, shuffled[:TILE]))
         starts = [kernel, suited_to(kernel, features)] if optimize else [kernel]
     unknowns = Unknowns(starts, optimize, is_default(given), _columns_of(data), noise, link, is_centred)

@@ -3,9 +3,12 @@
 import numpy as np
 
 from bayesml.data.dataset import CLASSES
+from bayesml.data.filling import FilledDataset
 from bayesml.distributions.families import Family
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import independent_draws
+from bayesml.models.blanks import NoiseSplit, with_bars, with_noise_split
+from bayesml.models.gaussian_process.blanks import ProcessBars
 from bayesml.models.gaussian_process.conditioning import InducingConditioner, conditioner_for
 from bayesml.models.gaussian_process.laplace import fit_labels
 from bayesml.models.gaussian_process.link import ProcessLink
@@ -53,10 +56,21 @@ def fit(link: ProcessLink, process: ProcessPrior, noise: float, propagates: bool
     notes = _notes(problem, link, n_points if is_sparse else 0)
     doubts = () if all(fitted.converged for fitted in fits) else (STALLED,)
     if method == "map":
-        return Posterior(representation, "map", notes, None, doubts)
+        return _ready_for_blanks(Posterior(representation, "map", notes, None, doubts), problem)
     log_evidence = None if process.per_class else float(fits[0].log_evidence - counts.sum() * np.log(link.unit))
-    posterior = Posterior(representation, name, notes, log_evidence, doubts)
+    posterior = _ready_for_blanks(Posterior(representation, name, notes, log_evidence, doubts), problem)
     return independent_draws(posterior, problem.method) if method == "mcmc" else posterior
+
+
+def _ready_for_blanks(posterior: Posterior, problem: Problem) -> Posterior:
+    """An estimator's posterior can predict rows that have blanks. A noise that was learned beside some is split."""
+    data, state = problem.data, problem.state_as(ProcessState)
+    if not isinstance(data, FilledDataset):
+        return posterior
+    bars = ProcessBars.of(data)
+    if not (len(data.schema.indicated) and state and state.uncertainty.directions.has_noise):
+        return with_bars(posterior, bars)
+    return with_noise_split(posterior, bars, data, NoiseSplit.of_no_rows(problem.model.prior["noise"] ** 2))[0]
 
 
 def _notes(problem: Problem, link: ProcessLink, n_inducing: int) -> dict[str, str]:

@@ -4,11 +4,13 @@ import abc
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from bayesml.data.dataset import Dataset, read_features
+from bayesml.data.dataset import Dataset
+from bayesml.data.filling import read_filled
 from bayesml.errors import NoEstimateError
 from bayesml.inference.methods import Method
 from bayesml.kernels import Kernel
-from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
+from bayesml.models.base import BayesianClassifier, BayesianRegressor, Declaration
+from bayesml.models.blanks import TakesBlanks
 from bayesml.models.gaussian_process.declaration import (
     Response,
     RowLimits,
@@ -21,7 +23,7 @@ from bayesml.models.gaussian_process.engines import METHODS
 from bayesml.numerics.keys import read_seed
 
 
-class ProcessEstimator(BayesianEstimator):
+class ProcessEstimator(TakesBlanks):
     """What the regressor and the classifier share. The three sizes are those of `RowLimits`."""
 
     EXACT_ROWS: ClassVar[int]
@@ -34,7 +36,7 @@ class ProcessEstimator(BayesianEstimator):
     def _response(self, data: Dataset) -> Response: ...
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
-        data = read_features(X, y, sample_weight, self._has_labels)
+        data = read_filled(X, y, sample_weight, self._has_labels)
         response = self._response(data)
         if method.name == "mle":
             raise NoEstimateError(

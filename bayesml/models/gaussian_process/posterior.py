@@ -1,7 +1,8 @@
 """The posterior of a Gaussian process, in closed form."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,13 +11,14 @@ from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, Table, feature_matrix
 from bayesml.distributions.families import Family
 from bayesml.kernels.levels import with_new_levels
-from bayesml.kernels.tiles import Points, compact_points, dense_rows, diagonal, traced
+from bayesml.kernels.tiles import TILE, Points, compact_points, dense_rows, diagonal, traced
 from bayesml.models.gaussian_process.link import ProcessLink
 from bayesml.models.gaussian_process.priors import ProcessPrior
 from bayesml.models.gaussian_process.uncertainty import Slopes, Uncertainty
 from bayesml.numerics.linalg import pivoted_root
 from bayesml.numerics.memory import Unsaved, require_room
 from bayesml.numerics.padding import padded_blocks
+from bayesml.posterior.blanks import BlankBars
 from bayesml.posterior.latent import SOFTMAX_NODES, LatentGaussian, NormalMixture, softmax_nodes
 from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
 from bayesml.posterior.representation import BLOCK, Arrays, Block, ClosedForm, Context
@@ -42,6 +44,7 @@ class ProcessPosterior(ClosedForm):
     roots: np.ndarray | None  # (latents, points, points or fewer), or None for the mode alone
     noise: float
     uncertainty: Uncertainty | None = None
+    blanks: BlankBars | None = None
     _cache: Unsaved = field(default_factory=Unsaved)
 
     @property
@@ -49,7 +52,10 @@ class ProcessPosterior(ClosedForm):
         return self.roots is None
 
     def for_mean(self) -> ProcessPosterior:
-        return replace(self, roots=None, uncertainty=None) if self.link.family is Family.GAUSSIAN else self
+        blanks = self.blanks and self.blanks.for_mean
+        if self.link.family is Family.GAUSSIAN:
+            return replace(self, roots=None, uncertainty=None, blanks=blanks)
+        return replace(self, blanks=blanks)
 
     def estimate(self) -> Arrays:
         return self._named(self._at_points()[0])
@@ -65,6 +71,9 @@ class ProcessPosterior(ClosedForm):
         return self._named(LatentFunctions(self, None).draws(self.process.points, count, rng)[0])
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        return self.blanks.predict(self, X, self._predict) if self.blanks else self._predict(X)
+
+    def _predict(self, X: Rows) -> Iterator[Block]:
         matrix, (n_points, n_latents) = feature_matrix(X), self.weights.shape
         new_levels, flags = self._new_levels(X, is_joint=False)
         functions = self._functions(new_levels)
@@ -77,10 +86,20 @@ class ProcessPosterior(ClosedForm):
     def simulate(
         self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
     ) -> Iterator[Block]:
+        simulate = partial(self._simulate, count=count, rng=rng)
+        return self.blanks.simulate(self, X, self._predict, simulate, rng) if self.blanks else simulate(X)
+
+    def _simulate(self, X: Rows, count: int, rng: np.random.Generator) -> Iterator[Block]:
         new_levels, flags = self._new_levels(X, is_joint=True)
         rows = np.column_stack([dense_rows(feature_matrix(X), slice(None)), *flags])
         drawn, noise_factors = self._functions(new_levels).draws(rows, count, rng)
         yield Block(self._at_draws(drawn, noise_factors), slice(None), None)
+
+    def mean_function(self, X: Rows) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """These rows as points, and the function that gives the latent means at any points with the same features."""
+        new_levels, flags = self._new_levels(X, is_joint=False)
+        points = np.column_stack([dense_rows(feature_matrix(X), slice(None)), *flags])
+        return points, self._functions(new_levels).means
 
     def _at_points(self) -> tuple[np.ndarray, np.ndarray]:
         return LatentFunctions(self, None).moments(self.process.points)
@@ -148,6 +167,11 @@ class LatentFunctions:
             self._slopes = Slopes(process.kernel, uncertainty.directions, points, new_levels)
             slopes = self._slopes(points, self._weights)
             self._whitened_slopes = [root.T @ slope for root, slope in zip(self._roots, slopes, strict=True)]
+
+    def means(self, rows: np.ndarray) -> np.ndarray:
+        """The mean of each function at each of any number of rows."""
+        tiles = (self._points.against(self._kernel, rows[start : start + TILE]) for start in range(0, len(rows), TILE))
+        return np.concatenate([cross @ self._weights for cross in tiles]) * self._sharpening
 
     def moments(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of each function at each row, as (rows, latents)."""

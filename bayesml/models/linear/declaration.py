@@ -13,10 +13,12 @@ from bayesml.data.moments import Extremes
 from bayesml.data.schema import FEATURES
 from bayesml.distributions import Distribution, Flat, Laplace, Normal
 from bayesml.distributions.families import Family
+from bayesml.errors import listing
 from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.anchored import AnchoredIntercept
 from bayesml.models.base import Declaration
+from bayesml.models.blanks import NoiseSplit
 from bayesml.models.fading import faded
 from bayesml.models.linear import priors
 from bayesml.models.linear.dispersion import learn_dispersion, read_dispersion
@@ -72,7 +74,7 @@ def declare_linear(
     unit = state.target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
     learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
-        extremes = _extremes(features, before)
+        extremes = _extremes(data.features, before)
         state = dataclasses.replace(state, extremes=extremes, scale=before.scale if before and learn_scale else None)
         change = features.shared_change(has_intercept, extremes)
         per_change = np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
@@ -87,7 +89,7 @@ def declare_linear(
         entries["intercept"] = dataclasses.replace(intercept_prior, shape=axes or None)
     for name in ("coef", "intercept"):
         if isinstance(entries.get(name), Distribution):
-            shape_of(entries[name], data.axes)  # refuses arguments of the wrong shape
+            _require_shape(entries[name], data)
     if family is Family.GAUSSIAN:
         entries["noise"] = read_noise(noise, unit)
     is_noise_auto = family is Family.GAUSSIAN and isinstance(noise, str)
@@ -97,6 +99,8 @@ def declare_linear(
     has_evidence = priors.LinearPriors(family, entries["coef"], entries.get("intercept"), None).are_gaussian
     # Under other priors, the engines for any model infer the dispersion with the rest.
     fix_dispersion = isinstance(dispersion, Distribution) and (learn_scale or has_evidence)
+    if len(data.schema.indicated) and isinstance(entries.get(family.noise_name or ""), Distribution):
+        state = dataclasses.replace(state, noise_split=_noise_split(before, unit))
     if not fix_dispersion:
         state = dataclasses.replace(state, dispersion=None)
     if learn_scale or fix_noise or fix_dispersion:
@@ -123,12 +127,35 @@ def declare_linear(
     return Declaration(Model(entries, LinearLikelihood(family, has_intercept, state.exposure is not None)), data, state)
 
 
+def _require_shape(prior: Distribution, data: Dataset) -> None:
+    """Refuse a prior whose arguments have the wrong shape, naming any features that the user may not have expected."""
+    try:
+        shape_of(prior, data.axes)
+    except ValueError as error:
+        if not (count := len(data.schema.indicated)) or FEATURES not in (prior.shape or ()):
+            raise
+        indicators = listing(data.schema.feature_names[-count:])
+        raise ValueError(f"{error} X has blanks, so its features end with {indicators}.") from None
+
+
 def _extremes(features: Features, before: LinearState | None) -> Extremes:
     """The extremes of the columns over all the rows so far."""
     if before and before.extremes is None:
         raise ValueError('The earlier rows were fitted under a given prior, so prior="auto" cannot go on from them.')
-    own = Extremes.of(features.matrix, features.weights).over_shards()
+    own = features.extremes()
     return own.pooled(before.extremes) if before and before.extremes else own
+
+
+def _noise_split(before: LinearState | None, unit: float) -> NoiseSplit:
+    """What earlier batches say of the noise of complete rows. If none had a blank, it is the noise that they had."""
+    if before and before.noise_split:
+        return before.noise_split
+    split = NoiseSplit.of_no_rows(unit**2)
+    if not (before and before.earlier):
+        return split
+    loss = before.earlier.loss
+    level = before.dispersion.dispersion if before.dispersion else 2 * loss.value / loss.weight
+    return split.with_complete_rows(loss.weight, level)
 
 
 def _coefficient_entries(prior: Any, shape: tuple[str, ...]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Linear, logistic and Poisson regression."""
 
 import dataclasses
+import functools
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -8,9 +9,11 @@ import numpy as np
 from sklearn.utils import Tags
 
 from bayesml.data.dataset import Dataset, read_batch, read_features
+from bayesml.data.filling import earlier_blanks, read_filled, schema_with_blanks, with_blanks_filled
 from bayesml.distributions.families import Family
 from bayesml.inference.methods import Method
-from bayesml.models.base import BayesianClassifier, BayesianEstimator, BayesianRegressor, Declaration
+from bayesml.models.base import BayesianClassifier, BayesianRegressor, Declaration
+from bayesml.models.blanks import TakesBlanks
 from bayesml.models.linear.declaration import declare_linear
 from bayesml.models.linear.exposure import predictive_at, with_exposure
 from bayesml.models.linear.state import LinearState
@@ -19,7 +22,7 @@ from bayesml.posterior import Predictive
 
 
 @dataclass(eq=False, repr=False)
-class LinearEstimator(BayesianEstimator):
+class LinearEstimator(TakesBlanks):
     """What the linear estimators share: their arguments, their declaration, and `partial_fit`."""
 
     _MAY_SHARD = True
@@ -34,7 +37,7 @@ class LinearEstimator(BayesianEstimator):
     random_state: Any = 0
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method, exposure: Any = None) -> Declaration:
-        data = read_features(X, y, sample_weight, self._has_labels)
+        data = read_filled(X, y, sample_weight, self._has_labels)
         return self._declaration(with_exposure(data, exposure, sample_weight), method)
 
     def _declaration(self, data: Dataset, method: Method, before: LinearState | None = None) -> Declaration:
@@ -53,13 +56,16 @@ class LinearEstimator(BayesianEstimator):
                 'the stream with partial_fit, or fit with method="auto" under a Normal prior.'
             )
         before = fitted.representation.context if fitted else None
-        grow = before.schema.grown if before else None
+        grow = functools.partial(schema_with_blanks, before.schema if before else None)
         if self._has_labels:
             data = read_batch(X, y, sample_weight, classes, before.classes if before else None, learn_schema=grow)
         else:
             data = read_features(X, y, sample_weight, False, learn_schema=grow)
-        if state and before and data.n_features > len(before.schema.feature_names):
-            state = state.widened(data.schema.places_of(before.schema), data.n_features)
+        if state and before:
+            data = with_blanks_filled(data, earlier_blanks(before.schema, state.features, data.schema))
+            state = state.carried(before.schema, data.schema)
+        else:
+            data = with_blanks_filled(data)
         declaration = self._declaration(with_exposure(data, exposure, sample_weight), method, state)
         assert isinstance(declaration.state, LinearState)
         return declaration._replace(state=dataclasses.replace(declaration.state, is_batch=True))
@@ -78,8 +84,11 @@ class LinearEstimator(BayesianEstimator):
         return np.array(self._fitted.estimate["coef"])
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of each entry of `coef_`, such as "age" or "city=Lima". `input_features` renames the columns."""
-        return self._feature_names(input_features)
+        """The name of each entry of `coef_`, like "city=Lima" or "age=(blank)". `input_features` renames columns."""
+        names, blanks = self._feature_names(input_features), self._fitted_schema.blanks
+        if blanks and input_features is not None:
+            return np.array([*names, *blanks.indicator_names(names.tolist())], object)
+        return names
 
     @property
     def intercept_(self) -> float | np.ndarray:

@@ -13,14 +13,14 @@ import scipy.sparse as sp
 
 from bayesml.data.columns import as_numbers, cells_of
 from bayesml.data.dataset import Dataset
+from bayesml.data.features import Features
 from bayesml.data.schema import Unseen
 from bayesml.data.source import read_source
 from bayesml.data.table import Rows, traceable
 from bayesml.errors import warn_at_caller
 from bayesml.numerics.arrays import Array, Matrix
 from bayesml.posterior import Posterior, Predictive
-from bayesml.posterior.latent import LogNormalRate
-from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
+from bayesml.posterior.latent import shifted_by
 from bayesml.posterior.representation import Arrays, Block, Representation
 
 PER_UNIT = (
@@ -86,6 +86,10 @@ class ExposedDataset(Dataset):
     def matrix(self) -> Matrix:
         return self.plain.matrix
 
+    @cached_property
+    def features(self) -> Features:
+        return self.plain.features
+
 
 def with_exposure(data: Dataset, exposure: Any, sample_weight: Any) -> Dataset:
     """The data with a user's exposure, which like `sample_weight` still has entries for any rows of weight zero."""
@@ -132,7 +136,7 @@ class AtExposure(Representation):
 
     def _exposed(self, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
-            yield dataclasses.replace(block, mixture=_shifted(block.mixture, np.log(self.exposure[block.rows])))
+            yield dataclasses.replace(block, mixture=shifted_by(block.mixture, np.log(self.exposure[block.rows, None])))
 
 
 def predictive_at(posterior: Posterior, X: Any, exposure: Any, borrow: bool = False) -> Predictive:
@@ -145,11 +149,3 @@ def predictive_at(posterior: Posterior, X: Any, exposure: Any, borrow: bool = Fa
     elif getattr(posterior.model.likelihood, "has_exposure", False):
         warn_at_caller(PER_UNIT, UserWarning)
     return Predictive(predictor, posterior.method, X, borrow)
-
-
-def _shifted(mixture: PredictiveMixture, offsets: np.ndarray) -> PredictiveMixture:
-    """The mixture with these added to its rows' log rates."""
-    if isinstance(mixture, LogNormalRate):
-        return dataclasses.replace(mixture, loc=mixture.loc + offsets)
-    assert isinstance(mixture, EqualMixture)
-    return eqx.tree_at(lambda each: each.stacked.log_rate, mixture, replace_fn=lambda log_rate: log_rate + offsets)

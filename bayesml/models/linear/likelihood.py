@@ -1,13 +1,16 @@
 """The likelihood of a generalised linear model, which offers the linear engines."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bayesml.data.table import SparseMatrix, Table
 from bayesml.distributions import Distribution
 from bayesml.distributions.families import Family
+from bayesml.inference.fit import ENGINES
 from bayesml.inference.problem import Engine, Problem
 from bayesml.models.linear import conjugate, engines, sampler
+from bayesml.models.linear.blanks import fit_with_blanks
 from bayesml.models.linear.exposure import ExposedRows, exposure_of
 from bayesml.models.linear.priors import LinearPriors, read_priors
 from bayesml.models.linear.state import LinearState
@@ -37,6 +40,13 @@ class LinearLikelihood:
         return self.family.value.format(terms)
 
     def engine_for(self, problem: Problem) -> Engine | None:
+        """The engine, which for an estimator's data goes on to prepare the posterior for blanks."""
+        engine = self._own_engine(problem)
+        if problem.data.schema.blanks and (chosen := engine or ENGINES.get(problem.method.name)):
+            return functools.partial(fit_with_blanks, chosen)
+        return engine
+
+    def _own_engine(self, problem: Problem) -> Engine | None:
         """A linear engine, if one applies. No other engine can take a batch of a stream, so there it is an error."""
         if self.has_exposure and exposure_of(problem.data) is None:
             raise ValueError("This model has an exposure. Fit it with PoissonRegression.fit(X, y, exposure=...).")

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesml.data.blanks import plain_rows
 from bayesml.data.schema import Unseen
 from bayesml.data.table import Rows, Table, feature_matrix, take_rows
 from bayesml.distributions.families import Family
@@ -16,6 +17,7 @@ from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.linalg import TINY
 from bayesml.numerics.padding import padded_blocks
 from bayesml.parameters import Layout
+from bayesml.posterior.blanks import BlankBars
 from bayesml.posterior.latent import SOFTMAX_NODES, LatentGaussian, LogNormalRate, NormalMixture, latent_softmax
 from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
 from bayesml.posterior.representation import BLOCK, Arrays, Block, ClosedForm, Context
@@ -122,6 +124,7 @@ class GaussianCoefficients(ClosedForm):
     null_space: NullSpace | None = None  # an independent part of every component, which its axes do not span
     span: Span | None = None  # in whose coordinates the means and axes are, unless they are working coefficients
     has_drawn_axes: bool = False  # whether the axes are random draws, whose second moment estimates the covariance
+    blanks: BlankBars | None = None
 
     @property
     def is_point(self) -> bool:
@@ -129,10 +132,14 @@ class GaussianCoefficients(ClosedForm):
 
     def for_mean(self) -> GaussianCoefficients:
         if self.family is not Family.GAUSSIAN:
-            return self
+            return (
+                replace(self, blanks=self.blanks.for_mean)
+                if self.blanks and self.context.schema.indicated.size
+                else self
+            )
         means, _, _, noise, weights = self.components
         at_mean = Components(means @ weights[:, None], None, None, noise[:1], np.ones(1))
-        return replace(self, components=at_mean, null_space=None)
+        return replace(self, components=at_mean, null_space=None, blanks=None)
 
     def estimate(self) -> Arrays:
         means, _, _, noise, weights = self.components
@@ -243,6 +250,10 @@ class GaussianCoefficients(ClosedForm):
             yield count, rows, Design(matrix[rows[0] : rows[-1] + 1] if is_view else matrix[rows], self.basis)
 
     def predict(self, X: Rows, unseen: Unseen, n_rows: int | None = None) -> Iterator[Block]:
+        predict = partial(self._predict, unseen=unseen)
+        return self.blanks.predict(self, X, predict) if self.blanks else predict(plain_rows(X))
+
+    def _predict(self, X: Rows, unseen: Unseen) -> Iterator[Block]:
         means, _, axes, _, _ = self.components
         nodes = 1 if self.is_point else SOFTMAX_NODES if self.family is Family.CATEGORICAL else QUADRATURE_NODES
         for count, rows, design in self._designs(X, means.shape[1] * max(nodes, 0 if axes is None else axes.shape[-1])):
@@ -297,6 +308,12 @@ class GaussianCoefficients(ClosedForm):
     def simulate(
         self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator, n_rows: int | None
     ) -> Iterator[Block]:
+        simulate = partial(self._simulate, unseen=unseen, count=count, rng=rng)
+        if self.blanks:
+            return self.blanks.simulate(self, X, partial(self._predict, unseen=unseen), simulate, rng)
+        return simulate(plain_rows(X))
+
+    def _simulate(self, X: Rows, unseen: Unseen, count: int, rng: np.random.Generator) -> Iterator[Block]:
         working, noise = self.sample_working(count, rng)
         n_classes = working.shape[1]
         level_noise = {name: rng.standard_normal((len(levels), n_classes, count)) for name, levels in unseen.items()}

@@ -12,7 +12,9 @@ from scipy.special import expit, ndtri
 
 from bayesml.data.dataset import Dataset
 from bayesml.data.moments import Extremes, Moments, target_moments
+from bayesml.data.schema import Schema
 from bayesml.distributions.families import Family
+from bayesml.models.blanks import NoiseSplit
 from bayesml.models.linear.design import Basis
 from bayesml.models.linear.exposure import exposure_of
 from bayesml.models.linear.priors import count_predictors
@@ -145,6 +147,7 @@ class LinearState(State):
     dispersion: DispersionEvidence | None = None  # where that is learned
     cavities: Cavities | None = None  # at which the search for the prior ended, if it took expectation propagation
     calibration: Calibration | None = None  # of a classifier whose prior is learned
+    noise_split: NoiseSplit | None = None  # where the noise or the dispersion is learned, and some row had a blank
 
     @classmethod
     def of(cls, data: Dataset, features: Moments, family: Family, before: LinearState | None = None) -> LinearState:
@@ -189,6 +192,47 @@ class LinearState(State):
             exposure=self.exposure and self.exposure._replace(weight=kept * self.exposure.weight),
             dispersion=self.dispersion and self.dispersion.faded(kept),
             calibration=self.calibration and self.calibration.faded(kept),
+            noise_split=self.noise_split and self.noise_split.faded(kept),
+        )
+
+    def carried(self, earlier: Schema, schema: Schema) -> LinearState:
+        """The state as if its rows had been read by a later batch's schema, with new features and means for blanks."""
+        state, n_features = self, len(schema.feature_names)
+        if n_features > len(earlier.feature_names):
+            state = state.widened(schema.places_of(earlier), n_features)
+        if not (schema.blanks and len(indicated := schema.indicated)):
+            return state
+        if len(were_empty := schema.numbers_new_since(earlier)):
+            state = replace(state, extremes=state.extremes and state.extremes.emptied(were_empty))
+        # Blanks stood at their column's mean, which they therefore left as it was.
+        moves = schema.blanks.observed.mean[indicated] - state.features.mean[indicated]
+        return state._refilled(indicated, np.arange(n_features - len(indicated), n_features), moves)
+
+    def _refilled(self, columns: np.ndarray, indicators: np.ndarray, moves: np.ndarray) -> LinearState:
+        """The state if each of these columns had its move times its indicator added to it.
+
+        That is a linear change of the features, so the loss follows it exactly, unless only its diagonal is kept.
+        """
+        assert self.earlier
+        (weight, mean, variance), (basis, loss, centroids) = self.features, self.earlier
+        shear = moves * basis.scale[indicators] / basis.scale[columns]
+
+        def added(values: np.ndarray, factors: np.ndarray, axis: int = 0) -> np.ndarray:
+            values = np.moveaxis(values, axis, -1).copy()
+            values[..., columns] += factors * values[..., indicators]
+            return np.moveaxis(values, -1, axis)
+
+        origin = loss.origin.copy()
+        origin[indicators] -= shear[:, None] * origin[columns]
+        curvature = (
+            added(loss.curvature, shear**2) if loss.is_diagonal else added(added(loss.curvature, shear), shear, 2)
+        )
+        loss = loss._replace(origin=origin, gradient=added(loss.gradient, shear), curvature=curvature)
+        centroids = centroids and centroids._replace(features=added(centroids.features, moves, 1))
+        return replace(
+            self,
+            features=Moments(weight, added(mean, moves), added(variance, moves**2)),
+            earlier=EarlierBatches(replace(basis, centre=added(basis.centre, moves)), loss, centroids),
         )
 
     def widened(self, places: np.ndarray, n_features: int) -> LinearState:
