@@ -33,6 +33,8 @@ CASES = ESTIMATORS | {
     "logistic-mcmc": bm.LogisticRegression(method=BRIEFLY),
     "naive-bayes-families": bm.NaiveBayes(families={"a": "binned", "b": [1, 2]}, method="map", calibrate=True),
     "own-kernel": bm.GaussianProcessRegressor(Bump(2.0) + (lambda u, v: u[0] * v[0])),
+    "linear-blanks": bm.LinearRegression(),
+    "process-blanks": bm.GaussianProcessRegressor(),
     "voted": bm.Perceptron("voted", epochs=2),
     "own-loss": bm.GradientBoostingRegressor(5, max_depth=3, likelihood=lambda f: bm.StudentT(4, f, 0.5)),
     "poisson-loss": bm.GradientBoostingRegressor(5, max_depth=3, likelihood=bm.Poisson),
@@ -48,6 +50,8 @@ OWN_CODE = {"Regressor": LINE, "Classifier": SOFTMAX, "grouped": GROUPED}
 def fit(name):
     X, y = data_for(CASES[name], n_rows=30)
     estimator = clone(CASES[name])
+    if "blanks" in name:
+        X.loc[::4, "a"] = np.nan
     if name == "LinearBlend":
         estimator.set_params(predictors=[*estimator.predictors, bm.LinearRegression().fit(X, y)])
     with warnings.catch_warnings(action="ignore"):
@@ -63,6 +67,8 @@ def rows_for(name):
     """Without random numbers, which may change from one NumPy to the next."""
     if isinstance(CASES[name], bm.MatrixFactorization):
         return {"user": [0, 3, 99], "item": ["a", "c", "b"]}
+    if "blanks" in name:
+        return {"a": [0.0, np.nan, 3.0], "b": [2.0, 0.5, np.nan], "c": [1.0, 4.0, 0.0], "city": ["Lima"] * 3}
     return {"a": [0.0, 1.5, 3.0], "b": [2.0, 0.5, 1.0], "c": [1.0, 4.0, 0.0], "city": ["Lima", "Oslo", "Pune"]}
 
 

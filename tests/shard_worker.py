@@ -32,6 +32,11 @@ def cases():
     yield "multiclass", bm.LogisticRegression(method="laplace"), X, labels, 130
     yield "Poisson", bm.PoissonRegression(method="laplace"), X, counts, 130
     yield "linear", bm.LinearRegression(), X, rng.normal(score), 130
+    blank = X.assign(
+        dose=X["dose"].mask(X.index > 400), time=X["time"].mask(X.index < 150)
+    )  # the first shard has no time
+    yield "blanks", bm.LinearRegression(), blank, score + np.cos(X.index.to_numpy()), 130
+    yield "blanks, an empty shard", bm.PoissonRegression(method="laplace"), blank, counts, 0
     yield "an empty shard", bm.LogisticRegression(method="laplace"), X, binary, 0
     yield "naive Bayes", bm.NaiveBayes(families={"n": "poisson"}), X.assign(n=counts), labels, 130
     yield "naive Bayes, an empty shard", bm.NaiveBayes(calibrate=True), X, labels, 500
@@ -49,7 +54,10 @@ def result(name, estimator, X, y):
     for _ in range(2 if name == "stream" else 0):
         estimator.partial_fit(X, y)
     posterior = estimator.posterior_ if name == "stream" else estimator.fit(X, y).posterior_
-    return posterior.summary(), posterior.log_evidence or 0, posterior.diagnostics.get("temperature", 1)
+    numbers = [posterior.log_evidence or 0, posterior.diagnostics.get("temperature", 1)]
+    if "blanks" in name:
+        numbers += [*estimator.predictive({"dose": [None, 1], "time": [None, 1.7e9], "city": "Lima"}).sd]
+    return posterior.summary(), *numbers
 
 
 def error_of(estimator, X, y):
@@ -80,7 +88,7 @@ def main(number, port, folder):
     with bm.sharded():
         with shards.in_step(str):
             found["exchanged"] = [(shards.total(part), shards.stacked(part)) for part in summands(number)]
-        found["bad row"] = error_of(bm.LogisticRegression(), X * [1, np.nan][number], y)
+        found["bad row"] = error_of(bm.LogisticRegression(), X + [0, np.inf][number], y)
         found["other prior"] = error_of(bm.LogisticRegression(bm.Normal(0, 1 + number)), X, y)
         found["other columns"] = error_of(bm.NaiveBayes(), {"ab"[number]: X[:, 0]}, y)
         for name, estimator, rows, target, cut in cases():

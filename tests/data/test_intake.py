@@ -111,8 +111,8 @@ def test_labels_come_back(labels):
     ("spoil", "message"),
     [
         (
-            lambda X, y: (X.assign(dose=X["dose"].mask(X.index == 3)), y),
-            r"'dose' is blank \(NaN\) in row 3.*SimpleImputer",
+            lambda X, y: (X.assign(dose=X["dose"].mask(X.index == 3, np.inf)), y),
+            "'dose' is infinite in row 3",
         ),
         (lambda X, y: (np.full((300, 2), [0, np.inf]), y), "Column 1 of X is infinite in row 0"),
         (lambda X, y: (X, y[1:]), "300 rows but y has 299"),

@@ -42,7 +42,7 @@ def test_two_processes_equal_one_and_fail_together(tmp_path):
         for (total, stacked), *parts in zip(found["exchanged"], *map(shard_worker.summands, (0, 1)), strict=True):
             np.testing.assert_array_equal(total, parts[0] + parts[1], strict=True)
             np.testing.assert_array_equal(stacked, np.array(parts), strict=True)
-        assert "blank" in found["bad row"]
+        assert "infinite" in found["bad row"]
         assert "the same estimator" in found["other prior"]
         assert "some lack 'a', 'b'" in found["other columns"]
     for name, estimator, X, y, _ in shard_worker.cases():

@@ -86,7 +86,7 @@ def test_a_refused_batch_changes_nothing(rng):
     X, y = rng.normal(size=(50, 2)), rng.integers(2, size=50)
     clf = bm.LogisticRegression().fit(X, y)
     before = clf.posterior_
-    for rows, labels, message in [(X, y + 1, "new class 2"), (X[:, :1], y, "1 features"), (X * np.nan, y, "blank")]:
+    for rows, labels, message in [(X, y + 1, "new class 2"), (X[:, :1], y, "1 features"), (X * np.inf, y, "infinite")]:
         with pytest.raises(ValueError, match=message):
             clf.partial_fit(rows, labels)
     assert clf.posterior_ is before
