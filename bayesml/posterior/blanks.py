@@ -8,6 +8,8 @@ the predictors are also shifted until the expected value is what it was, and onl
 
 import abc
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -30,6 +32,7 @@ from bayesml.posterior.latent import (
     LatentGaussian,
     LogNormalRate,
     NormalMixture,
+    predictors_of,
     shifted_by,
     symmetric_root,
 )
@@ -56,6 +59,7 @@ class BlankBars(abc.ABC):
 
     # The share of the fitted noise's variance, or of the dispersion, that is not the scatter of training's own blanks.
     noise_share: float = 1.0
+    excess: np.ndarray | None = None  # for each indicator, the variance that its rows showed beyond their scatter
     is_for_mean: bool = False  # whether the work that changes only the error bars is spared
 
     @abc.abstractmethod
@@ -111,13 +115,20 @@ class BlankBars(abc.ABC):
             first_met = Incomplete(part.rows, _in_columns(part.cells, is_new))
             new = self.scatter(fitted, first_met) if first_met.cells.nnz else None
             is_shifted = not self.is_for_mean and part.cells.nnz > first_met.cells.nnz
-            whole = self.scatter(fitted, part).covariance * _inflation(blanks, part.cells) if is_shifted else None
+            whole = self._whole_covariance(fitted, blanks, part) if is_shifted else None
             for block in map(self._quieter, predict(part.rows)):
                 rows = np.arange(part.shape[0])[block.rows]
                 move = new and Scatter(new.mean[rows], new.covariance[rows])
                 if whole is not None:
                     move = _keeping_mean(block.mixture, move, whole[rows])
                 yield replace(block, rows=start + rows), move
+
+    def _whole_covariance(self, fitted: Representation, blanks: Blanks, X: Incomplete) -> np.ndarray:
+        """The covariance that all of each row's blanks add, with what training's own blanks showed."""
+        covariance = self.scatter(fitted, X).covariance
+        if self.excess is not None:
+            covariance = covariance + (X.cells[:, blanks.indicated] @ self.excess)[:, None, None]
+        return covariance * _inflation(blanks, X.cells)
 
     def _quieter(self, block: Block) -> Block:
         return block if self.noise_share == 1 else replace(block, mixture=_with_less(block.mixture, self.noise_share))
@@ -138,7 +149,7 @@ def _count_predictors(fitted: Representation) -> int:
 
 
 def _count_components(mixture: EqualMixture) -> int:
-    return len(jax.tree.leaves(mixture.stacked)[0])
+    return len(predictors_of(mixture))
 
 
 def _in_columns(cells: sp.csr_array, is_kept: np.ndarray) -> sp.csr_array:
@@ -189,8 +200,11 @@ def _scattered(mixture: PredictiveMixture, move: Scatter) -> PredictiveMixture:
     if isinstance(mixture, LatentGaussian):
         return replace(mixture, loc=mixture.loc + move.mean[:, 0], sd=np.sqrt(mixture.sd**2 + variance))
     assert isinstance(mixture, EqualMixture)
-    normals = _stratified_normals(_count_components(mixture), move.mean.shape[1])
-    return shifted_by(mixture, move.mean + _times(symmetric_root(move.covariance), normals[:, None]))
+    predictors = np.asarray(predictors_of(mixture))
+    normals = _lattice_normals(len(predictors), move.mean.shape[1])
+    # A single predictor takes the points in order of its size, so that the pairs are evenly spread too.
+    paired = normals[predictors.argsort(0).argsort(0)] if predictors.ndim == 2 else normals[:, None]
+    return shifted_by(mixture, move.mean + _times(symmetric_root(move.covariance), paired))
 
 
 def _ready_to_spread(point: EqualMixture) -> PredictiveMixture:
@@ -208,10 +222,12 @@ def _ready_to_spread(point: EqualMixture) -> PredictiveMixture:
 
 
 @functools.lru_cache
-def _stratified_normals(count: int, size: int) -> np.ndarray:
-    """A Latin hypercube with unit variances. Its order is random, so it is independent of any components."""
+def _lattice_normals(count: int, size: int) -> np.ndarray:
+    """Evenly spread standard normal points: the quantiles, in the order of the multiples of a prime's square root."""
     quantiles = ndtri((np.arange(count) + 0.5) / count)
-    return np.random.default_rng(0).permuted(np.tile(quantiles / quantiles.std(), (size, 1)), axis=1).T
+    primes = (n for n in itertools.count(2) if all(n % divisor for divisor in range(2, math.isqrt(n) + 1)))
+    places = np.outer(np.arange(count) + 0.5, np.sqrt(list(itertools.islice(primes, size)))) % 1
+    return (quantiles / quantiles.std())[places.argsort(0).argsort(0)]
 
 
 def _keeping_mean(mixture: PredictiveMixture, move: Scatter | None, covariance: np.ndarray) -> Scatter:

@@ -171,11 +171,15 @@ def symmetric_root(covariances: np.ndarray) -> np.ndarray:
     return vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
 
 
+def predictors_of(mixture: EqualMixture) -> Array:
+    """The predictors of a family's likelihoods, as (draws, rows), or (draws, rows, classes)."""
+    return next(found for name in PREDICTED if (found := getattr(mixture.stacked, name, None)) is not None)
+
+
 def shifted_by[Mixture: PredictiveMixture](mixture: Mixture, moves: Array) -> Mixture:
     """The mixture with these added to its predictors. They are (rows, predictors), or have an axis of draws first."""
     if isinstance(mixture, LatentGaussian):
         return dataclasses.replace(mixture, loc=mixture.loc + moves[:, 0])
     assert isinstance(mixture, EqualMixture)
-    name = next(name for name in PREDICTED if name in mixture.stacked.arguments)
     moves = moves if isinstance(mixture.stacked, Categorical) else moves[..., 0]
-    return eqx.tree_at(lambda each: getattr(each.stacked, name), mixture, replace_fn=lambda value: value + moves)
+    return eqx.tree_at(predictors_of, mixture, replace_fn=lambda value: value + moves)

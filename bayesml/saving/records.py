@@ -15,7 +15,7 @@ from bayesml.inference.methods import METHODS
 from bayesml.learners.boosting import bins, blend, calibration, forest, likelihood, predictor, spread
 from bayesml.learners.perceptron import base, rule
 from bayesml.model import Model
-from bayesml.models import anchored, factorization, gaussian_process, linear, multilevel, naive_bayes
+from bayesml.models import anchored, factorization, gaussian_process, linear, multilevel, naive_bayes, noise_split
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior, convergence, draws, representation
 
@@ -78,8 +78,8 @@ RECORDS: dict[str, Record] = {
     "linear.Components": Record(linear.posterior.Components, "means variances axes noise weights"),
     "linear.NullSpace": Record(linear.posterior.NullSpace, "sd row_space"),
     "linear.Span": Record(linear.posterior.Span, "directions offset"),
-    "linear.Bars": Record(linear.blanks.LinearBars, "noise_share"),
-    "linear.NoiseSplit": Record(models.blanks.NoiseSplit, "unit curves"),
+    "linear.Bars": Record(linear.blanks.LinearBars, "noise_share excess"),
+    "linear.NoiseSplit": Record(noise_split.NoiseSplit, "unit curves sums"),
     "linear.Calibration": Record(linear.state.Calibration, "mode precision pivot pivot_weight"),
     "linear.Basis": Record(linear.design.Basis, "centre scale shift has_intercept"),
     "linear.State": Record(
@@ -139,7 +139,7 @@ RECORDS: dict[str, Record] = {
     "process.Uncertainty": Record(
         gaussian_process.uncertainty.Uncertainty, "directions root signal_sd noise_sd is_centred widening sharpening"
     ),
-    "process.Bars": Record(gaussian_process.blanks.ProcessBars, "noise_share donors"),
+    "process.Bars": Record(gaussian_process.blanks.ProcessBars, "noise_share excess donors"),
     "process.Directions": Record(gaussian_process.uncertainty.Directions, "n_fields columns has_noise"),
     "perceptron.Progress": Record(
         base.PerceptronFit, "schema classes weights kernel has_intercept totals stored log mistakes steps"

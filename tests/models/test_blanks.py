@@ -54,7 +54,7 @@ def simulated(kind, n_rows, share, seed=0):
     else:
         y = np.digitize(rng.logistic(score), [1] if kind == "two" else [-2, 2])
     X[rng.random(n_rows) < share, 0] = np.nan
-    return X + [5, 0, 0], y
+    return X + np.array([5, 0, 0]), y
 
 
 def fit(name, n_rows=120, share=0.2):
@@ -159,9 +159,22 @@ def test_intervals_cover_a_blank_that_few_training_rows_had():
     assert 0.87 < np.mean(covered) < 0.94
 
 
+@pytest.mark.parametrize("name", ["linear", "poisson", "process"])
+def test_intervals_cover_blanks_that_hide_the_extremes(name):
+    """The values that are there have less than half the sd of those that are not."""
+    estimator, kind = CASES[name]
+    (X, y), (X_new, y_new) = simulated(kind, 400, 0), simulated(kind, 2000, 0, seed=1)
+    for rows in (X, X_new):
+        rows[np.abs(rows[:, 0] - 5) > 1.3, 0] = np.nan
+    lower, upper = clone(estimator).fit(X, y).predictive(X_new).interval(0.9)
+    assert np.mean(((lower <= y_new) & (y_new <= upper))[np.isnan(X_new[:, 0])]) > 0.85
+
+
 def test_the_noise_is_split_only_if_it_was_learned_and_the_blanks_matter():
     X, y = simulated("number", 2000, 0.4)
-    assert bm.LinearRegression().fit(X, y).posterior_.diagnostics["noise_share"] == pytest.approx(1 / 4.6, rel=0.1)
+    squares = np.square(y - make_pipeline(SimpleImputer(), linear_model.LinearRegression()).fit(X, y).predict(X))
+    share = squares[~np.isnan(X[:, 0])].mean() / squares.mean()
+    assert bm.LinearRegression().fit(X, y).posterior_.diagnostics["noise_share"] == pytest.approx(share, rel=0.03)
     assert bm.LinearRegression(noise=3.0).fit(X, y).predictive(NEW_ROWS[:1]).sd == pytest.approx(3, rel=0.01)
     unrelated = bm.LinearRegression().fit(X, np.random.default_rng(1).normal(X[:, 1]))
     assert unrelated.posterior_.diagnostics["noise_share"] == pytest.approx(1, abs=0.01)
@@ -179,7 +192,7 @@ def test_one_distribution_alone_in_a_batch_by_draws_and_from_a_file(name, tmp_pa
     if fitted.posterior_.method != "map":
         draws, classes = mean_draws(fitted, NEW_ROWS, 20_000), 1 if CASES[name][1] == "two" else Ellipsis
         sd = predictive.mean_sd[:, classes]
-        assert_allclose(draws.std(-1), sd, rtol=0.05)
+        assert_allclose(draws.std(-1), sd, rtol=0.05, atol=0.002)  # a softmax's nodes miss some of a rare class's
         assert (np.abs(draws.mean(-1) - predictive.mean[:, classes]) < 0.05 * sd).all()
         assert (sd[1] > 2 * sd[0]).any()
     if not is_classifier(fitted):

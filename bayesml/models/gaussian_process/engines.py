@@ -7,7 +7,7 @@ from bayesml.data.filling import FilledDataset
 from bayesml.distributions.families import Family
 from bayesml.inference.problem import Problem
 from bayesml.inference.sampling import independent_draws
-from bayesml.models.blanks import NoiseSplit, with_bars, with_noise_split
+from bayesml.models.blanks import with_bars
 from bayesml.models.gaussian_process.blanks import ProcessBars
 from bayesml.models.gaussian_process.conditioning import InducingConditioner, conditioner_for
 from bayesml.models.gaussian_process.laplace import fit_labels
@@ -16,6 +16,7 @@ from bayesml.models.gaussian_process.posterior import ProcessPosterior
 from bayesml.models.gaussian_process.priors import ProcessPrior
 from bayesml.models.gaussian_process.propagation import propagate_labels
 from bayesml.models.gaussian_process.state import ProcessState
+from bayesml.models.noise_split import NoiseSplit, with_noise_split
 from bayesml.parameters import Layout, Parameter
 from bayesml.posterior import Posterior
 
@@ -70,7 +71,8 @@ def _ready_for_blanks(posterior: Posterior, problem: Problem) -> Posterior:
     bars = ProcessBars.of(data)
     if not (len(data.schema.indicated) and state and state.uncertainty.directions.has_noise):
         return with_bars(posterior, bars)
-    return with_noise_split(posterior, bars, data, NoiseSplit.of_no_rows(problem.model.prior["noise"] ** 2))[0]
+    before = NoiseSplit.of_no_rows(problem.model.prior["noise"] ** 2, len(data.schema.indicated))
+    return with_noise_split(posterior, bars, data, before)[0]
 
 
 def _notes(problem: Problem, link: ProcessLink, n_inducing: int) -> dict[str, str]:

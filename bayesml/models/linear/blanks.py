@@ -7,9 +7,10 @@ import numpy as np
 from bayesml.data.blanks import Incomplete
 from bayesml.data.filling import FilledDataset
 from bayesml.inference.problem import Engine, Problem
-from bayesml.models.blanks import with_bars, with_noise_split
+from bayesml.models.blanks import with_bars
 from bayesml.models.linear.exposure import ExposedDataset, exposure_of
 from bayesml.models.linear.state import LinearState
+from bayesml.models.noise_split import with_noise_split
 from bayesml.numerics.memory import Unsaved
 from bayesml.posterior import Posterior
 from bayesml.posterior.blanks import BlankBars, Scatter
@@ -57,8 +58,7 @@ def fit_with_blanks(engine: Engine, problem: Problem) -> Posterior:
         return with_bars(posterior, LinearBars())
     rows = replace(data.plain, weights=data.weights) if isinstance(data, ExposedDataset) else data
     assert isinstance(rows, FilledDataset)
-    has_counts = "dispersion" in problem.model.prior
-    posterior, split = with_noise_split(posterior, LinearBars(), rows, state.noise_split, has_counts, exposure_of(data))
+    posterior, split = with_noise_split(posterior, LinearBars(), rows, state.noise_split, exposure_of(data))
     if isinstance(posterior.state, LinearState):
         posterior = replace(posterior, state=replace(posterior.state, noise_split=split))
     return posterior

@@ -18,7 +18,6 @@ from bayesml.inference.methods import Method
 from bayesml.model import Model
 from bayesml.models.anchored import AnchoredIntercept
 from bayesml.models.base import Declaration
-from bayesml.models.blanks import NoiseSplit
 from bayesml.models.fading import faded
 from bayesml.models.linear import priors
 from bayesml.models.linear.dispersion import learn_dispersion, read_dispersion
@@ -28,6 +27,7 @@ from bayesml.models.linear.objective import LinearObjective
 from bayesml.models.linear.reduction import reduced
 from bayesml.models.linear.state import LinearState
 from bayesml.models.linear.steps import NewtonSolver
+from bayesml.models.noise_split import NoiseSplit
 from bayesml.models.settings import is_auto, read_noise
 from bayesml.numerics.memory import require_room_for_classes, require_room_for_weights
 from bayesml.parameters import shape_of
@@ -100,7 +100,7 @@ def declare_linear(
     # Under other priors, the engines for any model infer the dispersion with the rest.
     fix_dispersion = isinstance(dispersion, Distribution) and (learn_scale or has_evidence)
     if len(data.schema.indicated) and isinstance(entries.get(family.noise_name or ""), Distribution):
-        state = dataclasses.replace(state, noise_split=_noise_split(before, unit))
+        state = dataclasses.replace(state, noise_split=_noise_split(before, unit, len(data.schema.indicated)))
     if not fix_dispersion:
         state = dataclasses.replace(state, dispersion=None)
     if learn_scale or fix_noise or fix_dispersion:
@@ -146,11 +146,11 @@ def _extremes(features: Features, before: LinearState | None) -> Extremes:
     return own.pooled(before.extremes) if before and before.extremes else own
 
 
-def _noise_split(before: LinearState | None, unit: float) -> NoiseSplit:
+def _noise_split(before: LinearState | None, unit: float, n_indicators: int) -> NoiseSplit:
     """What earlier batches say of the noise of complete rows. If none had a blank, it is the noise that they had."""
     if before and before.noise_split:
         return before.noise_split
-    split = NoiseSplit.of_no_rows(unit**2)
+    split = NoiseSplit.of_no_rows(unit**2, n_indicators)
     if not (before and before.earlier):
         return split
     loss = before.earlier.loss

@@ -14,10 +14,10 @@ from bayesml.data.dataset import Dataset
 from bayesml.data.moments import Extremes, Moments, target_moments
 from bayesml.data.schema import Schema
 from bayesml.distributions.families import Family
-from bayesml.models.blanks import NoiseSplit
 from bayesml.models.linear.design import Basis
 from bayesml.models.linear.exposure import exposure_of
 from bayesml.models.linear.priors import count_predictors
+from bayesml.models.noise_split import NoiseSplit
 from bayesml.posterior.posterior import State
 
 
@@ -200,6 +200,9 @@ class LinearState(State):
         state, n_features = self, len(schema.feature_names)
         if n_features > len(earlier.feature_names):
             state = state.widened(schema.places_of(earlier), n_features)
+            if split := state.noise_split:
+                places = np.searchsorted(schema.indicated, schema.own_places_of(earlier)[earlier.indicated])
+                state = replace(state, noise_split=split.widened(places, len(schema.indicated)))
         if not (schema.blanks and len(indicated := schema.indicated)):
             return state
         if len(were_empty := schema.numbers_new_since(earlier)):
