@@ -36,7 +36,9 @@ class Incomplete(eqx.Module):
         """Find the cells that are NaN."""
         matrix = feature_matrix(rows)
         if isinstance(matrix, np.ndarray):
-            return cls(rows, sp.csr_array(np.isnan(matrix)).astype(float))
+            is_blank = np.isnan(matrix)  # SciPy's own conversion takes longer than predicting a row
+            columns, starts = np.nonzero(is_blank)[1], np.append(0, is_blank.sum(1).cumsum())
+            return cls(rows, sp.csr_array((np.ones(len(columns)), columns, starts), matrix.shape))
         cells = sp.csr_array((np.isnan(matrix.data) * 1.0, matrix.indices, matrix.indptr), matrix.shape, copy=True)
         cells.eliminate_zeros()
         return cls(rows, cells)

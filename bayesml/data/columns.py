@@ -294,7 +294,7 @@ class Column:
             return 0
         return math.prod(self.row_shape or ()) if self.levels is None else len(self.levels)
 
-    @property
+    @cached_property
     def feature_names(self) -> list[str]:
         if not self.makes_features:
             return []

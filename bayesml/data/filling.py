@@ -18,9 +18,9 @@ from bayesml.numerics.arrays import Matrix
 from bayesml.numerics.shards import gathered, total
 
 MOST_COVARYING = 256  # columns of numbers. The covariance of more would add to the time of a fit and the size of a file
-# Rows from which data with no blanks give their covariance, since a fit to those must not pay for blanks that may never
-# come. They fix a correlation to 0.016. It is also the number of rows that are made dense at once.
-COVARIANCE_ROWS = 4096
+# A fit to complete rows must not pay for blanks that may never come. So it takes the covariance from no more than so
+# many rows, which fix a variance to 2%, and from fewer if those would need over so many multiplications: a millisecond.
+COVARIANCE_ROWS, COVARIANCE_WORK = 4096, 2**25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,15 +118,17 @@ def _with_covariance(blanks: Blanks, features: Features, earlier: Blanks | None)
     is_number = np.ones(len(blanks.observed.mean), bool)
     for span in features.schema.level_features.values():
         is_number[span] = False
-    if len(numbers := np.flatnonzero(is_number)) > MOST_COVARYING:
+    if not 0 < np.count_nonzero(is_number) <= MOST_COVARYING:
         return blanks
+    numbers = np.flatnonzero(is_number)
     whole, mean = blanks.weight, blanks.observed.mean[numbers]
-    step = 1 if len(blanks.indicated) else -(-len(features.weights) // COVARIANCE_ROWS) or 1
+    size = min(COVARIANCE_ROWS, COVARIANCE_WORK // len(numbers) ** 2)
+    step = 1 if len(blanks.indicated) else -(-len(features.weights) // size) or 1
     matrix, weights = features.matrix[::step], features.weights[::step]
     roots = np.sqrt(weights * (features.weights.sum() / (weights.sum() or 1) / whole))
     covariance = np.zeros((len(numbers), len(numbers)))
-    for start in range(0, len(roots), COVARIANCE_ROWS):
-        rows = slice(start, start + COVARIANCE_ROWS)
+    for start in range(0, len(roots), size):
+        rows = slice(start, start + size)
         values = matrix[rows] if len(numbers) == matrix.shape[1] else matrix[rows][:, numbers]
         deviations = (values if isinstance(values, np.ndarray) else values.toarray()) - mean
         deviations *= roots[rows, None]

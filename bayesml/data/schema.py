@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -159,8 +159,8 @@ class Schema:
         if self.columns is not None:
             names = [name for column in self.columns for name in column.feature_names]
         else:
-            names = [] if self.row_shape is None else [f"x{number}" for number in range((self.row_shape or (1,))[-1])]
-        return names + self.blanks.indicator_names(names) if self.blanks else names
+            names = [] if self.row_shape is None else _names_by_place((self.row_shape or (1,))[-1])
+        return names + self.blanks.indicator_names(names) if self.blanks and len(self.indicated) else names
 
     @property
     def indicated(self) -> np.ndarray:
@@ -328,6 +328,12 @@ def learn_levels(source: Source, name: Hashable, is_group: bool, rows: np.ndarra
     elif is_group or BLANK in levels:
         columns.require_exact_ids(name, cells)
     return levels
+
+
+@lru_cache(maxsize=1)
+def _names_by_place(count: int) -> list[str]:
+    """They are kept, since each batch of a stream has its own schema, and a million take longer than its fit."""
+    return [f"x{number}" for number in range(count)]
 
 
 def _one_a_row(name: Hashable, cells: np.ndarray) -> np.ndarray:

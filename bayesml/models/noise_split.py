@@ -36,7 +36,7 @@ from bayesml.posterior.representation import Representation
 LOG_NODES = np.linspace(-28, 8, 73)
 NEAR_PEAK = 4  # nodes on each side, through which that spline goes. Further off the values may be huge
 ROUNDS = 4  # of s and the slopes in turn. The first leaves s too large, which errs on the wide side
-ROWS_AT_ONCE = 2048  # their terms at every node stay in the cache
+ROWS_AT_ONCE = 512  # their terms at every node stay in the cache
 MOST_LOG_VARIANCE = 100.0  # of a log rate. A row with more says nothing of the dispersion, and must not overflow
 
 
@@ -56,15 +56,14 @@ class RowErrors(NamedTuple):
         (mean, square), growth = self.count_moments, np.expm1(np.minimum(added, MOST_LOG_VARIANCE))
         return np.maximum(mean, TINY) + square * growth, square * (1 + growth)
 
-    def curves(self, excess: np.ndarray) -> np.ndarray:
-        """Their part of `NoiseSplit.curves`, at these slopes."""
-        a, b = self.variance_terms(np.stack([self.scatter + self.indicators @ excess, 0 * self.scatter]))
-        curves = np.zeros((2, len(LOG_NODES)))
-        for start in range(0, len(self.weights), ROWS_AT_ONCE):
-            rows = slice(start, start + ROWS_AT_ONCE)
-            variances = a[:, rows, None] + b[:, rows, None] * np.exp(LOG_NODES)
-            curves -= self.weights[rows] @ (np.log(variances) + self.squares[rows, None] / variances) / 2
-        return curves
+    def curve(self, chosen: np.ndarray, added: np.ndarray) -> np.ndarray:
+        """The log pseudo-likelihood of the `chosen` rows at each node."""
+        (a, b), curve, numbers = self.variance_terms(added), np.zeros(len(LOG_NODES)), np.flatnonzero(chosen)
+        for start in range(0, len(numbers), ROWS_AT_ONCE):
+            rows = numbers[start : start + ROWS_AT_ONCE]
+            variances = a[rows, None] + b[rows, None] * np.exp(LOG_NODES)
+            curve -= self.weights[rows] @ (np.log(variances) + self.squares[rows, None] / variances) / 2
+        return curve
 
     def sums(self, excess: np.ndarray, s: float) -> np.ndarray:
         """Their part of `NoiseSplit.sums`, with V linearised about these slopes. A row's blanks share its excess."""
@@ -103,9 +102,11 @@ class NoiseSplit(NamedTuple):
 
     def after(self, errors: RowErrors, fitted_level: float) -> tuple[NoiseSplit, float, np.ndarray]:
         """The split with these rows and those of any other shards, the noise's share, and the slopes."""
-        excess = self.excess()
+        excess, has_blanks, zeros = self.excess(), errors.indicators.sum(1) > 0, np.zeros(len(errors.weights))
+        complete, unscattered = errors.curve(~has_blanks, zeros), errors.curve(has_blanks, zeros)
         for _ in range(ROUNDS):
-            split = self._replace(curves=self.curves + total(errors.curves(excess)))
+            scattered = errors.curve(has_blanks, errors.scatter + errors.indicators @ excess)
+            split = self._replace(curves=self.curves + total(complete + np.stack([scattered, unscattered])))
             # One more row, at the fitted s, keeps the estimate from zero where no row is complete.
             apart, pooled = (np.exp(_peak(curve)) for curve in split.with_complete_rows(1.0, fitted_level).curves)
             split = split._replace(sums=self.sums + total(errors.sums(excess, apart)))

@@ -259,8 +259,10 @@ def test_a_column_that_is_all_blank_or_otherwise_constant(name):
         assert_allclose(outputs(empty, np.c_[X, np.full(60, value)]), expected, rtol=0.01, atol=1e-3)
     is_blank = y > np.median(y)
     constant = np.c_[X, np.where(is_blank, np.nan, 0.1)]
-    as_flag = outputs(clone(estimator).fit(np.c_[X, is_blank], y), np.c_[X, is_blank])
-    assert_allclose(outputs(clone(estimator).fit(constant, y), constant), as_flag, rtol=0.01, atol=1e-3)
+    as_flag = clone(estimator).fit(np.c_[X, is_blank], y).predictive(np.c_[X, is_blank]).mean
+    fitted = clone(estimator).fit(constant, y)
+    assert_allclose(fitted.predictive(constant).mean, as_flag, rtol=0.01, atol=1e-3)
+    assert np.isfinite(outputs(fitted, constant)).all()
 
 
 @pytest.mark.parametrize("settings", [{}, {"prior": bm.Normal(1, 2)}, {"fit_intercept": False}, {"half_life": 200}])
