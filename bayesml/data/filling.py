@@ -62,9 +62,8 @@ def schema_with_blanks(earlier: Schema | None, source: Source, rows: np.ndarray 
 
 def read_filled(X: Any, y: Any, sample_weight: Any, labels: bool) -> FilledDataset:
     """`read_features`, for a model that fills in blank numbers."""
-    return with_blanks_filled(
-        read_features(X, y, sample_weight, labels, learn_schema=partial(schema_with_blanks, None))
-    )
+    data = read_features(X, y, sample_weight, labels, learn_schema=partial(schema_with_blanks, None))
+    return with_blanks_filled(data)
 
 
 def with_blanks_filled(data: Dataset, earlier: Blanks | None = None) -> FilledDataset:
@@ -123,8 +122,10 @@ def _with_covariance(blanks: Blanks, features: Features, earlier: Blanks | None)
     numbers = np.flatnonzero(is_number)
     whole, mean = blanks.weight, blanks.observed.mean[numbers]
     size = min(COVARIANCE_ROWS, COVARIANCE_WORK // len(numbers) ** 2)
-    step = 1 if len(blanks.indicated) else -(-len(features.weights) // size) or 1
-    matrix, weights = features.matrix[::step], features.weights[::step]
+    matrix, weights = features.matrix, features.weights
+    if len(weights) > size and not len(blanks.indicated):
+        chosen = np.random.default_rng(0).choice(len(weights), size, replace=False)
+        matrix, weights = matrix[chosen], weights[chosen]
     roots = np.sqrt(weights * (features.weights.sum() / (weights.sum() or 1) / whole))
     covariance = np.zeros((len(numbers), len(numbers)))
     for start in range(0, len(roots), size):

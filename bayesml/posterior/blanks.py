@@ -23,7 +23,7 @@ from scipy.special import ndtri
 
 from bayesml.data.blanks import Blanks, Incomplete
 from bayesml.data.table import Rows, take_rows
-from bayesml.distributions import Bernoulli, Categorical, NegativeBinomial, Normal
+from bayesml.distributions import Bernoulli, Categorical, NegativeBinomial, Normal, Poisson
 from bayesml.distributions.families import Family
 from bayesml.numerics.arrays import Array
 from bayesml.numerics.padding import padded_size
@@ -40,7 +40,7 @@ from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
 from bayesml.posterior.representation import BLOCK, Block, Representation
 
 ROW_NODES = 128  # about the most components that a row with one predictor is given here
-MATCHED, MAX_STEPS = 1e-11, 50  # the error in a log probability at which Newton's method stops. It takes about five
+MATCHED, MAX_STEPS = 1e-11, 50  # the error in a log probability at which Newton's method stops.
 RIDGE = 1e-9  # keeps a step defined where a class has the same probability under every component
 
 type Predict = Callable[[Rows], Iterator[Block]]  # a representation's own prediction, for rows that have no blanks
@@ -166,10 +166,11 @@ def _inflation(blanks: Blanks, cells: sp.csr_array) -> np.ndarray:
     An indicator learned its mean from the n training rows that it marks, whose scatter the fit took for less than it
     is. A row with several blanks counts its rarest.
     """
-    excess, indicated = np.zeros(cells.shape[1]), blanks.indicated
-    excess[indicated] = 1 / np.maximum(blanks.weight - blanks.observed.weight[indicated], 1)
+    inverse_counts, indicated = np.zeros(cells.shape[1]), blanks.indicated
+    inverse_counts[indicated] = 1 / np.maximum(blanks.weight - blanks.observed.weight[indicated], 1)
     factors = np.ones(cells.shape[0])
-    np.maximum.at(factors, np.repeat(np.arange(len(factors)), np.diff(cells.indptr)), 1 + excess[cells.indices])
+    rows = np.repeat(np.arange(len(factors)), np.diff(cells.indptr))
+    np.maximum.at(factors, rows, 1 + inverse_counts[cells.indices])
     return factors[:, None, None]
 
 
@@ -236,8 +237,9 @@ def _keeping_mean(mixture: PredictiveMixture, move: Scatter | None, covariance: 
     likelihood = mixture.stacked if isinstance(mixture, EqualMixture) else None
     if isinstance(mixture, NormalMixture) or isinstance(likelihood, Normal):
         return wider
-    if isinstance(mixture, LogNormalRate) or not isinstance(likelihood, Bernoulli | Categorical | None):
-        return wider._replace(mean=wider.mean - (covariance - (move.covariance if move else 0))[:, 0] / 2)
+    if isinstance(mixture, LogNormalRate) or isinstance(likelihood, Poisson | NegativeBinomial):
+        added = covariance - (move.covariance if move else 0)
+        return wider._replace(mean=wider.mean - added[:, 0] / 2)  # a log-normal's mean is exp(m + v / 2)
     reach = 1 + np.sqrt(np.einsum("ikk->i", covariance))
     shift = _matching_shift(_scattered(mixture, wider), _scattered(mixture, move) if move else mixture, reach)
     return wider._replace(mean=wider.mean + np.asarray(shift))

@@ -14,7 +14,7 @@ from bayesml.models.gaussian_process.posterior import ProcessPosterior
 from bayesml.posterior.blanks import BlankBars, Scatter
 from bayesml.posterior.representation import BLOCK, Representation
 
-DONORS = 64  # each costs a prediction of the mean. As quantiles they follow a column to within 1% of its rows
+DONORS = 64  # each costs a prediction of the mean. As quantiles they follow a column's cdf to within 1 / 128
 MIDDLES = (np.arange(DONORS) + 0.5) / DONORS
 
 
