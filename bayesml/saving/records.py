@@ -36,6 +36,7 @@ class Record:
 _COLUMN = "name levels row_shape is_group allows_blanks allows_infinities is_feature shows_values"
 _SCHEMA = "columns row_shape is_positional more_axes allows_any_number times given flags takes_blanks blanks"
 _CONTEXT = "schema classes y_row_shape seed by_row"
+_BARS = "noise_share excess is_for_mean"
 _PUBLIC = [("distribution", distributions), ("kernel", kernels), ("estimator", models), ("estimator", learners)]
 
 RECORDS: dict[str, Record] = {
@@ -78,7 +79,7 @@ RECORDS: dict[str, Record] = {
     "linear.Components": Record(linear.posterior.Components, "means variances axes noise weights"),
     "linear.NullSpace": Record(linear.posterior.NullSpace, "sd row_space"),
     "linear.Span": Record(linear.posterior.Span, "directions offset"),
-    "linear.Bars": Record(linear.blanks.LinearBars, "noise_share excess"),
+    "linear.Bars": Record(linear.blanks.LinearBars, _BARS),
     "linear.NoiseSplit": Record(noise_split.NoiseSplit, "unit curves sums"),
     "linear.Calibration": Record(linear.state.Calibration, "mode precision pivot pivot_weight"),
     "linear.Basis": Record(linear.design.Basis, "centre scale shift has_intercept"),
@@ -139,7 +140,7 @@ RECORDS: dict[str, Record] = {
     "process.Uncertainty": Record(
         gaussian_process.uncertainty.Uncertainty, "directions root signal_sd noise_sd is_centred widening sharpening"
     ),
-    "process.Bars": Record(gaussian_process.blanks.ProcessBars, "noise_share excess donors"),
+    "process.Bars": Record(gaussian_process.blanks.ProcessBars, f"{_BARS} donors"),
     "process.Directions": Record(gaussian_process.uncertainty.Directions, "n_fields columns has_noise"),
     "perceptron.Progress": Record(
         base.PerceptronFit, "schema classes weights kernel has_intercept totals stored log mistakes steps"

@@ -94,10 +94,13 @@ def test_a_rewritten_file_is_never_misread(rewrite, reader):
     (X, y), (column, spell) = clean_rows(), REWRITES[rewrite]
     clean, rewritten = saved_and_read(X, reader), saved_and_read(X, reader, column, spell)
     fitted = bm.LinearRegression().fit(clean, y)
-    expected = fitted.predict(X)
-    for predict in (lambda: bm.LinearRegression().fit(rewritten, y).predict(X), lambda: fitted.predict(rewritten)):
+    meant, cells = X, rewritten[column].to_numpy()
+    if cells.dtype.kind == "f" and "stray" in rewrite:  # the reader knew the mark for a blank
+        meant = X.assign(**{column: X[column].mask(np.isnan(cells))})
+    for predict in (lambda rows: bm.LinearRegression().fit(rows, y).predict(X), fitted.predict):
+        expected = predict(meant)
         try:
-            found, message = predict(), None
+            found, message = predict(rewritten), None
         except ValueError as error:
             found, message = None, str(error)
         if message is None:
