@@ -80,7 +80,7 @@ class LinearEstimator(TakesBlanks):
 
     @property
     def coef_(self) -> np.ndarray:
-        """The estimated coefficients, one for each feature or level, in the order of `posterior_.summary()`."""
+        """The estimated coefficients, in the order of `get_feature_names_out()`. Indicators of blanks come last."""
         return np.array(self._fitted.estimate["coef"])
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
