@@ -73,7 +73,8 @@ class Estimator(BaseEstimator, abc.ABC):
             raise ValueError(f"input_features is not equal to feature_names_in_: {listing(self.feature_names_in_)}.")
         own = schema.table_columns or [Column(f"x{number}") for number in range(len(names))]
         renamed = (replace(column, name=name) for column, name in zip(own, names, strict=True))
-        return np.array([name for column in renamed for name in column.feature_names], object)
+        features = [name for column in renamed for name in column.feature_names]
+        return np.array(features + (schema.blanks.indicator_names(features) if schema.blanks else []), object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -38,6 +38,13 @@ def test_a_constant_target_is_named_by_an_estimator(estimator, rng):
     np.testing.assert_allclose(estimator.predict(X), 3)
 
 
+@pytest.mark.parametrize("n_rows", [10, 1000])
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
+def test_counts_that_are_all_zero_predict_about_half_an_event(how, n_rows, rng):
+    X = rng.normal(size=(n_rows, 2))
+    assert 0.25 < getattr(bm.PoissonRegression(), how)(X, np.zeros(n_rows)).predict(X).sum() < 1.5
+
+
 def test_a_constant_target_is_named_where_it_leaves_no_estimate(rng):
     frame = pd.DataFrame({"x": rng.normal(size=20), "y": 3.0})
     model = bm.Model({"m": bm.Normal(0, 5), "s": bm.HalfNormal(1)}, lambda p, X: bm.Normal(p["m"], p["s"]))

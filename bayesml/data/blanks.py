@@ -26,6 +26,7 @@ class Incomplete(eqx.Module):
 
     rows: Matrix | Table
     cells: sp.csr_array  # 1 for each blank, as rows by the features that are not indicators
+    copies: int = eqx.field(default=1, static=True)  # runs of the same rows, whose blanks hide the same values
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -65,6 +65,7 @@ class Schema:
     flags: tuple[Hashable, ...] = ()  # the columns that only say which rows are censored, which prediction can lack
     takes_blanks: bool = False  # whether blank numbers are filled in, and so are no error
     blanks: Blanks | None = None  # how, once the training rows have been measured
+    outcomes: tuple[str, ...] = ()  # the names in `y`, in its order, where the likelihood gives a dict
 
     @property
     def outcome_labels(self) -> np.ndarray | None:
@@ -80,6 +81,11 @@ class Schema:
     def encoded_columns(self) -> tuple[Column, ...]:
         """The columns of an encoded table, whose last holds any indicators of blanks."""
         return (*self.table_columns, self.blanks.column) if self.blanks and len(self.indicated) else self.table_columns
+
+    @property
+    def grouping_columns(self) -> list[Hashable]:
+        """The user's columns whose levels have effects of their own."""
+        return [column.name for column in self.table_columns if column.is_group]
 
     @property
     def given_names(self) -> Sequence[Hashable]:

@@ -5,12 +5,13 @@ the model holds every confounder.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from bayesml.data.blanks import Incomplete
 from bayesml.data.columns import BLANK, level_of
 from bayesml.errors import listing, require_count
 from bayesml.experiments.changes import as_table, count_rows, find_column, with_values
@@ -145,7 +146,10 @@ class Scenarios:
             each = [self.predict([value], rows) for value in values]
             shift = mean - _signed_mean(each, signs)
         if together:
-            draws = self.predict(values, rows).mean_draws(n, seed, weights=np.repeat(signs, len(rows)) / len(rows))
+            stacked = self.predict(values, rows)
+            if isinstance(stacked._X, Incomplete):
+                stacked._X = replace(stacked._X, copies=len(values))
+            draws = stacked.mean_draws(n, seed, weights=np.repeat(signs, len(rows)) / len(rows))
         else:  # the same seed gives the same parameters
             weights = np.full(len(rows), 1 / len(rows))
             draws = sum(sign * one.mean_draws(n, seed, weights=weights) for sign, one in zip(signs, each, strict=True))

@@ -78,11 +78,7 @@ class BlankBars(abc.ABC):
     def simulate(
         self, fitted: Representation, X: Rows, predict: Predict, simulate: Predict, rng: np.random.Generator
     ) -> Iterator[Block]:
-        """The same distribution by draws.
-
-        In the expected values, all rows take one standard normal value for their blanks in each draw. So two copies of
-        a row hide the same numbers, and those cancel in their difference. In new observations each row hides its own.
-        """
+        """The same distribution by draws. Each row hides its own values. Any `copies` must come in one block."""
         if not isinstance(X, Incomplete):
             yield from map(self._quieter, simulate(X))
             return
@@ -91,14 +87,11 @@ class BlankBars(abc.ABC):
         for block, move in self._blocks(fitted, X, predict):
             if move:
                 means[block.rows], roots[block.rows] = move.mean, symmetric_root(move.covariance)
-        common = None
         for block in map(self._quieter, simulate(X.rows)):
             assert isinstance(block.mixture, EqualMixture)
             root, count = roots[block.rows], _count_components(block.mixture)
-            common = rng.standard_normal((count, 1, n_predictors)) if common is None else common
-            own = rng.standard_normal((count, len(root), n_predictors))
-            moved = shifted_by(block.mixture, means[block.rows] + _times(root, common))
-            yield replace(block, mixture=_DrawnApart(moved.stacked, moved.y_shape, _times(root, own - common)))
+            normals = np.tile(rng.standard_normal((count, len(root) // X.copies, n_predictors)), (1, X.copies, 1))
+            yield replace(block, mixture=shifted_by(block.mixture, means[block.rows] + _times(root, normals)))
 
     def _blocks(self, fitted: Representation, X: Rows, predict: Predict) -> Iterator[tuple[Block, Scatter | None]]:
         """The blocks of the filled rows, each with the move of its predictors, or None if they stay."""
@@ -132,15 +125,6 @@ class BlankBars(abc.ABC):
 
     def _quieter(self, block: Block) -> Block:
         return block if self.noise_share == 1 else replace(block, mixture=_with_less(block.mixture, self.noise_share))
-
-
-class _DrawnApart(EqualMixture):
-    """Draws whose new observations come from other predictors than their expected values do."""
-
-    moves: Array  # from the one to the other, as (draws, rows, predictors)
-
-    def sample(self, key: Array) -> Array:
-        return shifted_by(EqualMixture(self.stacked, self.y_shape), self.moves).sample(key)
 
 
 def _count_predictors(fitted: Representation) -> int:

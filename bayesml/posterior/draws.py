@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from bayesml.numerics.padding import padded_blocks
 from bayesml.numerics.tracing import Program, refuse_index_error, shapes_from, trace
 from bayesml.posterior.blanks import BlankBars
 from bayesml.posterior.mixture import mixture_of
+from bayesml.posterior.population import at_centre
 from bayesml.posterior.representation import BLOCK, DRAWS, Arrays, Block, Context, Representation
 from bayesml.posterior.unseen import LevelKeys, make_room, no_prior_for, with_unseen_levels
 
@@ -48,6 +49,10 @@ class Draws(Representation):
 
     def draws(self) -> Arrays:
         return self.values
+
+    def without_groups(self) -> Draws:
+        context, values = at_centre(self.context, self.values)
+        return replace(self, context=context, values=values)
 
     @property
     def _pooled(self) -> Arrays:

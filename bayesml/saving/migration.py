@@ -11,7 +11,7 @@ _DRAW_SHAPE = (4, 1024)  # the chains and draws that every closed form gave
 # The fields that format 2 adds, with the values under which a model behaves as it did.
 _ADDED: dict[str, dict[str, Any]] = {
     **{f"data.{kind}Column": {"is_feature": True, "shows_values": False} for kind in ("", "Id", "Binned", "Flag")},
-    "data.Schema": {"given": None, "flags": (), "takes_blanks": False, "blanks": None},
+    "data.Schema": {"given": None, "flags": (), "takes_blanks": False, "blanks": None, "outcomes": ()},
     "fit.Draws": {"blanks": None},
     **{f"method.{name}": {"integrate": True} for name in ("MLE", "MAP")},
     "linear.AnchoredIntercept": {"coef": "coef"},

@@ -34,7 +34,7 @@ class Record:
 
 
 _COLUMN = "name levels row_shape is_group allows_blanks allows_infinities is_feature shows_values"
-_SCHEMA = "columns row_shape is_positional more_axes allows_any_number times given flags takes_blanks blanks"
+_SCHEMA = "columns row_shape is_positional more_axes allows_any_number times given flags takes_blanks blanks outcomes"
 _CONTEXT = "schema classes y_row_shape seed by_row"
 _BARS = "noise_share excess is_for_mean"
 _PUBLIC = [("distribution", distributions), ("kernel", kernels), ("estimator", models), ("estimator", learners)]

@@ -99,6 +99,21 @@ def test_a_gaussian_process_takes_a_contrast_over_many_rows(rng):
     assert abs(many.draws.mean() - many.mean) < 0.1 * many.sd
 
 
+@pytest.mark.parametrize("estimator", [bm.LinearRegression(), bm.GaussianProcessRegressor()])
+def test_blanks_cancel_in_a_contrast_and_average_out_in_a_sum(estimator, rng):
+    X = rng.normal(size=(150, 2))
+    y = X @ [3, 1] + rng.normal(0, 0.3, 150)
+    fitted, blank = estimator.fit(X, y), np.column_stack([np.full(150, np.nan), X[:, 1]])
+    assert bm.contrast(fitted, blank, 1, 0, 1).sd < 3 * bm.contrast(fitted, X, 1, 0, 1).sd
+    predictive = fitted.predictive(blank)
+    assert_allclose(predictive.mean_draws(4000).mean(1).std(), predictive.mean_sd.mean() / 150**0.5, rtol=0.1)
+
+
+def test_the_names_of_blanks_follow_those_given():
+    fitted = bm.LinearRegression().fit([[0, 1], [np.nan, 2], [3, 5], [1, 1]], [1, 2, 4, 3])
+    assert list(fitted.get_feature_names_out(["a", "b"])) == ["a", "b", "a=(blank)"]
+
+
 def test_a_contrast_takes_classes_and_exposures(table, rng):
     X, y = table
     classes = bm.contrast(bm.LogisticRegression(method="laplace").fit(X, np.digitize(y, [1, 2.5])), X, "dose", 0, 9)

@@ -98,6 +98,13 @@ def test_what_is_long_unseen_neither_underflows_nor_stays_sure(estimator):
         assert np.median(fitted.predictive(X[:20].assign(c=0.0)).mean_sd) > 0.02
 
 
+def test_a_half_life_leaves_the_units_of_the_columns_alone(rng):
+    X = np.column_stack([rng.normal(size=400), rng.random(400) < 0.05])
+    y = X @ [1, 2] + rng.normal(size=400)
+    fading, whole = (bm.LinearRegression(half_life=h).fit(X, y).model_.prior["coef"].scale for h in (20, None))
+    assert_allclose(fading / fading[0], whole / whole[0])
+
+
 def test_a_hashed_stream_follows_a_flip_and_is_not_refused(rng):
     X = sp.csr_array((np.ones(4000), (np.arange(4000), rng.integers(2, size=4000))), shape=(4000, 4096))
     y = rng.random(4000) < np.where(np.arange(4000) < 2000, 0.02, 0.9)

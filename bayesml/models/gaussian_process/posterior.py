@@ -46,6 +46,7 @@ class ProcessPosterior(ClosedForm):
     uncertainty: Uncertainty | None = None
     blanks: BlankBars | None = None
     _cache: Unsaved = field(default_factory=Unsaved)
+    joint_rows = 2000  # whose covariance is factored in about a second
 
     @property
     def is_point(self) -> bool:

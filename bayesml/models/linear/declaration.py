@@ -33,6 +33,9 @@ from bayesml.numerics.memory import require_room_for_classes, require_room_for_w
 from bayesml.parameters import shape_of
 
 INTERCEPT_WIDTH = 10.0  # in logits or sds of y: proper, so that there is an evidence, yet outweighed by a row or two
+# Where every count is zero, only the prior bounds the log rate from below, and a wide Gaussian would put its mean rate in
+# the hundreds. This width gives about the half an event that Jeffreys' prior expects.
+EVENTLESS_WIDTH = 1.0
 IGNORED = 1e-13  # the prior scale of a constant column: nothing says what a change in it would mean
 WEIGHT_COPIES, ROW_COPIES = 20, 6  # about how many arrays a fit holds the size of the coefficients, and of the logits
 
@@ -65,16 +68,16 @@ def declare_linear(
     n_predictors, axes = priors.count_predictors(family, data), priors.class_axes(family)
     require_room_for_weights(data.n_features, n_predictors, copies=WEIGHT_COPIES)
     require_room_for_classes(data.n_rows, n_predictors, copies=ROW_COPIES)
-    features = data.features
+    unfaded = data.features
     if half_life:
         data, kept = faded(data, half_life)
         before = before and before.faded(kept)
-    state = LinearState.of(data, features.moments, family, before)
-    features = dataclasses.replace(features, moments=state.features)
+    state = LinearState.of(data, unfaded.moments, family, before)
+    features = dataclasses.replace(unfaded, moments=state.features)
     unit = state.target.unit(has_intercept) if family is Family.GAUSSIAN else 1.0
     learn_scale = is_auto(prior, "prior", Distribution | Mapping | ScaledToColumns) and method.name != "mle"
     if learn_scale or isinstance(prior, ScaledToColumns):
-        extremes = _extremes(data.features, before)
+        extremes = _extremes(unfaded, before)
         state = dataclasses.replace(state, extremes=extremes, scale=before.scale if before and learn_scale else None)
         change = features.shared_change(has_intercept, extremes)
         per_change = np.divide(1, change, out=np.full(len(change), IGNORED), where=change > 0)
@@ -83,7 +86,8 @@ def declare_linear(
     entries = _coefficient_entries(Flat() if isinstance(prior, str) else prior, (FEATURES, *axes))
     if has_intercept and is_auto(intercept_prior, "intercept_prior"):
         typical = family.typical_predictor(state.target) - state.typical_offset
-        at_centre = Normal(typical, INTERCEPT_WIDTH * unit, shape=axes or None)
+        width = EVENTLESS_WIDTH if family.has_counts and not state.target.mean.any() else INTERCEPT_WIDTH * unit
+        at_centre = Normal(typical, width, shape=axes or None)
         entries["intercept"] = AnchoredIntercept(at_centre, features.mean)
     elif has_intercept:
         entries["intercept"] = dataclasses.replace(intercept_prior, shape=axes or None)
