@@ -61,8 +61,17 @@ class Estimator(BaseEstimator, abc.ABC):
             raise AttributeError("feature_names_in_ exists only after a fit to named columns.")
         return np.fromiter(schema.given_names, object)
 
-    def _feature_names(self, input_features: Any) -> np.ndarray:
-        """The name of each feature, with any other names for the columns, as a pipeline's earlier step gives them."""
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+class NamesFeatures(Estimator):
+    """An estimator with a coefficient for each feature."""
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of each entry of `coef_`, like "city=Lima" or "age=(blank)". `input_features` renames columns."""
         schema = self._fitted_schema
         if input_features is None:
             return np.array(schema.feature_names, object)
@@ -75,11 +84,6 @@ class Estimator(BaseEstimator, abc.ABC):
         renamed = (replace(column, name=name) for column, name in zip(own, names, strict=True))
         features = [name for column in renamed for name in column.feature_names]
         return np.array(features + (schema.blanks.indicator_names(features) if schema.blanks else []), object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
-        return tags
 
 
 class ScoresLabels(ClassifierMixin):

@@ -70,13 +70,6 @@ def outputs(fitted, X):
 
 
 @float64
-def mean_draws(fitted, X, count):
-    """The expected values under joint draws, as (rows, ..., draws)."""
-    form = fitted.posterior_.representation
-    blocks = form.simulate(*form.context.schema.encode(read_source(X)), count, np.random.default_rng(0), None)
-    return collect(blocks, lambda mixture: np.moveaxis(np.asarray(mixture.components()[0].mean), 0, -1))
-
-
 NEW_ROWS = np.array([[6, 1, 0], [np.nan, 1, 0], [4, np.nan, 1], [np.nan, np.nan, 0], [np.nan] * 3])
 
 
@@ -190,20 +183,18 @@ def test_one_distribution_alone_in_a_batch_by_draws_and_from_a_file(name, tmp_pa
     for copy in (bm.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fitted))):
         assert_allclose(outputs(copy, NEW_ROWS), together, rtol=1e-12)
     if fitted.posterior_.method != "map":
-        draws, classes = mean_draws(fitted, NEW_ROWS, 20_000), 1 if CASES[name][1] == "two" else Ellipsis
-        sd = predictive.mean_sd[:, classes]
-        assert_allclose(draws.std(-1), sd, rtol=0.05, atol=0.002)  # a softmax's nodes miss some of a rare class's
-        assert (np.abs(draws.mean(-1) - predictive.mean[:, classes]) < 0.05 * sd).all()
+        draws, sd = predictive.mean_draws(200_000), predictive.mean_sd
+        assert_allclose(draws.std(0), sd, rtol=0.05, atol=0.002)  # a softmax's nodes miss some of a rare class's
+        assert (np.abs(draws.mean(0) - predictive.mean) < 0.05 * sd).all()
         assert (sd[1] > 2 * sd[0]).any()
     if not is_classifier(fitted):
-        assert_allclose(predictive.sample(20_000).std(0), predictive.sd, rtol=0.05)
+        assert_allclose(predictive.sample(200_000).std(0), predictive.sd, rtol=0.05)
 
 
 @pytest.mark.parametrize("name", ["linear", "student-vi", "process"])
 def test_a_contrast_is_free_of_other_blanks_but_new_observations_are_independent(name):
     fitted = fit(name)
-    first, second = mean_draws(fitted, [[np.nan, 0, 0], [np.nan, 1, 0]], 1000)
-    assert np.std(second - first) < 0.2 * np.std(first)
+    assert bm.contrast(fitted, [[np.nan, 0, 0]], 1, 0, 1).sd < 0.2 * fitted.predictive([[np.nan, 0, 0]]).mean_sd
     assert abs(np.corrcoef(fitted.predictive([[np.nan, 0, 0], [np.nan, 1, 0]]).sample(2000).T)[0, 1]) < 0.1
 
 

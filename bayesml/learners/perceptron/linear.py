@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bayesml.data.dataset import Dataset, read_targets
+from bayesml.estimator import NamesFeatures
 from bayesml.learners.perceptron.base import OnlineClassifier, PerceptronFit
 from bayesml.learners.perceptron.bound import MistakeBound, mistake_bound
 from bayesml.learners.perceptron.rule import MistakeRecorder, Pair, RowBlock, perceptron_pass, row_block
@@ -26,7 +27,7 @@ ROW_BUDGET, MIN_EPOCHS, MAX_EPOCHS = 3e5, 5, 1000  # bounds the time of "auto" o
 
 
 @dataclass(eq=False, repr=False)
-class Perceptron(OnlineClassifier):
+class Perceptron(OnlineClassifier, NamesFeatures):
     """On each mistake, add the row times its label, -1 or +1, to the weights. A score of 0 is a mistake.
 
     More than two classes are each set against the rest.
@@ -96,10 +97,6 @@ class Perceptron(OnlineClassifier):
         if self._result.weights == "voted":
             raise AttributeError("A vote has no single weight vector.")
         return self._result.coefficients
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of each entry of `coef_`, such as "age" or "city=Lima". `input_features` renames the columns."""
-        return self._feature_names(input_features)
 
     @property
     def coef_(self) -> np.ndarray:

@@ -33,8 +33,8 @@ from bayesml.numerics.memory import require_room_for_classes, require_room_for_w
 from bayesml.parameters import shape_of
 
 INTERCEPT_WIDTH = 10.0  # in logits or sds of y: proper, so that there is an evidence, yet outweighed by a row or two
-# Where every count is zero, only the prior bounds the log rate from below, and a wide Gaussian would put its mean rate in
-# the hundreds. This width gives about the half an event that Jeffreys' prior expects.
+# Where every count is zero, only the prior bounds the log rate from below, and a wide Gaussian would put its mean rate
+# in the hundreds. This width gives about the half an event that Jeffreys' prior expects.
 EVENTLESS_WIDTH = 1.0
 IGNORED = 1e-13  # the prior scale of a constant column: nothing says what a change in it would mean
 WEIGHT_COPIES, ROW_COPIES = 20, 6  # about how many arrays a fit holds the size of the coefficients, and of the logits

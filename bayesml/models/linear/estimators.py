@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from bayesml.data.dataset import Dataset, read_batch, read_features
 from bayesml.data.filling import earlier_blanks, read_filled, schema_with_blanks, with_blanks_filled
 from bayesml.distributions.families import Family
+from bayesml.estimator import NamesFeatures
 from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianClassifier, BayesianRegressor, Declaration
 from bayesml.models.blanks import TakesBlanks
@@ -22,7 +23,7 @@ from bayesml.posterior import Predictive
 
 
 @dataclass(eq=False, repr=False)
-class LinearEstimator(TakesBlanks):
+class LinearEstimator(TakesBlanks, NamesFeatures):
     """What the linear estimators share: their arguments, their declaration, and `partial_fit`."""
 
     _MAY_SHARD = True
@@ -82,13 +83,6 @@ class LinearEstimator(TakesBlanks):
     def coef_(self) -> np.ndarray:
         """The estimated coefficients, in the order of `get_feature_names_out()`. Indicators of blanks come last."""
         return np.array(self._fitted.estimate["coef"])
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of each entry of `coef_`, like "city=Lima" or "age=(blank)". `input_features` renames columns."""
-        names, blanks = self._feature_names(input_features), self._fitted_schema.blanks
-        if blanks and input_features is not None:
-            return np.array([*names, *blanks.indicator_names(names.tolist())], object)
-        return names
 
     @property
     def intercept_(self) -> float | np.ndarray:

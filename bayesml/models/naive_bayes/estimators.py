@@ -13,6 +13,7 @@ from bayesml.data.columns import cells_of
 from bayesml.data.dataset import read_features
 from bayesml.data.schema import Schema
 from bayesml.data.source import Source
+from bayesml.estimator import NamesFeatures
 from bayesml.inference.methods import Method
 from bayesml.models.base import BayesianClassifier, Declaration
 from bayesml.models.naive_bayes import views
@@ -29,7 +30,7 @@ CLOSED_FORM = 'method="exact", "map", "mle" or "mcmc"'
 
 
 @dataclass(eq=False, repr=False)
-class BaseNaiveBayes(BayesianClassifier):
+class BaseNaiveBayes(BayesianClassifier, NamesFeatures):
     """What the naive Bayes estimators share: their arguments, learning in batches, and the views of a fit."""
 
     _MAY_SHARD = True
@@ -93,10 +94,6 @@ class BaseNaiveBayes(BayesianClassifier):
     def coef_(self) -> np.ndarray:
         """The uncalibrated estimate as a logistic regression: (classes, features), or (1, features) for two."""
         return views.as_logistic_regression(self._fitted)[0]
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of each entry of `coef_`, such as "age" or "city=Lima". `input_features` renames the columns."""
-        return self._feature_names(input_features)
 
     @property
     def intercept_(self) -> np.ndarray:
