@@ -16,8 +16,6 @@ from sklearn.pipeline import make_pipeline
 
 import bayesml as bm
 from bayesml.data.source import read_source
-from bayesml.numerics.precision import float64
-from bayesml.posterior.predictive import collect
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesml.ConvergenceWarning")
 
@@ -69,7 +67,6 @@ def outputs(fitted, X):
     return np.column_stack([getattr(predictive, name) for name in ("mean", *spreads)])
 
 
-@float64
 NEW_ROWS = np.array([[6, 1, 0], [np.nan, 1, 0], [4, np.nan, 1], [np.nan, np.nan, 0], [np.nan] * 3])
 
 
