@@ -57,7 +57,9 @@ def filled(rows: Matrix | Table, values: np.ndarray) -> Matrix | Table:
     arrays, start = list(rows.arrays), 0
     for place, (array, width) in enumerate(zip(rows.arrays, rows.widths, strict=True)):
         if width and array.dtype.kind == "f":
-            arrays[place] = np.where(np.isnan(array), values[start : start + width].reshape(array.shape[1:]), array)
+            arrays[place] = np.where(
+                np.isnan(np.asarray(array)), values[start : start + width].reshape(array.shape[1:]), array
+            )
         start += width
     return replace(rows, arrays=tuple(arrays))
 

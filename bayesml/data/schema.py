@@ -83,6 +83,17 @@ class Schema:
         return (*self.table_columns, self.blanks.column) if self.blanks and len(self.indicated) else self.table_columns
 
     @property
+    def as_given(self) -> Schema:
+        """The schema of the user's own columns, from which a formula makes others."""
+        return self
+
+    def has_levels(self, name: Hashable) -> bool:
+        """Whether one of the user's columns is read as levels, even if it holds numbers. Bins do not count."""
+        return any(
+            one.name == name and (one.is_group or (type(one) is Column and one.levels)) for one in self.table_columns
+        )
+
+    @property
     def grouping_columns(self) -> list[Hashable]:
         """The user's columns whose levels have effects of their own."""
         return [column.name for column in self.table_columns if column.is_group]
@@ -305,11 +316,11 @@ class Schema:
         cells, arrays, unseen, has_blanks = self.named_cells(source, ragged), [], {}, False
         for column in self.table_columns:
             if column.levels is None:
-                numbers, found = column.numbers_and_blanks(
+                numbers, any_blank = column.numbers_and_blanks(
                     cells[column.name], column.allows_blanks or self.takes_blanks
                 )
                 arrays.append(numbers)
-                has_blanks |= found
+                has_blanks |= any_blank
             else:
                 codes, new = column.codes(_one_a_row(column.name, cells[column.name]))
                 arrays.append(codes)

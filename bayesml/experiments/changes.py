@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from bayesml.data.columns import categories_of, cells_of, holds_numbers, holds_times, level_of
 from bayesml.data.source import read_source
 from bayesml.errors import listing
+from bayesml.experiments.splits import rows_of
 
 
 def as_table(X: Any) -> Any:
@@ -34,9 +35,14 @@ def count_rows(X: Any) -> int:
     return next((len(cells) for cells in map(cells_of, X.values()) if cells.ndim), 1)
 
 
+def is_matrix(X: Any) -> bool:
+    """Whether the columns have no names."""
+    return isinstance(X, np.ndarray) or sp.issparse(X)
+
+
 def find_column(X: Any, column: Hashable) -> Hashable:
     """The column's name, or in a matrix its number. There it may also be given as "x0", "x1" and so on."""
-    if isinstance(X, np.ndarray) or sp.issparse(X):
+    if is_matrix(X):
         number = str(column).removeprefix("x")
         if not (number.isdecimal() and int(number) < X.shape[1]):
             raise ValueError(f"X has no names, so column must be a number from 0 to {X.shape[1] - 1}; got {column!r}.")
@@ -52,10 +58,11 @@ def column_in(X: Any, name: Any) -> Any:
     return X[:, [name]].toarray().ravel() if sp.issparse(X) else X[:, name] if isinstance(X, np.ndarray) else X[name]
 
 
-def with_values(X: Any, name: Any, values: list[Any]) -> Any:
-    """A copy of `X` in which the column takes these values, each in an equal run of the rows."""
+def with_values(X: Any, name: Any, values: list[Any], rows: np.ndarray | None = None) -> Any:
+    """These rows of `X` once for each value, with the column set to it. A single value may go to all the rows."""
     old = column_in(X, name)
-    new = np.repeat(_like(old, name, values), count_rows(X) // len(values))
+    new = np.repeat(_like(old, name, values), count_rows(X) if rows is None else len(rows))
+    X = X if rows is None else rows_of(X, np.tile(rows, len(values)))
     if sp.issparse(X):
         return sp.hstack([X[:, :name], type(X)(new[:, None]), X[:, name + 1 :]], "csr")
     if isinstance(X, np.ndarray):

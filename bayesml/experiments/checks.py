@@ -32,6 +32,7 @@ from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import Layout, shape_of, walk
 from bayesml.posterior import Posterior, Predictions, Predictive
 from bayesml.posterior.draws import Draws
+from bayesml.posterior.mixture import PredictiveMixture, require_uncensored
 from bayesml.posterior.outcomes import by_outcome
 from bayesml.posterior.representation import Context, Tally
 
@@ -124,7 +125,21 @@ def _for_outcomes(
         return check(found, y)
     named = [name for name in found if name in names_in(y)]
     columns = outcome_columns(y, named or list(found))
-    return pd.concat({name: check(found[str(name)], values) for name, values in columns.items()}, names=["outcome"])
+    tables = {}
+    for name, values in columns.items():
+        try:
+            tables[name] = check(found[str(name)], values)
+        except ValueError as error:
+            raise ValueError(f"The outcome {name!r} cannot be checked so; leave it out of y. {error}") from error
+    return pd.concat(tables, names=["outcome"])
+
+
+def _require_uncensored(found: Predictive) -> None:
+    def check(mixture: PredictiveMixture) -> np.ndarray:
+        require_uncensored(mixture)
+        return np.zeros(1)
+
+    found._collect(check, mean_only=True)
 
 
 def _beside_replicates(
@@ -140,6 +155,7 @@ def _beside_replicates(
     if classes is not None:
         observed = classes[observed.astype(int)]
         statistics = statistics or {f"share of {label}": _share_of(label) for label in classes.tolist()}
+    _require_uncensored(replicates)
     simulated = replicates.sample(n, n_rows=len(observed))
     records = {}
     for name, statistic in (statistics or STATISTICS).items():
@@ -198,6 +214,7 @@ def coverage(fitted: Any, X: Any, y: Any = LEFT_SIDE, levels: Sequence[float] = 
 
 
 def _coverage(levels: Sequence[float], has_rows: bool, found: Predictive, y: Any) -> pd.DataFrame:
+    _require_uncensored(found)
     lower, upper = np.stack([found.interval(level) for level in levels], axis=1)
     values = read_targets(y, None).reshape(-1, *lower.shape[2:])
     if has_rows and len(values) != lower.shape[1]:

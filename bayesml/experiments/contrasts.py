@@ -4,6 +4,7 @@ This is the g-formula, or the average predictive comparison of Gelman and Pardoe
 the model holds every confounder.
 """
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from bayesml.data.blanks import Incomplete
-from bayesml.data.columns import BLANK, level_of
+from bayesml.data.columns import BLANK, categories_of, cells_of, level_of, levels_in
 from bayesml.errors import listing, require_count
-from bayesml.experiments.changes import as_table, count_rows, find_column, with_values
+from bayesml.experiments.changes import as_table, column_in, count_rows, find_column, is_matrix, with_values
 from bayesml.experiments.splits import rows_of
-from bayesml.experiments.wrappers import predictive
+from bayesml.experiments.wrappers import has_earlier_steps, predictive
 from bayesml.numerics.keys import read_seed
 from bayesml.posterior import Predictions, Predictive
 from bayesml.posterior.predictive import tails
-from bayesml.posterior.representation import DataContext
 
 DRAWS = 4096  # they give an sd to 1%, and are as many as a sampler keeps by default
+NO_LEVEL = "\N{REPLACEMENT CHARACTER}"  # text that no encoder has seen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,7 +89,13 @@ class Scenarios:
         X = as_table(X)
         options = dict(options)
         outcome = options.pop("outcome", None)
-        return cls(fitted, X, find_column(X, column), options, outcome)
+        scenarios = cls(fitted, X, find_column(X, column), options, outcome)
+        schema = scenarios._as_given._context.schema.as_given
+        used = [one.name for one in schema.table_columns]
+        is_by_name = schema.columns is not None and not (schema.is_positional or is_matrix(X))
+        if is_by_name and not has_earlier_steps(fitted) and column not in used:
+            raise ValueError(f"The model does not use the column {column!r}, only {listing(used, 20) or 'none'}.")
+        return scenarios
 
     def _predictive(self, X: Any, options: dict[str, Any]) -> Predictive:
         found: Predictive | Predictions = predictive(self.fitted, X, **options)
@@ -98,32 +105,43 @@ class Scenarios:
         return found[str(self.outcome)] if isinstance(found, Predictions) else found
 
     @cached_property
-    def _context(self) -> DataContext:
-        return self._predictive(self.X, self.options)._context
+    def _as_given(self) -> Predictive:
+        return self._predictive(self.X, self.options)
 
     @property
     def classes(self) -> np.ndarray | None:
         """The labels that the model predicts, if it does."""
-        return self._context.classes
+        return self._as_given._context.classes
 
     @property
-    def is_group(self) -> bool:
-        """Whether the model has effects for the column's levels."""
-        return self.column in self._context.schema.grouping_columns
+    def has_levels(self) -> bool:
+        """Whether the model reads the column as levels."""
+        return self._as_given._context.schema.has_levels(self.column)
 
     def predict(self, values: list[Any], rows: np.ndarray | None = None) -> Predictive:
         """The prediction for these rows at the first value, then for the same rows at the next, and so on."""
-        X, options = self.X, self.options
-        if rows is not None:
-            rows = np.tile(rows, len(values))
-            X, options = rows_of(with_values(X, self.column, values[:1]), rows), rows_of(options, rows)
-        found = self._predictive(with_values(X, self.column, values), options)
-        new = set(found._unseen.get(self.column, ())) - {BLANK}
-        if unknown := [value for value in values if level_of(value) in new]:
-            raise ValueError(
-                f"The model has not seen {listing(unknown)} in column {self.column!r}. Check the spelling."
-            )
-        return found
+        options = self.options if rows is None else rows_of(self.options, np.tile(rows, len(values)))
+        return self._predictive(with_values(self.X, self.column, values, rows), options)
+
+    def require_known(self, value: Any) -> None:
+        """Refuse a level that is neither in `X` nor known to the model, since it is likely misspelt."""
+        level, before = level_of(value), self._as_given._unseen
+        found = self.predict([value])
+        is_new = any(set(levels) - set(before.get(name, ())) for name, levels in found._unseen.items())
+        is_unknown = (is_new and self.options["groups"]) or (isinstance(level, str) and self._is_ignored(value))
+        if is_unknown and level not in (BLANK, *levels_in(np.atleast_1d(cells_of(column_in(self.X, self.column))))):
+            raise ValueError(f"The model has not seen {value!r} in column {self.column!r}. Check the spelling.")
+
+    def _is_ignored(self, text: str) -> bool:
+        """Whether a pipeline encodes a level like any other text, as an encoder that ignores unknown ones does."""
+        if not has_earlier_steps(self.fitted) or categories_of(column_in(self.X, self.column)) is not None:
+            return False
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                own, other = self.predict([text, NO_LEVEL], np.zeros(1, int)).mean
+        except ValueError:  # it refuses unknown text by itself
+            return False
+        return bool(np.array_equal(own, other))
 
     def average(self, values: list[Any], signs: list[int], n: int, seed: Any, most_rows: int | None = None) -> Contrast:
         """The posterior of the sum over the values, with these signs, of the mean prediction for the rows.
@@ -152,7 +170,7 @@ class Scenarios:
             draws = stacked.mean_draws(n, seed, weights=np.repeat(signs, len(rows)) / len(rows))
         else:  # the same seed gives the same parameters
             weights = np.full(len(rows), 1 / len(rows))
-            draws = sum(sign * one.mean_draws(n, seed, weights=weights) for sign, one in zip(signs, each, strict=True))
+            draws = np.tensordot(signs, [one.mean_draws(n, seed, weights=weights) for one in each], 1)
         return Contrast(name, mean, _of_event(draws, each[0]) + shift)
 
 
@@ -213,4 +231,6 @@ def contrast(
     """
     seed = None if random_state is None else read_seed(random_state)
     scenarios = Scenarios.of(fitted, X, column, options | {"groups": groups, "outcome": outcome})
+    scenarios.require_known(a)
+    scenarios.require_known(b)
     return scenarios.average([a, b], [-1, 1], require_count("n", n), seed)

@@ -55,7 +55,7 @@ def _grid(scenarios: Scenarios) -> tuple[list[Any], bool]:
     """The values at which to predict, and whether they are levels. Whole numbers stay whole, since they may be ids."""
     column = column_in(scenarios.X, scenarios.column)
     cells, categories = np.atleast_1d(cells_of(column)), categories_of(column)
-    if categories is not None or cells.dtype == bool or not holds_numbers(cells) or scenarios.is_group:
+    if categories is not None or cells.dtype == bool or not holds_numbers(cells) or scenarios.has_levels:
         levels = levels_in(cells, () if categories is None else categories)
         if len(levels) > MOST_LEVELS:
             raise ValueError(

@@ -44,6 +44,11 @@ def as_last_step_sees(fitted: Any, X: Any) -> Any:
     return X
 
 
+def has_earlier_steps(fitted: Any) -> bool:
+    """Whether `X` is transformed before the last step sees it."""
+    return any(isinstance(layer, Pipeline) and len(layer) > 1 for layer in _layers(fitted))
+
+
 def target_transformers(fitted: Any) -> list[Any]:
     """The fitted transformers that `y` passes through, in that order."""
     return [

@@ -129,7 +129,7 @@ def _outside_support(target: Target, is_inside: np.ndarray) -> ValueError:
     what, y, likelihood = (
         (repr(names[place]), data.targets[:, place], parts[place]) if names else ("y", data.targets, parts[0])
     )
-    message = f"{what} is {y[row]} in row {data.row_number(row)}, outside the support of the likelihood."
+    message = f"{what} is {y[row]} in row {data.row_number(int(row))}, outside the support of the likelihood."
     if isinstance(likelihood, Choice):
         count = likelihood.n_classes
         message += f" {type(likelihood).__name__} counts its {count} classes from 0 to {count - 1}."

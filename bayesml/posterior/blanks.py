@@ -194,16 +194,18 @@ def _scattered(mixture: PredictiveMixture, move: Scatter) -> PredictiveMixture:
 
 def _ready_to_spread(point: EqualMixture) -> PredictiveMixture:
     """A point estimate's prediction, in a form whose predictors can be given a variance."""
-    likelihood, zeros = jax.tree.map(np.asarray, point.stacked), np.zeros(point.shape)
+    likelihood, predictors, zeros = point.stacked, np.asarray(predictors_of(point)), np.zeros(point.shape)
     if isinstance(likelihood, Categorical):
-        return EqualMixture(Categorical(logits=np.repeat(likelihood.logits, SOFTMAX_NODES, 0)), point.shape)
+        return EqualMixture(Categorical(logits=np.repeat(predictors, SOFTMAX_NODES, 0)), point.shape)
     if isinstance(likelihood, Bernoulli):
-        return LatentGaussian(Family.BERNOULLI, likelihood.logits[0], zeros)
+        return LatentGaussian(Family.BERNOULLI, predictors[0], zeros)
     if isinstance(likelihood, Normal):
-        return NormalMixture(likelihood.loc, zeros[None], likelihood.scale, np.zeros(1))
+        return NormalMixture(predictors, zeros[None], np.asarray(likelihood.scale), np.zeros(1))
     if isinstance(likelihood, NegativeBinomial):
-        return LogNormalRate(Family.NEGATIVE_BINOMIAL, likelihood.log_rate[0], zeros, 1 / likelihood.concentration[0])
-    return LogNormalRate(Family.POISSON, likelihood.log_rate[0], zeros, np.zeros(()))
+        return LogNormalRate(
+            Family.NEGATIVE_BINOMIAL, predictors[0], zeros, 1 / np.asarray(likelihood.concentration)[0]
+        )
+    return LogNormalRate(Family.POISSON, predictors[0], zeros, np.zeros(()))
 
 
 @functools.lru_cache
@@ -235,7 +237,7 @@ def _matching_shift(mixture: PredictiveMixture, target: PredictiveMixture, reach
     wanted = _log_probabilities(target)[0]
     n_classes = wanted.shape[1]
 
-    def step(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def step(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
         shift, _, count = state
         found, jacobian = _log_probabilities(shifted_by(mixture, shift))
         # The Jacobian is blind to a shift of all classes. Adding a constant to it fixes that direction.

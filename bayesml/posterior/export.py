@@ -21,7 +21,7 @@ from bayesml.numerics.keys import random_key
 from bayesml.numerics.precision import float64, to_numpy
 from bayesml.numerics.tracing import call_compiled, trace
 from bayesml.parameters import walk
-from bayesml.posterior.mixture import EqualMixture, PredictiveMixture
+from bayesml.posterior.mixture import EqualMixture, PredictiveMixture, require_uncensored
 from bayesml.posterior.pointwise import TrainingRows, blocks_by_draw, pointwise_log_likelihood, read_training_rows
 from bayesml.posterior.predictive import collect
 from bayesml.posterior.representation import Arrays, Context, Representation, require_room_for_draws
@@ -127,7 +127,7 @@ def _data(fitted: Representation, draws: Arrays, source: Source, y: Any, sample_
         groups["log_likelihood"][title] = (*SAMPLE, dim), pointwise
         if rows.weights is not None:  # each copy of a row gets a replicate of its own
             own = own._replace(X=take_rows(own.X, copies), y=own.y[copies])
-        with contextlib.suppress(ValueError):  # a user's own distribution may have only a density
+        with contextlib.suppress(ValueError):  # y may be censored, or its distribution have only a density
             groups["posterior_predictive"][title] = (
                 (*SAMPLE, *observed[title].dims),
                 _replicates(fitted, draws, own, rng),
@@ -143,6 +143,7 @@ def _replicates(fitted: Representation, draws: Arrays, rows: TrainingRows, rng: 
     """A new `y` for each row under each draw, as (chain, draw, row, ...)."""
 
     def sample(mixture: PredictiveMixture) -> Array:
+        require_uncensored(mixture)
         return EqualMixture(mixture.components()[0], mixture.shape).sample(random_key(rng))
 
     values = collect(blocks_by_draw(fitted, draws, rows), sample)

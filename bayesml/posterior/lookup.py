@@ -18,10 +18,19 @@ class _ByLevel(dict[Any, Any]):
         super().__init__(arrays)
         self._layout = layout
 
+    def __contains__(self, key: object) -> bool:
+        return self.get(key) is not None
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
     def __missing__(self, key: Any) -> Any:
         """`["effect", "Aitkin"]`, or "effect[Aitkin]" as a summary names it."""
         name, *levels = key if isinstance(key, tuple) and key else (str(key).partition("[")[0],)
-        if name not in self or name not in self._layout.parameters:
+        if name not in self._layout.parameters:
             raise KeyError(f"There is no parameter {key!r}, only {listing(self, 20)}.")
         parameter, values = self._layout.parameters[name], self[name]
         if not isinstance(key, tuple):
@@ -37,9 +46,10 @@ class _ByLevel(dict[Any, Any]):
 
 
 def _place(level: Hashable, levels: list[Any], name: str) -> int:
-    if level not in levels:
-        raise KeyError(f"{name!r} has no {level!r}, only {listing(levels)}.")
-    return levels.index(level)
+    for spelling in (level, str(level)):  # a feature's name is text, even if its column's is a number
+        if spelling in levels:
+            return levels.index(spelling)
+    raise KeyError(f"{name!r} has no {level!r}, only {listing(levels)}.")
 
 
 def read_only(arrays: Mapping[str, Any], layout: Layout) -> Mapping[Any, np.ndarray]:

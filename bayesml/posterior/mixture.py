@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesml.distributions import Categorical, Distribution, Generative
+from bayesml.distributions import Categorical, Censored, Distribution, Generative
 from bayesml.distributions.discrete import Choice
 from bayesml.distributions.inversion import invert_cdf
 from bayesml.distributions.supports import Shape
@@ -150,6 +150,16 @@ class ReweightedMixture(EqualMixture):
     @jit_method
     def sample(self, key: Array) -> Array:
         return Categorical(self.mean()[:, None]).sample(wrap_key(key), jnp.shape(self.stacked.log_joint)[1::-1])
+
+
+def require_uncensored(mixture: PredictiveMixture) -> None:
+    """Refuse to set predictions beside observations of which some are only bounds."""
+    likelihoods = getattr(mixture, "stacked", None)
+    if isinstance(likelihoods, Censored) and (np.any(likelihoods.left) or np.any(likelihoods.right)):
+        raise ValueError(
+            "Some of y is censored, and a bound cannot be checked against a predicted value. Use loo, which scores the "
+            "bounds, or set 1 - predictive.cdf(times) beside a Kaplan-Meier curve."
+        )
 
 
 def mixture_of(likelihoods: Distribution, y_shape: Shape) -> PredictiveMixture:

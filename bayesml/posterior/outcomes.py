@@ -75,10 +75,10 @@ class Predictions(Mapping[str, Predictive]):
             return lambda *args, **options: self._each(lambda one: getattr(one, name)(*args, **options))
         raise AttributeError(f"There are several outcomes. For {name}, choose one first, as in predictive[outcome].")
 
-    def mean_draws(self, n: int = 1000, random_state: Any = None) -> dict[str, np.ndarray]:
+    def mean_draws(self, n: int = 1000, random_state: Any = None, *, weights: Any = None) -> dict[str, np.ndarray]:
         """Draws of the expected values, which are joint over the outcomes too."""
         seed = None if random_state is None else read_seed(random_state)
-        return self._each(lambda one: one.mean_draws(n, seed))
+        return self._each(lambda one: one.mean_draws(n, seed, weights=weights))
 
     def sample(self, n: int = 1, random_state: Any = None, *, n_rows: int | None = None) -> dict[str, np.ndarray]:
         """`n` simulated data sets. Each uses one draw of the parameters for all its rows and outcomes."""

@@ -67,7 +67,7 @@ def at_centre(context: Context, draws: Arrays) -> tuple[Context, Arrays]:
                 if name in effects:
                     values[name] = jnp.broadcast_to(prior[name](Values(values)).value, parameter.shape)
                 else:
-                    values[name] = prior[name](Values(values)) if parameter.free_shape is None else draw[name]
+                    values[name] = model.prior[name](Values(values)) if parameter.free_shape is None else draw[name]
         return {name: values[name] for name in draws}
 
     found = to_numpy(call_compiled(trace(jax.vmap(jax.vmap(centred)), draws), draws))
@@ -76,10 +76,12 @@ def at_centre(context: Context, draws: Arrays) -> tuple[Context, Arrays]:
 
 def with_any_groups(schema: Schema, source: Source) -> Source:
     """The source, with a level that the fit has not seen in each column of groups that it lacks."""
+    if source.cells is None and source.matrix is None:
+        source = Source({})
     if source.cells is None or source.positional:
         return source
     lacking: list[Hashable] = [name for name in schema.grouping_columns if name not in source.cells]
-    dates = getattr(schema, "raw", schema).times or ()
+    dates = schema.as_given.times or ()
     n_rows = next((len(cells) for cells in source.cells.values() if cells.ndim), 1)
     filled = {
         name: np.full(n_rows, ANY_DATE) if name in dates else np.full(n_rows, ANY_LEVEL, object) for name in lacking

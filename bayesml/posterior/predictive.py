@@ -142,7 +142,7 @@ class Predictive:
         if weights.shape != (rows,):
             raise ValueError(f"weights must have shape ({rows},), one for each row; got {weights.shape}.")
         sums = (np.tensordot(weights[block.rows][: block.count], _defined(values), 1) for block, values in parts)
-        totals = np.moveaxis(sum(sums), -1, 0)
+        totals = np.moveaxis(sum(sums, np.zeros(())), -1, 0)
         return self._by_class(totals, weights.sum() - totals)
 
     def _expected_values(self, block: Block) -> Array:

@@ -154,8 +154,11 @@ class TransformedPredictive(Predictive):
 
     def mean_interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         self._require_posterior("mean_interval")
-        ends = functools.partial(np.quantile, q=tails(level), axis=1, method="inverted_cdf")
-        lower, upper = self._collect(lambda *block: ends(self._expected_at_nodes(*block)).T, self._reach).T
+
+        def ends(mixture: PredictiveMixture, reach: np.ndarray) -> np.ndarray:
+            return np.quantile(self._expected_at_nodes(mixture, reach), tails(level), 1, method="inverted_cdf").T
+
+        lower, upper = self._collect(ends, self._reach).T
         return lower, upper
 
     def quantile(self, q: Any) -> np.ndarray:

@@ -129,6 +129,7 @@ def test_a_bad_contrast_is_named(table):
     fitted = bm.LinearRegression().fit(X, y)
     for rows, arguments, message in [
         (X, ("age", 0, 1), "no column 'age'"),
+        (X.assign(age=1), ("age", 0, 1), "does not use the column 'age'"),
         (X, ("city", "Lima", "Rome"), "has not seen 'Rome'"),
         (X.astype({"city": "category"}), ("city", "Lima", "Rome"), "no level 'Rome'"),
         (X, ("dose", "low", 1), "holds numbers"),
@@ -138,6 +139,30 @@ def test_a_bad_contrast_is_named(table):
     ]:
         with pytest.raises(ValueError, match=message):
             bm.contrast(fitted, rows, *arguments)
+
+
+def test_a_misspelt_level_is_refused_behind_an_encoder_or_a_nested_group(table):
+    X, y = table
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["city"]))
+    pipeline = make_pipeline(encoder, bm.LinearRegression()).fit(X, y)
+    nested = bm.fit(bm.formula("y ~ (1 | city:dose)"), X, y, "mle")
+    for fitted in (pipeline, nested):
+        assert bm.contrast(fitted, X, "city", "Lima", "Oslo").mean > 0
+        with pytest.raises(ValueError, match="has not seen 'oslo'"):
+            bm.contrast(fitted, X, "city", "Lima", "oslo")
+    assert bm.contrast(pipeline, X[X["city"] == "Pune"], "city", "Lima", "Oslo").mean > 0
+    assert_allclose(bm.predictive(nested, groups=False).mean, nested.estimate["intercept"])
+
+
+def test_an_effect_plot_marks_what_the_model_reads_as_levels(rng):
+    X = pl.DataFrame({"dose": [0.5, 1.0, 2.5] * 100, "sex": ["f", None, "m", "m"] * 75})
+    y = rng.normal(size=300)
+    for fitted, column, ticks in [
+        (bm.fit(bm.formula("y ~ C(dose)"), X, y, "mle"), "dose", ["0.5", "1", "2.5"]),
+        (bm.LinearRegression().fit(X, y), "sex", ["f", "m", "(blank)"]),
+    ]:
+        assert [tick.get_text() for tick in bm.plots.effect(fitted, X, column).get_xticklabels()] == ticks
+    plt.close("all")
 
 
 def test_an_effect_plot_shows_the_averaged_prediction(table):

@@ -136,6 +136,8 @@ def test_draws_are_found_by_level(schools):
     effects = posterior.draws["effect_g"]
     assert_array_equal(posterior.draws["effect_g", 11], effects[:, :, 1])
     assert_array_equal(posterior.draws["effect_g", 11.0, "x"], effects[:, :, 1, 1])
+    assert ("effect_g", 11) in posterior.draws
+    assert posterior.draws.get(("effect_g", 1)) is None
     for label, row in posterior.summary().iterrows():
         assert_allclose([posterior.draws[label].mean(), posterior.estimate[label]], row["mean"], atol=1e-12)
     for key, message in [(("effect_g", 1), "has no 1, only 10"), ("effect", "no parameter"), (("noise", 1), "0 axes")]:

@@ -88,6 +88,10 @@ def test_a_binary_and_a_censored_outcome_go_together(rng):
     fitted = bm.fit(bm.Model(PRIOR, likelihood), frame, y, "mle")
     assert_allclose(fitted.predictive({"x": 0.0}).mean["time"], y["time"].sum() / (~frame["alive"]).sum(), 1e-6)
     assert bm.checks.reliability(fitted, frame, {"sick": y["sick"]}, 2).loc["sick", "rows"].sum() == 200
+    for check in (bm.checks.coverage, bm.checks.posterior_predictive):
+        with pytest.raises(ValueError, match=r"'time' cannot be checked so.*censored"):
+            check(fitted, frame, y)
+    assert list(bm.fit(fitted.model, frame, y, "laplace").to_arviz(frame, y)["posterior_predictive"]) == ["sick"]
 
 
 def test_a_regressor_takes_them_and_saves(tmp_path):

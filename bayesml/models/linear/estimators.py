@@ -43,8 +43,15 @@ class LinearEstimator(TakesBlanks, NamesFeatures):
 
     def _declaration(self, data: Dataset, method: Method, before: LinearState | None = None) -> Declaration:
         priors = {name: getattr(self, name, None) for name in ("prior", "intercept_prior", "noise", "dispersion")}
-        settings: dict[str, Any] = {"has_intercept": bool(self.fit_intercept), "half_life": self._half_life}
-        return declare_linear(self._FAMILY, data, method, before, **settings, **priors)
+        return declare_linear(
+            self._FAMILY,
+            data,
+            method,
+            before,
+            has_intercept=bool(self.fit_intercept),
+            half_life=self._half_life,
+            **priors,
+        )
 
     def _declare_batch(
         self, X: Any, y: Any, sample_weight: Any, method: Method, classes: Any = None, exposure: Any = None

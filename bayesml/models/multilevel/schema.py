@@ -52,6 +52,14 @@ class FormulaSchema(Schema):
         return self.more_axes[FEATURES]
 
     @property
+    def as_given(self) -> Schema:
+        return self.raw
+
+    def has_levels(self, name: Hashable) -> bool:
+        factors = (factor for one in self.predictors for product in one.fixed.products for factor in product)
+        return name in self.grouping_columns or any(one.column and one.column.name == name for one in factors)
+
+    @property
     def grouping_columns(self) -> list[Hashable]:
         factors = (factor for group in self._groups.values() for factor in group.factors)
         return [name for factor in factors for name in columns_in(parsed(factor))]

@@ -97,6 +97,10 @@ class PoissonStatistics(NamedTuple):
         taken = weights[:, None] * ~np.isnan(values)
         return self._replace(n=less(self.n[y], taken), events=less(self.events[y], taken * np.nan_to_num(values)))
 
+    def faded(self, kept: float) -> PoissonStatistics:
+        """With this share of each row's weight."""
+        return PoissonStatistics(self.columns, kept * self.n, kept * self.events, kept * self.log_factorials)
+
     def joined(self, other: PoissonStatistics) -> PoissonStatistics:
         """With other rows of the same classes and columns."""
         log_factorials = self.log_factorials + other.log_factorials
@@ -173,7 +177,7 @@ class NaiveBayesState(State):
             kept * self.class_counts,
             {name: kept * table for name, table in self.tables.items()},
             gaussian and gaussian.faded(kept),
-            poisson and PoissonStatistics(poisson.columns, *(kept * sums for sums in poisson[1:])),
+            poisson and poisson.faded(kept),
             sizes and DocumentSizes(kept * sizes.distinct, by_length),
             self.past_loss,
             None if self.run is None else kept * self.run,
