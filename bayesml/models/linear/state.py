@@ -124,10 +124,10 @@ class EarlierBatches(NamedTuple):
 
         origin = loss.origin / stretch[:, None]
         origin[size:] -= np.einsum("d,dk->k", slide, origin[:size])
-        if loss.is_diagonal:
-            curvature = stretch[:, None] ** 2 * loss.curvature
-        else:
-            curvature = np.ascontiguousarray(by_chain_rule(by_chain_rule(loss.curvature).transpose(2, 3, 0, 1)))
+        if loss.is_diagonal:  # the intercept's slope stays its own: a feature with no curvature could not hold it
+            factor = stretch[:, None]
+            return loss._replace(origin=origin, gradient=factor * loss.gradient, curvature=factor**2 * loss.curvature)
+        curvature = np.ascontiguousarray(by_chain_rule(by_chain_rule(loss.curvature).transpose(2, 3, 0, 1)))
         return loss._replace(origin=origin, gradient=by_chain_rule(loss.gradient), curvature=curvature)
 
 
