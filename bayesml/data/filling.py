@@ -15,8 +15,10 @@ from bayesml.data.schema import Schema
 from bayesml.data.source import Source
 from bayesml.data.table import feature_matrix
 from bayesml.numerics.arrays import Matrix
+from bayesml.numerics.memory import require_room_for_weights
 from bayesml.numerics.shards import gathered, total
 
+SUMMARY_COPIES = 8  # arrays with a number for each feature that measuring them holds
 MOST_COVARYING = 256  # columns of numbers. The covariance of more would add to the time of a fit and the size of a file
 # A fit to complete rows must not pay for blanks that may never come. So it takes the covariance from no more than so
 # many rows, which fix a variance to 2%, and from fewer if those would need over so many multiplications: a millisecond.
@@ -60,14 +62,14 @@ def schema_with_blanks(earlier: Schema | None, source: Source, rows: np.ndarray 
     return replace(earlier, takes_blanks=True, blanks=None).grown(source, rows)
 
 
-def read_filled(X: Any, y: Any, sample_weight: Any, labels: bool) -> FilledDataset:
-    """`read_features`, for a model that fills in blank numbers."""
-    data = read_features(X, y, sample_weight, labels, learn_schema=partial(schema_with_blanks, None))
-    return with_blanks_filled(data)
+def read_unfilled(X: Any, y: Any, sample_weight: Any, labels: bool) -> Dataset:
+    """`read_features`, for a model that goes on to `with_blanks_filled`."""
+    return read_features(X, y, sample_weight, labels, learn_schema=partial(schema_with_blanks, None))
 
 
 def with_blanks_filled(data: Dataset, earlier: Blanks | None = None) -> FilledDataset:
     """The data with each blank at its column's mean over all shards and batches, and with the indicators."""
+    require_room_for_weights(data.n_features, 1, copies=SUMMARY_COPIES)
     given = plain_rows(data.X)
     matrix, cells = feature_matrix(given), data.X.cells if isinstance(data.X, Incomplete) else None
     own = [] if cells is None else np.unique(cells.indices).tolist()

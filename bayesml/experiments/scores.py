@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from bayesml.data.dataset import read_targets
 from bayesml.data.labels import class_codes
-from bayesml.experiments.wrappers import last_step, predictive
+from bayesml.experiments.wrappers import as_last_step_sees, last_step, predictive, target_transformers
 from bayesml.posterior import Predictions
 
 LEVEL = 0.9  # of the intervals whose coverage is scored, and of the error bars on a share
@@ -59,13 +59,15 @@ def reliability_bins(
 
 def _score_numbers(fitted: Any, X: Any, y: Any) -> tuple[np.ndarray, dict[str, float]]:
     """A regressor's log loss on each row, and its other scores. Several outcomes share only the first."""
-    if hasattr(last_step(fitted), "predictive") and getattr(last_step(fitted), "has_error_bars_", True):
+    last = last_step(fitted)
+    is_ours = hasattr(last, "predictive")
+    if is_ours and getattr(last, "has_error_bars_", True):
         found = predictive(fitted, X)
         if isinstance(found, Predictions):
             return -found.joint_log_density(y), {"rmse": np.nan, "coverage": np.nan}
         mean, losses, (lower, upper) = fitted.predict(X), -found.log_density(y), found.interval(LEVEL)
-    elif "return_std" in inspect.signature(last_step(fitted).predict).parameters:
-        mean, sd = fitted.predict(X, return_std=True)
+    elif not (is_ours or target_transformers(fitted)) and "return_std" in inspect.signature(last.predict).parameters:
+        mean, sd = last.predict(as_last_step_sees(fitted, X), return_std=True)
         losses, (lower, upper) = -stats.norm.logpdf(np.ravel(y), mean, sd), stats.norm.interval(LEVEL, mean, sd)
     else:
         mean, losses, lower, upper = fitted.predict(X), np.array(np.nan), None, None

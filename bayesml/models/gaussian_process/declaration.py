@@ -12,7 +12,7 @@ from bayesml.distributions.families import Family
 from bayesml.kernels import Kernel, Matern, Sigmoid
 from bayesml.kernels.base import as_kernel, terms_of
 from bayesml.kernels.levels import with_indicators
-from bayesml.kernels.tiles import TILE, Points, dense_rows, require_few_features, suited_to, traced, typical_lengths
+from bayesml.kernels.tiles import TILE, Points, dense_rows, suited_to, traced, typical_lengths
 from bayesml.model import Model
 from bayesml.models.base import Declaration
 from bayesml.models.gaussian_process.conditioning import NOT_A_COVARIANCE
@@ -71,7 +71,6 @@ def is_default(kernel: Any) -> bool:
 
 def declare(data: Dataset, response: Response, given: Any, optimize: bool, limits: RowLimits, seed: int) -> Declaration:
     """Learn the kernel, starting from the one `given`, and the noise. Then choose the points to store."""
-    require_few_features(data.X)
     (link, noise, latent_sd, is_centred), features = response, data.features
     _require_room(data, data.n_rows if data.n_rows <= limits.exact else limits.inducing)
     rng, lengths = np.random.default_rng(seed), typical_lengths(features)

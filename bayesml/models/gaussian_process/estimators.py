@@ -4,11 +4,13 @@ import abc
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+from bayesml.data.blanks import plain_rows
 from bayesml.data.dataset import Dataset
-from bayesml.data.filling import read_filled
+from bayesml.data.filling import read_unfilled, with_blanks_filled
 from bayesml.errors import NoEstimateError
 from bayesml.inference.methods import Method
 from bayesml.kernels import Kernel
+from bayesml.kernels.tiles import require_few_features
 from bayesml.models.base import BayesianClassifier, BayesianRegressor, Declaration
 from bayesml.models.blanks import TakesBlanks
 from bayesml.models.gaussian_process.declaration import (
@@ -36,7 +38,9 @@ class ProcessEstimator(TakesBlanks):
     def _response(self, data: Dataset) -> Response: ...
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method) -> Declaration:
-        data = read_filled(X, y, sample_weight, self._has_labels)
+        data = read_unfilled(X, y, sample_weight, self._has_labels)
+        require_few_features(plain_rows(data.X))
+        data = with_blanks_filled(data)
         response = self._response(data)
         if method.name == "mle":
             raise NoEstimateError(

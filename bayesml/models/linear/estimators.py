@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from bayesml.data.dataset import Dataset, read_batch, read_features
-from bayesml.data.filling import earlier_blanks, read_filled, schema_with_blanks, with_blanks_filled
+from bayesml.data.filling import earlier_blanks, read_unfilled, schema_with_blanks, with_blanks_filled
 from bayesml.distributions.families import Family
 from bayesml.estimator import NamesFeatures
 from bayesml.inference.methods import Method
@@ -38,7 +38,7 @@ class LinearEstimator(TakesBlanks, NamesFeatures):
     random_state: Any = 0
 
     def _declare(self, X: Any, y: Any, sample_weight: Any, method: Method, exposure: Any = None) -> Declaration:
-        data = read_filled(X, y, sample_weight, self._has_labels)
+        data = with_blanks_filled(read_unfilled(X, y, sample_weight, self._has_labels))
         return self._declaration(with_exposure(data, exposure, sample_weight), method)
 
     def _declaration(self, data: Dataset, method: Method, before: LinearState | None = None) -> Declaration:
